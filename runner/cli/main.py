@@ -1,0 +1,41 @@
+"""The rankyard command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+# Plain help keeps rich out of start-up.
+app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rankyard {version('rankyard')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run MPI and PyTorch training on this machine or on AWS Batch."""
+
+
+# One line for each command, in the order of --help.
+
+
+def main() -> None:
+    try:
+        app(prog_name="rankyard")
+    except Exception as error:
+        from .failures import message_for
+
+        if (message := message_for(error)) is None:
+            raise
+        print(f"error: {message}", file=sys.stderr)
+        sys.exit(1)

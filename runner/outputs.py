@@ -1,0 +1,104 @@
+"""StackOutputs: all that a client needs to know about a stack. Pulumi writes it and the runner reads it."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+
+from .errors import RankyardError, did_you_mean, require_known_format
+from .validation import problems
+
+FORMAT = 1
+
+
+def outputs_parameter(project: str, stack: str) -> str:
+    """The SSM parameter whose value is the s3:// address of the outputs, as a parameter holds only 4 KB."""
+    return f"/rankyard/{project}/{stack}/outputs"
+
+
+def _key(field: str) -> str:
+    return to_camel(field).replace("Gib", "GiB").replace("Mib", "MiB")
+
+
+class _Record(BaseModel):
+    # Unknown keys are ignored, so that a later release can add outputs within one format.
+    model_config = ConfigDict(alias_generator=_key, populate_by_name=True, serialize_by_alias=True, frozen=True)
+
+
+class NodeShape(_Record):
+    """One node of a pool. `memory_mib` is what a job can be given, which is less than the instance's nominal RAM."""
+
+    instance_type: str
+    vcpus: int
+    memory_mib: int
+    gpus: int = 0
+    shared_memory_mib: int
+    gaudis: int = 0
+    efa_interfaces: int = 0
+    architecture: str = "amd64"
+
+
+class PoolOutputs(_Record):
+    image: str
+    queue: str
+    job_definition: str
+    compute_environment: str
+    node: NodeShape
+    disk_gib: int
+    scratch_gib: int = 0  # Instance NVMe, which jobs find at $RANKYARD_SCRATCH; 0 when they work on the root volume.
+    max_nodes: int
+    zone: str = ""
+    subnet_ids: list[str] = []
+    security_group_ids: list[str] = []  # The groups that the nodes' own network interfaces get.
+    job_role_arn: str = ""
+    execution_role_arn: str = ""
+    readable: list[str] = []  # s3:// prefixes outside the stack's bucket that jobs may read.
+    has_extra_policies: bool = False  # If so, the client cannot tell what else the job role may read.
+    shared_folder: str | None = None
+    price_per_hour: float | None = None
+
+
+class ServiceOutputs(_Record):
+    cluster: str
+    name: str
+    task_definition: str
+    task_role_arn: str
+    url: str | None = None
+    queue_url: str | None = None
+    dead_letter_queue_url: str | None = None
+    results_prefix: str | None = None
+
+
+class StackOutputs(_Record):
+    format: int = FORMAT
+    project: str
+    stack: str
+    account: str
+    region: str
+    registry: str  # The ECR repository's URL.
+    bucket: str
+    log_group: str
+    default_pool: str | None = None
+    pools: dict[str, PoolOutputs] = {}
+    secrets_prefix: str | None = None  # Jobs may read the secrets and parameters whose names start with this.
+    service: ServiceOutputs | None = None
+    submitter_policy_arn: str | None = None
+    image_builder_policy_arn: str | None = None
+
+    @classmethod
+    def parse(cls, values: Any, source: str) -> "StackOutputs":
+        """Read what `pulumi stack output --json` prints. `source` names it in errors."""
+        require_known_format(source, values.get("format") if isinstance(values, dict) else None, FORMAT)
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            found = " ".join(problem.message for problem in problems(error, cls)[:3])
+            raise RankyardError(f"{source} is not whole: {found} Run `pulumi up` again to renew it.") from None
+
+    def pool_name(self, wanted: str | None) -> str:
+        """The pool that was asked for, or else the stack's default."""
+        name = wanted or self.default_pool
+        if name is None or name not in self.pools:
+            fault = f"has no pool {name}" if name else "has no default pool, so name one with --pool"
+            raise RankyardError(f"Stack {self.stack} {fault}. {did_you_mean(name or '', self.pools)}")
+        return name

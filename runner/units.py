@@ -1,0 +1,42 @@
+"""Sizes and durations, as people write and read them."""
+
+import re
+
+MIB = 1024**2
+GIB = 1024**3
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def parse_mebibytes(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(i?)B?", text.strip(), re.IGNORECASE)
+    if not match:
+        raise ValueError("a size needs a unit, K, M, G or T, with an optional i. Write it like 16Gi or 512Mi")
+    unit: int = (1024 if match[3] else 1000) ** ("KMGT".index(match[2].upper()) + 1)
+    return -(-int(float(match[1]) * unit) // MIB)
+
+
+def parse_seconds(text: str) -> int:
+    if text.strip().isdecimal():
+        return int(text)
+    part = r"(\d+(?:\.\d+)?) ?([dhms]) ?"
+    if not re.fullmatch(f"(?:{part})+", text.strip()):
+        raise ValueError("a duration is seconds, or numbers with d, h, m or s. Write it like 90s or 1h30m")
+    return round(sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text)))
+
+
+def show_bytes(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.1f}".removesuffix(".0") + f" {unit}"
+        size /= 1024
+    return f"{size:.1f} TiB"
+
+
+def show_seconds(seconds: float) -> str:
+    """The two largest units, such as 1h30m."""
+    parts, rest = [], round(seconds)
+    for unit, length in _SECONDS.items():
+        count, rest = divmod(rest, length)
+        if count:
+            parts.append(f"{count}{unit}")
+    return "".join(parts[:2]) or "0s"

@@ -1,0 +1,31 @@
+"""Keeps every test away from AWS and from the user's own state, and shares the fixtures in tests/support."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "RANKYARD_STACK"):
+    os.environ.pop(name, None)
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_REGION="us-east-1",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",  # Nothing listens there; the `emulator` fixture replaces it.
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    HF_HUB_OFFLINE="1",
+)
+
+pytest_plugins = ["tests.support.rig"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home():
+    with tempfile.TemporaryDirectory(prefix="rankyard-home-") as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(Path(folder, "state")))
+        patch.setenv("XDG_CACHE_HOME", str(Path(folder, "cache")))
+        yield

@@ -1,0 +1,122 @@
+"""python -m tests.emulator PORT: serve AWS on 127.0.0.1, and to the nodes on their network's gateway."""
+
+import functools
+import json
+import logging
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from typing import Any
+
+os.environ["MOTO_IAM_LOAD_MANAGED_POLICIES"] = "true"
+
+import boto3
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
+from werkzeug.serving import make_server
+from werkzeug.wrappers import Request, Response
+
+from . import ecr, moto_gaps
+from .batch import Json, Refused, require
+from .jobs import MultiNodeBatch
+from .node import NETWORK
+
+PORT = int(sys.argv[1])
+faults: Json = {}
+regions: dict[str, MultiNodeBatch] = {}
+answered: dict[str, Response] = {}
+moto = DomainDispatcherApplication(create_backend_app)
+_clients = threading.Lock()
+
+
+@functools.cache
+def client(region: str, service: str) -> Any:
+    with _clients:
+        keys = {"aws_access_key_id": "emulator", "aws_secret_access_key": "emulator"}
+        return boto3.client(service, region, endpoint_url=f"http://127.0.0.1:{PORT}", **keys)
+
+
+def reply(body: Json, status: int = 200, error: str = "") -> Response:
+    return Response(json.dumps(body), status, {"x-amzn-ErrorType": error} if error else {}, "application/json")
+
+
+def tags(batch: MultiNodeBatch, request: Request, body: Json) -> Json:
+    arn = request.path.removeprefix("/v1/tags/")
+    records = [r for r in batch.tagged() if any(k.endswith("Arn") and v == arn for k, v in r.items())]
+    require(records, f"{arn} does not exist")
+    records[0]["tags"].update(body.get("tags", {}))
+    for key in request.args.getlist("tagKeys"):
+        records[0]["tags"].pop(key, None)
+    return {"tags": records[0]["tags"]}
+
+
+def batch_call(region: str, request: Request) -> Response:
+    if faults.get("throttle", 0) > 0:
+        faults["throttle"] -= 1
+        return reply({"message": "Too Many Requests"}, 429, "TooManyRequestsException")
+    batch = regions.setdefault(region, MultiNodeBatch(region, functools.partial(client, region), faults))
+    body, name = json.loads(request.get_data() or "{}"), request.path.split("/")[2]
+    operations = {method.replace("_", ""): method for method in dir(batch)}
+    try:
+        if name == "tags":
+            return reply(tags(batch, request, body))
+        require(name in operations, f"the emulator does not have {name}")
+        return reply(getattr(batch, operations[name])(body))
+    except Refused as error:
+        return reply({"message": str(error)}, 400, "ClientException")
+
+
+def set_faults(request: Request) -> Response:
+    wanted = json.loads(request.get_data())
+    if node_id := wanted.pop("loseHost", None):
+        next(node for batch in regions.values() if (node := batch.node(node_id))).lose_host()
+    faults.clear()
+    faults.update(wanted)
+    return reply(faults)
+
+
+def answer(request: Request) -> Response:
+    if request.path == "/_emulator/faults":
+        return set_faults(request)
+    if scope := re.search(r"/([a-z0-9-]+)/batch/aws4_request", request.headers.get("Authorization", "")):
+        return batch_call(scope[1], request)
+    return Response.from_app(moto, request.environ, buffered=True)
+
+
+def application(environ: Any, start_response: Any) -> Any:
+    """The Go SDK now and then drops a very quick reply and asks again: it gets the same reply."""
+    request = Request(environ)
+    from_go = request.method == "POST" and "aws-sdk-go" in request.user_agent.string
+    call = request.headers.get("amz-sdk-invocation-id") if from_go else None
+    if call in answered:
+        request.get_data()
+        return answered[call](environ, start_response)
+    response = answer(request)
+    if call and response.status_code < 300:
+        answered[call] = response
+    return response(environ, start_response)
+
+
+def main() -> None:
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    ecr.install()
+    moto_gaps.install(faults)
+    inspect = ["docker", "network", "inspect", "--format={{(index .IPAM.Config 0).Gateway}}", NETWORK]
+    gateway = subprocess.run(inspect, capture_output=True, text=True).stdout.strip() if shutil.which("docker") else ""
+    os.environ["EMULATOR_URL_IN_NODES"] = f"http://{gateway}:{PORT}"
+    for host in filter(None, ("127.0.0.1", gateway)):
+        server = make_server(host, PORT, application, threaded=True, request_handler=MotoRequestHandler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        signal.pause()
+    finally:
+        names = [n.name for b in regions.values() for job in b.jobs.values() for n in job.nodes.values()]
+        if names:
+            subprocess.run(["docker", "rm", "-fv", *names, *(f"{n}-pause" for n in names)], capture_output=True)
+
+
+main()

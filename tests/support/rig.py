@@ -1,0 +1,104 @@
+"""An emulated AWS account for each test module, and the tools that some tests need beside it."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+REGISTRY = "127.0.0.1:5000"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=60, what="the condition"):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"{what} was not seen within {seconds} s"
+        time.sleep(0.1)
+    return value
+
+
+def rankyard(*arguments, cwd=None, env=None, timeout=300, input=""):
+    """Run the installed command, as a user would."""
+    command = [str(Path(sys.executable).with_name("rankyard")), *map(str, arguments)]
+    environment = os.environ | (env or {})
+    return subprocess.run(command, cwd=cwd, env=environment, input=input, capture_output=True, text=True, timeout=timeout)
+
+
+class Emulator:
+    def __init__(self, port):
+        self.port, self.url = port, f"http://127.0.0.1:{port}"
+
+    def answers(self):
+        with contextlib.suppress(OSError), urllib.request.urlopen(f"{self.url}/moto-api/"):
+            return True
+        return False
+
+    def set_faults(self, **faults):
+        urllib.request.urlopen(f"{self.url}/_emulator/faults", json.dumps(faults).encode()).close()
+
+
+@contextlib.contextmanager
+def running_emulator():
+    emulator = Emulator(free_port())
+    process = subprocess.Popen([sys.executable, "-m", "tests.emulator", str(emulator.port)], cwd=ROOT)
+    try:
+        wait_until(emulator.answers, 120, "the emulator")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("AWS_ENDPOINT_URL", emulator.url)
+            yield emulator
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+@pytest.fixture(scope="module")
+def emulator():
+    """An empty account at $AWS_ENDPOINT_URL. It needs Docker only to run jobs."""
+    with running_emulator() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def base_image():
+    """A Debian image with Python and pip. Asking for it skips the test unless Docker and the registry are there."""
+    if not shutil.which("docker") or subprocess.run(["docker", "info"], capture_output=True).returncode:
+        pytest.skip("needs a Docker engine")
+    if not os.environ.get("OFFLINE_BASE_IMAGE"):
+        pytest.skip(f"needs OFFLINE_BASE_IMAGE, and a registry at {REGISTRY}: see CONTRIBUTING.md")
+    return os.environ["OFFLINE_BASE_IMAGE"]
+
+
+@pytest.fixture(scope="session")
+def cpu_image(base_image):
+    """The default image of a CPU pool, built from the product's own Dockerfile."""
+    folder, name = ROOT / "components" / "dockerfiles", "rankyard-test-cpu"
+    build = ["docker", "build", "--network=host", f"--build-arg=BASE_IMAGE={base_image}", "--platform=linux/amd64"]
+    subprocess.run([*build, "-t", name, "-f", folder / "cpu.Dockerfile", folder], check=True, capture_output=True)
+    return name
+
+
+@pytest.fixture(scope="module")
+def pulumi_cli(emulator, tmp_path_factory):
+    """The Pulumi CLI, with a state folder of its own and the module's emulator."""
+    if not shutil.which("pulumi"):
+        pytest.skip("needs the Pulumi CLI")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PULUMI_BACKEND_URL", f"file://{tmp_path_factory.mktemp('state')}")
+        patch.setenv("PULUMI_CONFIG_PASSPHRASE", "testing")
+        patch.setenv("PULUMI_SKIP_UPDATE_CHECK", "true")
+        yield
