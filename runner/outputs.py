@@ -16,13 +16,13 @@ def outputs_parameter(project: str, stack: str) -> str:
     return f"/rankyard/{project}/{stack}/outputs"
 
 
-def _key(field: str) -> str:
+def camel_key(field: str) -> str:
     return to_camel(field).replace("Gib", "GiB").replace("Mib", "MiB")
 
 
 class _Record(BaseModel):
     # Unknown keys are ignored, so that a later release can add outputs within one format.
-    model_config = ConfigDict(alias_generator=_key, populate_by_name=True, serialize_by_alias=True, frozen=True)
+    model_config = ConfigDict(alias_generator=camel_key, populate_by_name=True, serialize_by_alias=True, frozen=True)
 
 
 class NodeShape(_Record):

@@ -1,0 +1,60 @@
+"""What an instance type has, and where it is offered."""
+
+from dataclasses import dataclass
+
+import pulumi
+import pulumi_aws as aws
+
+from ..runner.errors import did_you_mean
+
+
+@dataclass(frozen=True)
+class InstanceType:
+    name: str
+    vcpus: int
+    nominal_memory_mib: int
+    gpus: int = 0  # NVIDIA's, the only ones that ECS and Batch schedule.
+    gaudis: int = 0
+    architecture: str = "amd64"
+    efa_interfaces: int = 0
+    nvme_gib: int = 0
+    has_cluster_placement: bool = True
+    zones: tuple[str, ...] = ()
+
+    @property
+    def memory_mib(self) -> int:
+        """What containers can be given. The kernel and the ECS agent keep some of the nominal amount."""
+        return self.nominal_memory_mib * 9 // 10
+
+
+def look_up_instance_type(name: str, opts: pulumi.InvokeOptions | None = None) -> InstanceType | None:
+    """None if no zone of the region offers it."""
+    offers = _offers(name, "availability-zone", opts)
+    if name not in offers.instance_types:
+        return None
+    found = aws.ec2.get_instance_type(instance_type=name, opts=opts)
+    devices = found.gpuses or []
+    return InstanceType(
+        name=name,
+        vcpus=int(found.default_vcpus),
+        nominal_memory_mib=int(found.memory_size),
+        gpus=sum(int(device.count) for device in devices if device.manufacturer == "NVIDIA"),
+        gaudis=sum(int(device.count) for device in devices if device.manufacturer == "Habana"),
+        architecture="amd64" if "x86_64" in found.supported_architectures else "arm64",
+        efa_interfaces=int(found.efa_maximum_interfaces or 1) if found.efa_supported else 0,
+        nvme_gib=int(found.total_instance_storage or 0) * 1000**3 // 1024**3,
+        has_cluster_placement="cluster" in (found.supported_placement_strategies or []),
+        zones=tuple(sorted(offers.locations)),
+    )
+
+
+def unknown_instance_type(key: str, name: str, opts: pulumi.InvokeOptions | None = None) -> str:
+    """The sentence for a type that `look_up_instance_type` did not find."""
+    family = _offers(f"{name.lower().partition('.')[0]}.*", "region", opts).instance_types
+    way_out = did_you_mean(name, family) if family else "Choose another type, or another region."
+    return f"{key} is {name}, but {aws.get_region(opts=opts).region} offers no such instance type. {way_out}"
+
+
+def _offers(pattern: str, by: str, opts: pulumi.InvokeOptions | None) -> aws.ec2.GetInstanceTypeOfferingsResult:
+    filters: list[aws.ec2.GetInstanceTypeOfferingsFilterArgsDict] = [{"name": "instance-type", "values": [pattern]}]
+    return aws.ec2.get_instance_type_offerings(filters=filters, location_type=by, opts=opts)

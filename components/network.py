@@ -1,0 +1,182 @@
+"""A new VPC with private subnets, one NAT gateway and an S3 endpoint; or the user's own, by ids."""
+
+from collections.abc import Mapping, Sequence
+from ipaddress import IPv4Network
+from typing import Annotated, Self
+
+import pulumi
+import pulumi_aws as aws
+from pydantic import Field, field_validator, model_validator
+
+from .component import Component, Tags, after
+from .settings import Settings, matching, refuse
+
+VpcId = Annotated[str, matching(r"vpc-[0-9a-f]+", "a VPC's id looks like vpc-0abc123")]
+SubnetId = Annotated[str, matching(r"subnet-[0-9a-f]+", "a subnet's id looks like subnet-0abc123")]
+# This zone has no NAT gateways and no current instance types.
+_CONSTRAINED_ZONE_IDS = ["use1-az3"]
+
+
+class NetworkSettings(Settings):
+    cidr: IPv4Network = Field(IPv4Network("10.0.0.0/16"), description="The addresses of a new VPC, /16 to /20.")
+    vpc_id: VpcId | None = Field(None, description="Your own VPC, instead of a new one.")
+    private_subnet_ids: list[SubnetId] = Field(
+        [], description="Subnets of your VPC for instances, one a zone. They need a NAT gateway or endpoints."
+    )
+    public_subnet_ids: list[SubnetId] = Field([], description="Subnets of your VPC for a public load balancer.")
+
+    @field_validator("cidr")
+    @classmethod
+    def _has_room_for_subnets(cls, cidr: IPv4Network) -> IPv4Network:
+        if not 16 <= cidr.prefixlen <= 20:
+            raise ValueError("the VPC's size is /16 to /20. Write it like 10.0.0.0/16")
+        return cidr
+
+    @model_validator(mode="after")
+    def _is_new_or_existing(self) -> Self:
+        if bool(self.vpc_id) != bool(self.private_subnet_ids) or (self.public_subnet_ids and not self.vpc_id):
+            raise ValueError("your own network needs vpcId and privateSubnetIds. Set both, or neither for a new VPC")
+        if self.vpc_id and "cidr" in self.model_fields_set:
+            raise ValueError("cidr is for a new VPC, but vpcId names your own. Remove one")
+        return self
+
+
+def subnet_ranges(cidr: IPv4Network, zone: str) -> tuple[str, str]:
+    """A zone's private and public range. They depend on its letter alone, so that a new zone moves no subnet."""
+    index, blocks = ord(zone[-1]) - ord("a"), list(cidr.subnets(prefixlen_diff=4))
+    return str(blocks[index]), str(list(blocks[-1].subnets(prefixlen_diff=4))[index])
+
+
+def network_zones(settings: NetworkSettings, opts: pulumi.InvokeOptions | None = None) -> list[str]:
+    """The zones that have, or will have, a private subnet."""
+    if settings.vpc_id:
+        return sorted(_own_subnets(settings.vpc_id, settings.private_subnet_ids, opts))
+    # The filter leaves out Local and Wavelength Zones.
+    found = aws.get_availability_zones(
+        filters=[{"name": "zone-type", "values": ["availability-zone"]}],
+        exclude_zone_ids=_CONSTRAINED_ZONE_IDS,
+        opts=opts,
+    )
+    return sorted(found.names)
+
+
+def network_problems(settings: NetworkSettings, opts: pulumi.InvokeOptions | None = None) -> list[str]:
+    if not settings.vpc_id:
+        return []
+    known = _subnet_ids(settings.vpc_id, opts)
+    if not known:
+        return [f"network.vpcId is {settings.vpc_id}, but this region has no such VPC with subnets. Check the id."]
+    found = []
+    for key, ids in ("privateSubnetIds", settings.private_subnet_ids), ("publicSubnetIds", settings.public_subnet_ids):
+        strangers = [subnet for subnet in ids if subnet not in known]
+        found += [f"network.{key} has {s}, but {settings.vpc_id} has no such subnet. Check the id." for s in strangers]
+        if len(_own_subnets(settings.vpc_id, ids, opts)) < len(ids) - len(strangers):
+            found.append(f"network.{key} has two subnets in one zone, but each zone takes one. Remove the other.")
+    return found
+
+
+def _subnet_ids(vpc_id: str, opts: pulumi.InvokeOptions | None) -> Sequence[str]:
+    return aws.ec2.get_subnets(filters=[{"name": "vpc-id", "values": [vpc_id]}], opts=opts).ids
+
+
+def _own_subnets(vpc_id: str, ids: Sequence[str], opts: pulumi.InvokeOptions | None) -> dict[str, str]:
+    known = _subnet_ids(vpc_id, opts) if ids else []
+    return {aws.ec2.get_subnet(id=subnet, opts=opts).availability_zone: subnet for subnet in ids if subnet in known}
+
+
+class Network(Component):
+    """`private_subnets` and `public_subnets` map each zone to a subnet's id.
+
+    Subnets are free, so a new VPC has them in every zone, and a pool can change zones without touching it.
+    """
+
+    vpc_id: pulumi.Output[str]
+    cidr: str
+    private_subnets: Mapping[str, pulumi.Input[str]]
+    public_subnets: Mapping[str, pulumi.Input[str]]
+
+    def __init__(
+        self,
+        name: str,
+        settings: NetworkSettings | None = None,
+        *,
+        tags: Tags | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("Network", name, tags, opts)
+        settings = settings or NetworkSettings()
+        refuse(network_problems(settings, self.lookup()))
+        if settings.vpc_id:
+            self.vpc_id = pulumi.Output.from_input(settings.vpc_id)
+            self.cidr = aws.ec2.get_vpc(id=settings.vpc_id, opts=self.lookup()).cidr_block
+            self.private_subnets = _own_subnets(settings.vpc_id, settings.private_subnet_ids, self.lookup())
+            self.public_subnets = _own_subnets(settings.vpc_id, settings.public_subnet_ids, self.lookup())
+        else:
+            self._create(name, settings.cidr, network_zones(settings, self.lookup()))
+        self.register_outputs({"vpcId": self.vpc_id})
+
+    def _create(self, name: str, cidr: IPv4Network, zones: list[str]) -> None:
+        self.cidr, named = str(cidr), {"Name": name}
+        self.vpc = aws.ec2.Vpc(
+            name,
+            cidr_block=self.cidr,
+            enable_dns_support=True,
+            enable_dns_hostnames=True,
+            tags=named,
+            opts=self.child(),
+        )
+        self.vpc_id = self.vpc.id
+        ranges = {zone: subnet_ranges(cidr, zone) for zone in zones}
+
+        gateway = aws.ec2.InternetGateway(name, vpc_id=self.vpc_id, tags=named, opts=self.child())
+        public = self._route_table(f"{name}-public")
+        inward = self._default_route(f"{name}-public", public, gateway_id=gateway.id)
+        self.public_subnets = {z: self._subnet(f"{name}-public", z, ranges[z][1], public, inward) for z in zones}
+
+        address = aws.ec2.Eip(name, domain="vpc", tags=named, opts=self.child(depends_on=[gateway]))
+        self.nat_gateway = aws.ec2.NatGateway(
+            name, allocation_id=address.id, subnet_id=self.public_subnets[zones[0]], tags=named, opts=self.child()
+        )
+        private = self._route_table(f"{name}-private")
+        outward = self._default_route(f"{name}-private", private, nat_gateway_id=self.nat_gateway.id)
+        self.private_subnets = {z: self._subnet(f"{name}-private", z, ranges[z][0], private, outward) for z in zones}
+
+        # Data and image layers then bypass the NAT gateway, which charges by the gigabyte.
+        self.s3_endpoint = aws.ec2.VpcEndpoint(
+            f"{name}-s3",
+            vpc_id=self.vpc_id,
+            service_name=f"com.amazonaws.{aws.get_region(opts=self.lookup()).region}.s3",
+            vpc_endpoint_type="Gateway",
+            route_table_ids=[private.id],
+            opts=self.child(),
+        )
+
+    def _route_table(self, name: str) -> aws.ec2.RouteTable:
+        return aws.ec2.RouteTable(name, vpc_id=self.vpc_id, tags={"Name": name}, opts=self.child())
+
+    def _default_route(
+        self,
+        name: str,
+        table: aws.ec2.RouteTable,
+        gateway_id: pulumi.Input[str] | None = None,
+        nat_gateway_id: pulumi.Input[str] | None = None,
+    ) -> aws.ec2.Route:
+        return aws.ec2.Route(
+            name,
+            route_table_id=table.id,
+            destination_cidr_block="0.0.0.0/0",
+            gateway_id=gateway_id,
+            nat_gateway_id=nat_gateway_id,
+            opts=self.child(),
+        )
+
+    def _subnet(
+        self, prefix: str, zone: str, cidr: str, table: aws.ec2.RouteTable, route: aws.ec2.Route
+    ) -> pulumi.Output[str]:
+        """The id of a new subnet, which is handed out only once it has a way out."""
+        name = f"{prefix}-{zone[-1]}"
+        subnet = aws.ec2.Subnet(
+            name, vpc_id=self.vpc_id, availability_zone=zone, cidr_block=cidr, tags={"Name": name}, opts=self.child()
+        )
+        link = aws.ec2.RouteTableAssociation(name, subnet_id=subnet.id, route_table_id=table.id, opts=self.child())
+        return after(subnet.id, link, route)

@@ -1,0 +1,69 @@
+"""IAM statements, as pure functions of names."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+import pulumi_aws as aws
+
+Statement = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Account:
+    id: str
+    region: str
+    partition: str = "aws"
+
+    @classmethod
+    def look_up(cls, opts: pulumi.InvokeOptions | None = None) -> "Account":
+        caller = aws.get_caller_identity(opts=opts)
+        return cls(caller.account_id, aws.get_region(opts=opts).region, caller.arn.split(":")[1])
+
+    def arn(self, service: str, resource: str) -> str:
+        return f"arn:{self.partition}:{service}:{self.region}:{self.id}:{resource}"
+
+    def s3_arn(self, path: str) -> str:
+        return f"arn:{self.partition}:s3:::{path}"
+
+    def managed_policy(self, name: str) -> str:
+        return f"arn:{self.partition}:iam::aws:policy/{name}"
+
+
+def allow(actions: Sequence[str], resources: Sequence[str], condition: Statement | None = None) -> list[Statement]:
+    """One statement, or none when there are no resources, as IAM refuses an empty list."""
+    statement = {"Effect": "Allow", "Action": list(actions), "Resource": list(dict.fromkeys(resources))}
+    return [statement | ({"Condition": condition} if condition else {})] if resources else []
+
+
+def document(statements: Sequence[Statement]) -> str:
+    return json.dumps({"Version": "2012-10-17", "Statement": statements}, separators=(",", ":"))
+
+
+def use_keys(keys: Sequence[str | None]) -> list[Statement]:
+    """Reading from S3 decrypts; writing needs a data key, and decrypts too for a multipart upload."""
+    return allow(["kms:Decrypt", "kms:GenerateDataKey"], [key for key in keys if key])
+
+
+def read_secrets(prefix: str, account: Account) -> list[Statement]:
+    """A secret's name may begin with a slash or not; a parameter's ARN is the same either way."""
+    name = prefix.lstrip("/")
+    secrets = [account.arn("secretsmanager", f"secret:{slash}{name}*") for slash in ("", "/")]
+    return [
+        *allow(["secretsmanager:GetSecretValue"], secrets),
+        *allow(["ssm:GetParameter"], [account.arn("ssm", f"parameter/{name}*")]),
+    ]
+
+
+def job_statements(bucket: str, account: Account) -> list[Statement]:
+    """What a node does in the stack's bucket. It cannot touch stack/ or blobs/, which other jobs run code from."""
+    arn = account.s3_arn(bucket)
+    written = [f"{arn}/prepared/*", f"{arn}/runs/*"]
+    return [
+        *allow(["s3:ListBucket"], [arn]),
+        *allow(["s3:GetObject"], [f"{arn}/blobs/*", *written]),
+        *allow(["s3:PutObject", "s3:AbortMultipartUpload"], written),
+        *allow(["s3:DeleteObject"], [f"{arn}/runs/*/checkpoints/*"]),
+    ]

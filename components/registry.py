@@ -1,0 +1,87 @@
+"""The ECR repository for the stack's images and its users'."""
+
+import json
+from typing import Annotated, Self
+
+import pulumi
+import pulumi_aws as aws
+from pydantic import Field, model_validator
+
+from .component import Component, Tags
+from .settings import Settings, matching
+
+_WORDS = r"[a-z0-9]+((\.|_|__|-+|/)[a-z0-9]+)*"
+RepositoryName = Annotated[
+    str,
+    matching(
+        rf"(?=[a-z].{{1,255}}$){_WORDS}",
+        "a repository's name starts with a letter, and is 2 to 256 lower-case letters and digits joined by . _ - or /. "
+        "Write it like bert_train",
+    ),
+]
+
+# ECR's rules cannot see what is in use, and an image loses its tag when that tag is pushed again, while jobs and
+# tasks still pin its digest. So no rule matches untagged images, or counts images.
+_EXPIRE_BUILD_CACHES = {
+    "rulePriority": 1,
+    "description": "Expire build caches",
+    "selection": {
+        "tagStatus": "tagged",
+        "tagPrefixList": ["buildcache"],
+        "countType": "sinceImagePushed",
+        "countUnit": "days",
+        "countNumber": 30,
+    },
+    "action": {"type": "expire"},
+}
+
+
+class RegistrySettings(Settings):
+    name: RepositoryName | None = Field(None, description="The ECR repository's name. Default: a unique one.")
+    existing: bool = Field(False, description="Use the repository of that name as it is, and never delete it.")
+
+    @model_validator(mode="after")
+    def _existing_has_a_name(self) -> Self:
+        if self.existing and not self.name:
+            raise ValueError("existing is true, but there is no name. Add the repository's name")
+        return self
+
+
+class Registry(Component):
+    url: pulumi.Output[str]
+    arn: pulumi.Output[str]
+
+    def __init__(
+        self,
+        name: str,
+        settings: RegistrySettings | None = None,
+        *,
+        tags: Tags | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("Registry", name, tags, opts)
+        settings = settings or RegistrySettings()
+        if settings.existing:
+            found = aws.ecr.get_repository_output(name=settings.name, opts=self.lookup())
+            self.url, self.arn = found.repository_url, found.arn
+        else:
+            self.repository = aws.ecr.Repository(
+                name,
+                name=settings.name,
+                encryption_configurations=[{"encryption_type": "AES256"}],
+                image_scanning_configuration={"scan_on_push": True},
+                force_delete=True,  # Images can be built again, and a destroy must not stop halfway.
+                opts=self.child(),
+            )
+            rules = json.dumps({"rules": [_EXPIRE_BUILD_CACHES]})
+            aws.ecr.LifecyclePolicy(name, repository=self.repository.name, policy=rules, opts=self.child())
+            self.url, self.arn = self.repository.repository_url, self.repository.arn
+        self.register_outputs({"url": self.url})
+
+
+def registry_problems(settings: RegistrySettings, opts: pulumi.InvokeOptions | None = None) -> list[str]:
+    if settings.existing and settings.name not in (aws.ecr.get_repositories(opts=opts).names or []):
+        return [
+            f"registry.name is {settings.name}, but this region has no such repository. Remove existing to make it."
+        ]
+    return []

@@ -1,0 +1,131 @@
+"""The bucket that holds runs, and the log group."""
+
+from typing import Annotated, Self
+
+import pulumi
+import pulumi_aws as aws
+from pydantic import Field, field_validator, model_validator
+
+from .component import Component, Tags, after
+from .policies import document
+from .settings import KmsKeyArn, Settings, matching
+
+BucketName = Annotated[
+    str,
+    matching(
+        r"(?!.*\.\.)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]",
+        "a bucket's name is 3 to 63 lower-case letters, digits, dots and hyphens. Write it like my-runs, with no s3://",
+    ),
+]
+_RETENTIONS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653)
+
+
+class StorageSettings(Settings):
+    name: BucketName | None = Field(None, description="The bucket's name. Default: a unique one.")
+    existing: bool = Field(False, description="Use the bucket of that name as it is, and never delete it.")
+    kms_key: KmsKeyArn | None = Field(
+        None, description="The ARN of the KMS key that encrypts the bucket. Default: keys that S3 manages."
+    )
+    log_retention_days: int = Field(30, description="How long CloudWatch keeps the logs of jobs and the service.")
+
+    @field_validator("log_retention_days")
+    @classmethod
+    def _is_offered(cls, days: int) -> int:
+        if days not in _RETENTIONS:
+            nearest = min(_RETENTIONS, key=lambda offered: abs(offered - days))
+            raise ValueError(f"CloudWatch offers only certain periods. The nearest is {nearest}")
+        return days
+
+    @model_validator(mode="after")
+    def _existing_has_a_name(self) -> Self:
+        if self.existing and not self.name:
+            raise ValueError("existing is true, but there is no name. Add the bucket's name")
+        return self
+
+
+class Storage(Component):
+    """Destroying it keeps the bucket, still private and encrypted, unless `delete_data` is true."""
+
+    bucket_name: pulumi.Output[str]
+
+    def __init__(
+        self,
+        name: str,
+        settings: StorageSettings | None = None,
+        *,
+        delete_data: bool = False,
+        tags: Tags | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("Storage", name, tags, opts)
+        settings = settings or StorageSettings()
+        self.kms_key = settings.kms_key
+        if settings.existing:
+            self.bucket_name = pulumi.Output.from_input(str(settings.name))
+        else:
+            self.bucket_name = self._create_bucket(f"{name}-runs", settings, delete_data)
+        self.log_group = aws.cloudwatch.LogGroup(name, retention_in_days=settings.log_retention_days, opts=self.child())
+        self.log_group_name = self.log_group.name
+        self.register_outputs({"bucket": self.bucket_name, "logGroup": self.log_group_name})
+
+    def _create_bucket(self, name: str, settings: StorageSettings, delete_data: bool) -> pulumi.Output[str]:
+        kept = self.child(retain_on_delete=not delete_data)
+        self.bucket = aws.s3.Bucket(name, bucket=settings.name, force_destroy=delete_data, opts=kept)
+        private = aws.s3.BucketPublicAccessBlock(
+            name,
+            bucket=self.bucket.bucket,
+            block_public_acls=True,
+            block_public_policy=True,
+            ignore_public_acls=True,
+            restrict_public_buckets=True,
+            opts=kept,
+        )
+        encrypted = aws.s3.BucketServerSideEncryptionConfiguration(
+            name,
+            bucket=self.bucket.bucket,
+            rules=[
+                {
+                    "apply_server_side_encryption_by_default": {
+                        "sse_algorithm": "aws:kms" if settings.kms_key else "AES256",
+                        "kms_master_key_id": settings.kms_key,
+                    },
+                    "bucket_key_enabled": bool(settings.kms_key),
+                }
+            ],
+            opts=kept,
+        )
+        # S3 refuses to set the policy while it is setting the block.
+        tls_only = self.bucket.arn.apply(_tls_only)
+        aws.s3.BucketPolicy(name, bucket=after(self.bucket.bucket, private), policy=tls_only, opts=kept)
+        # A node that is lost during an upload leaves parts, which are billed and which no listing shows.
+        aws.s3.BucketLifecycleConfiguration(
+            name,
+            bucket=self.bucket.bucket,
+            rules=[
+                {
+                    "id": "abort-unfinished-uploads",
+                    "status": "Enabled",
+                    "filter": {"prefix": ""},
+                    "abort_incomplete_multipart_upload": {"days_after_initiation": 7},
+                }
+            ],
+            opts=kept,
+        )
+        return after(self.bucket.bucket, private, encrypted)
+
+
+def _tls_only(arn: str) -> str:
+    insecure = {"Bool": {"aws:SecureTransport": "false"}}
+    deny = {"Effect": "Deny", "Principal": "*", "Action": "s3:*", "Resource": [arn, f"{arn}/*"], "Condition": insecure}
+    return document([deny])
+
+
+def storage_problems(settings: StorageSettings, opts: pulumi.InvokeOptions | None = None) -> list[str]:
+    if not settings.existing:
+        return []
+    try:
+        aws.s3.get_bucket(bucket=settings.name, opts=opts)
+    except Exception as error:  # A failed look-up has no narrower type.
+        reason = " ".join(str(error).split())
+        return [f"storage.name is {settings.name}, but that bucket cannot be read. Check the name. ({reason})"]
+    return []
