@@ -1,0 +1,88 @@
+"""A hash of all that a build depends on, which tells without Docker whether an image is still current."""
+
+import hashlib
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from ..errors import RankyardError
+from .dockerfile import Copy, Stage, parse_stages
+from .settings import FILE, Project
+
+LABEL = "rankyard.inputs"
+# These change by themselves, and would start a build at every run.
+_NEVER_INPUTS = {".git", "__pycache__", FILE}
+
+
+def read_stages(project: Project) -> list[Stage]:
+    if not project.dockerfile.is_file():
+        raise RankyardError(
+            f"There is no Dockerfile at {project.dockerfile}. Write one with `rankyard init`, "
+            "or name yours with `rankyard build --dockerfile FILE`."
+        )
+    if not project.context.is_dir():
+        raise RankyardError(
+            f"The source folder {project.context} does not exist. Name it with `rankyard build --source FOLDER`."
+        )
+    return parse_stages(project.dockerfile.read_text(encoding="utf-8-sig", errors="replace"))
+
+
+def fingerprint(project: Project, command: Sequence[str] = ()) -> str:
+    copies = [copy for stage in read_stages(project) for copy in stage.copies]
+    patterns = {pattern for copy in copies for pattern in _input_patterns(copy, command)}
+    ignored = _ignored(project)
+    paths = {path for pattern in patterns for path in _files(project.context, pattern, ignored)}
+    digest = hashlib.sha256(project.settings.platform.encode() + b"\0" + project.dockerfile.read_bytes())
+    for path in sorted(paths):
+        digest.update(b"\0" + bytes(path.relative_to(project.context)) + b"\0" + _content(path))
+    return digest.hexdigest()
+
+
+def rebuilds_on_every_edit(project: Project) -> bool:
+    return any("." in _input_patterns(copy, ()) for stage in read_stages(project) for copy in stage.copies)
+
+
+def _input_patterns(copy: Copy, command: Sequence[str]) -> list[str]:
+    """A copy of the program is no input, as newer code travels with the run, unless something uses that copy."""
+    patterns = [posixpath.normpath(source.lstrip("/")) for source in copy.sources]
+    patterns = ["." if pattern == "*" else pattern for pattern in patterns]
+    if any("$" in pattern for pattern in patterns):
+        return ["."]
+    if copy.read_later or any(copy.destination in word for word in command):
+        return patterns
+    is_installed = "-packages" in copy.destination or "bin" in copy.destination.split("/")
+    return [pattern for pattern in patterns if is_installed or not (pattern == "." or pattern.endswith(".py"))]
+
+
+def _ignored(project: Project) -> GitIgnoreSpec:
+    """Docker's patterns are git's, except that each one starts at the top folder."""
+    files = (Path(f"{project.dockerfile}.dockerignore"), project.context / ".dockerignore")
+    text = next((file.read_text(encoding="utf-8-sig", errors="replace") for file in files if file.is_file()), "")
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#")]
+    return GitIgnoreSpec.from_lines(
+        f"{'!' if line[0] == '!' else ''}/{posixpath.normpath(line.removeprefix('!').strip('/ '))}" for line in lines
+    )
+
+
+def _files(context: Path, pattern: str, ignored: GitIgnoreSpec) -> Iterator[Path]:
+    has_exceptions = any(rule.include is False for rule in ignored.patterns)
+    waiting = [context] if pattern == "." else list(context.glob(pattern))
+    while waiting:
+        path = waiting.pop()
+        is_ignored = path != context and ignored.match_file(path.relative_to(context))
+        if path.is_symlink() or path.is_file():
+            if not is_ignored:
+                yield path
+        elif path.is_dir() and (has_exceptions or not is_ignored) and not (path / "run.json").exists():
+            waiting += [child for child in path.iterdir() if child.name not in _NEVER_INPUTS]
+
+
+def _content(path: Path) -> bytes:
+    link = os.fsencode(path.readlink()) if path.is_symlink() else b""
+    if not path.is_file():
+        return link
+    with path.open("rb") as file:
+        return link + hashlib.file_digest(file, "sha256").digest() + bytes([path.stat().st_mode & 0o100])

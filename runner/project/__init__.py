@@ -1,0 +1,1 @@
+"""Starting a project: from templates, or from another tool's files."""

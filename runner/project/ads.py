@@ -1,0 +1,155 @@
+"""Oracle ADS's config.ini and train.yaml."""
+
+import configparser
+import re
+import shlex
+from typing import Any
+
+from ..errors import RankyardError
+from ..job import Job
+from .conversion import Conversion
+
+_OCI = "it means nothing on AWS"
+_REASONS = {
+    "shapeName": "choose a pool with a like instance type, and name it in `pool`",
+    "blockStorageSize": "set the pool's rootVolumeGiB in the stack",
+    "workDir": "each run has its own folder, $RANKYARD_RUN_DIR",
+    "ps": "there are no parameter servers",
+    "oci_key_mnt": "nodes use the pool's role, so no keys are mounted",
+}
+_FRAMEWORKS = {
+    "pytorch": None,
+    "horovod": None,
+    "tensorflow": "TF_CONFIG is not set; use Horovod, or build it from RANK and WORLD_SIZE",
+    "dask": "no Dask scheduler is started; dask-mpi can start one under mpirun",
+}
+
+
+def convert_config(config: configparser.ConfigParser) -> Conversion:
+    result = Conversion()
+    for section in config.sections():
+        for key, written in config[section].items():
+            value = written.strip("\"'")
+            if section.lower() != "main":
+                result.leave(f"{section}.{key}")
+            elif not value:
+                continue
+            elif key == "registry":
+                result.set_registry(key, value.rstrip("/"))
+            elif key in ("tag", "dockerfile"):
+                result.set_image(key, key, value)
+            elif key == "source_folder":
+                result.job["source"] = value
+            else:
+                result.leave(key, _REASONS.get(key, "it has no equivalent"))
+    return result
+
+
+class _Block:
+    """A map of the file, which knows the keys that were never taken from it."""
+
+    def __init__(self, values: Any, path: str) -> None:
+        if not isinstance(values, dict | None):
+            raise RankyardError(f"{path.rstrip('.')} must be a map of keys and values. Check its indentation.")
+        self._values, self.path = dict(values or {}), path
+        self._blocks: list[_Block] = []
+
+    def take(self, key: str, *kinds: type) -> Any:
+        value = self._values.pop(key, None)
+        if value is not None and not isinstance(value, kinds or str):
+            raise RankyardError(
+                f"{self.path}{key} must be {'a list' if kinds else 'one value'}. Check its indentation."
+            )
+        return value
+
+    def block(self, key: str) -> "_Block":
+        self._blocks.append(_Block(self._values.pop(key, None), f"{self.path}{key}."))
+        return self._blocks[-1]
+
+    def leave_the_rest(self, result: Conversion) -> None:
+        for key, value in self._values.items():
+            if key not in ("kind", "apiVersion", "type") and value not in (None, [], {}):
+                reason = _OCI if str(key).endswith("Id") else "it has no equivalent"
+                result.leave(f"{self.path}{key}", _REASONS.get(key, reason))
+        for block in self._blocks:
+            block.leave_the_rest(result)
+
+
+def convert_job(document: dict[str, Any]) -> Conversion:
+    """The document's scalars must be the text that was written, so that an argument of 0.10 stays 0.10."""
+    result, top = Conversion(), _Block(document, "")
+    spec = top.block("spec")
+    infrastructure, framework = spec.block("infrastructure").block("spec"), spec.block("cluster")
+    cluster, runtime = framework.block("spec"), spec.block("runtime").block("spec")
+
+    kind = (framework.take("kind") or "pytorch").lower()
+    if reason := _FRAMEWORKS.get(kind, f"nothing is set up for {kind}; every rank simply runs the command"):
+        result.leave(f"{framework.path}kind", reason)
+    result.job["command"] = _command(runtime, result)
+    result.job["nodes"] = _replicas(cluster.block("main"), 1) + _replicas(cluster.block("worker"), 0)
+    names = [name for name in (infrastructure.take("displayName"), cluster.take("name")) if name]
+    if names and (name := re.sub(r"[^A-Za-z0-9_-]+", "-", names[0]).strip("-_")[:64]):
+        result.job["name"] = name
+    if len(set(names)) > 1:
+        result.leave(f"{cluster.path}name", "a job has one name, which is taken from displayName")
+    if image := cluster.take("image"):
+        if ".ocir.io/" in image or "<" in image:
+            result.leave(f"{cluster.path}image", 'Batch cannot pull it, so "@image" builds the project\'s own')
+        else:
+            result.job["image"] = image
+    if environment := _environment(cluster.block("config"), result) | _environment(runtime, result):
+        result.job["environment"] = environment
+    top.leave_the_rest(result)
+    return result
+
+
+def _command(runtime: _Block, result: Conversion) -> list[str]:
+    if not (program := runtime.take("entryPoint")):
+        raise RankyardError(f"{runtime.path}entryPoint is missing, so there is no program to run. Add it.")
+    arguments = runtime.take("args", list, str) or []
+    if isinstance(arguments, str):
+        arguments = _words(arguments, f"{runtime.path}args")
+    if not all(isinstance(word, str) for word in arguments):
+        raise RankyardError(f"{runtime.path}args holds a list, a map or a null. Put each argument in quotes.")
+    arguments += _words(runtime.take("kwargs") or "", f"{runtime.path}kwargs")
+    if any("$" in word for word in arguments):
+        result.notes.append("No shell reads the command, so each $ in it reaches the program as it is.")
+    if any(word.startswith("oci://") or "=oci://" in word for word in arguments):
+        result.notes.append("The command names oci:// data. Copy it to S3, and list it under `inputs`.")
+    # ADS copies the source folder to /code. Here the command starts in that folder.
+    words = [re.sub(r"^(--[\w-]+=)?/code/(?=.)", r"\1", word) for word in (program, *arguments)]
+    return ["bash" if program.endswith(".sh") else "python3", *words]
+
+
+def _words(text: str, key: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise RankyardError(f"{key} cannot be split into words ({error}). Mend its quotes.") from None
+
+
+def _replicas(role: _Block, default: int) -> int:
+    written = role.take("replicas")
+    if written is not None and not re.fullmatch(r"[0-9]{1,6}(\.0*)?", written.strip()):
+        raise RankyardError(f"{role.path}replicas is {written!r}, but it must be a whole number, such as 2.")
+    return default if written is None else int(float(written))
+
+
+def _environment(block: _Block, result: Conversion) -> dict[str, str]:
+    variables = {}
+    for index, item in enumerate(block.take("env", list) or []):
+        entry = _Block(item, f"{block.path}env.{index}.")
+        name, value = entry.take("name"), entry.take("value") or ""
+        key = f"{block.path}env.{name or index}"
+        if not name or name.startswith("OCI_"):
+            result.leave(key, _OCI if name else "it has no name")
+            continue
+        try:
+            Job(command=["true"]).replace(environment={name: value})
+        except RankyardError:
+            result.leave(key, "the launcher sets that variable itself, or it is not a variable's name")
+            continue
+        variables[name] = value
+        if value.startswith("oci://"):
+            result.notes.append(f"{name} names oci:// data. Copy it to S3, and list it under `inputs`.")
+    return variables
