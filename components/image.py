@@ -15,7 +15,7 @@ from .component import Component
 from .registry import Registry
 from .settings import Settings, Text, matching, refuse
 
-DefaultImage = Literal["cpu", "gpu", "serve"]
+DefaultImage = Literal["cpu", "gpu"]
 _DOCKERFILES = Path(__file__).resolve().parent / "dockerfiles"
 _REFERENCE = re.compile(
     r"(?:(?P<host>[\w-]+[.:][\w.:-]+|localhost)/)?(?P<path>[a-z0-9][a-z0-9._/-]*)"

@@ -1,11 +1,10 @@
 """What an instance type has, and where it is offered."""
 
+import difflib
 from dataclasses import dataclass
 
 import pulumi
 import pulumi_aws as aws
-
-from ..runner.errors import did_you_mean
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,9 @@ class InstanceType:
 
 def look_up_instance_type(name: str, opts: pulumi.InvokeOptions | None = None) -> InstanceType | None:
     """None if no zone of the region offers it."""
-    offers = _offers(name, "availability-zone", opts)
+    offers = aws.ec2.get_instance_type_offerings(
+        filters=[{"name": "instance-type", "values": [name]}], location_type="availability-zone", opts=opts
+    )
     if name not in offers.instance_types:
         return None
     found = aws.ec2.get_instance_type(instance_type=name, opts=opts)
@@ -50,11 +51,6 @@ def look_up_instance_type(name: str, opts: pulumi.InvokeOptions | None = None) -
 
 def unknown_instance_type(key: str, name: str, opts: pulumi.InvokeOptions | None = None) -> str:
     """The sentence for a type that `look_up_instance_type` did not find."""
-    family = _offers(f"{name.lower().partition('.')[0]}.*", "region", opts).instance_types
-    way_out = did_you_mean(name, family) if family else "Choose another type, or another region."
+    nearest = difflib.get_close_matches(name.lower(), aws.ec2.get_instance_type_offerings(opts=opts).instance_types, 1)
+    way_out = f"Did you mean {nearest[0]}?" if nearest else "Choose another type, or another region."
     return f"{key} is {name}, but {aws.get_region(opts=opts).region} offers no such instance type. {way_out}"
-
-
-def _offers(pattern: str, by: str, opts: pulumi.InvokeOptions | None) -> aws.ec2.GetInstanceTypeOfferingsResult:
-    filters: list[aws.ec2.GetInstanceTypeOfferingsFilterArgsDict] = [{"name": "instance-type", "values": [pattern]}]
-    return aws.ec2.get_instance_type_offerings(filters=filters, location_type=by, opts=opts)

@@ -67,3 +67,8 @@ def job_statements(bucket: str, account: Account) -> list[Statement]:
         *allow(["s3:PutObject", "s3:AbortMultipartUpload"], written),
         *allow(["s3:DeleteObject"], [f"{arn}/runs/*/checkpoints/*"]),
     ]
+
+
+def mount_file_system(file_system_id: str, account: Account) -> list[Statement]:
+    actions = [f"elasticfilesystem:Client{right}" for right in ("Mount", "Write", "RootAccess")]
+    return allow(actions, [account.arn("elasticfilesystem", f"file-system/{file_system_id}")])

@@ -33,7 +33,7 @@ class StorageSettings(Settings):
     def _is_offered(cls, days: int) -> int:
         if days not in _RETENTIONS:
             nearest = min(_RETENTIONS, key=lambda offered: abs(offered - days))
-            raise ValueError(f"CloudWatch offers only certain periods. The nearest is {nearest}")
+            raise ValueError(f"only certain periods are offered. The nearest is {nearest}")
         return days
 
     @model_validator(mode="after")
@@ -126,6 +126,6 @@ def storage_problems(settings: StorageSettings, opts: pulumi.InvokeOptions | Non
     try:
         aws.s3.get_bucket(bucket=settings.name, opts=opts)
     except Exception as error:  # A failed look-up has no narrower type.
-        reason = " ".join(str(error).split())
+        reason = " ".join(str(error).rpartition("returned an error: ")[2].split())
         return [f"storage.name is {settings.name}, but that bucket cannot be read. Check the name. ({reason})"]
     return []

@@ -44,7 +44,7 @@ class PoolOutputs(_Record):
     job_definition: str
     compute_environment: str
     node: NodeShape
-    disk_gib: int
+    disk_gib: int  # The disk that holds images and containers: the root volume, or NVMe if Docker has it.
     scratch_gib: int = 0  # Instance NVMe, which jobs find at $RANKYARD_SCRATCH; 0 when they work on the root volume.
     max_nodes: int
     zone: str = ""
@@ -56,6 +56,13 @@ class PoolOutputs(_Record):
     has_extra_policies: bool = False  # If so, the client cannot tell what else the job role may read.
     shared_folder: str | None = None
     price_per_hour: float | None = None
+
+
+class ClusterOutputs(_Record):
+    name: str
+    capacity_provider: str
+    auto_scaling_group: str
+    instance_role_arn: str
 
 
 class ServiceOutputs(_Record):
@@ -81,6 +88,7 @@ class StackOutputs(_Record):
     default_pool: str | None = None
     pools: dict[str, PoolOutputs] = {}
     secrets_prefix: str | None = None  # Jobs may read the secrets and parameters whose names start with this.
+    cluster: ClusterOutputs | None = None
     service: ServiceOutputs | None = None
     submitter_policy_arn: str | None = None
     image_builder_policy_arn: str | None = None

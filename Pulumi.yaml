@@ -1,0 +1,6 @@
+name: rankyard
+description: GPU capacity on AWS for multi-node training and serving
+runtime:
+  name: python
+  options:
+    virtualenv: .venv

@@ -1,0 +1,159 @@
+"""A whole stack's settings: read from Pulumi's configuration, and checked before anything is created."""
+
+import copy
+import json
+import re
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any
+
+import pulumi
+from pulumi.runtime import config as pulumi_config
+from pydantic import Field, ValidationError
+
+from ..runner.errors import did_you_mean
+from ..runner.validation import Location, problems
+from .ecs_stack import EcsSettings, ecs_problems
+from .network import NetworkSettings, network_problems, network_zones
+from .pool_settings import PoolSettings, pool_problems
+from .registry import RegistrySettings, registry_problems
+from .settings import Text, matching, refuse
+from .storage import StorageSettings, storage_problems
+
+# Short enough that an IAM role, which has 64 characters, can carry the names of the stack and the pool.
+PoolName = Annotated[
+    str, matching(r"[a-z][a-z0-9_-]{0,19}", "a pool's name is up to 20 of a-z, 0-9, - and _, starting with a letter")
+]
+_TAG_TEXT = r"[\w .:/=+@-]"
+TagKey = Annotated[
+    str,
+    matching(rf"(?!(?i:aws:)){_TAG_TEXT}{{1,128}}", "a tag's key is up to 128 letters, digits and _.:/=+-@, not aws:"),
+]
+TagValue = Annotated[
+    Text, matching(rf"{_TAG_TEXT}{{1,256}}", "a tag's value is 1 to 256 letters, digits, spaces and _.:/=+-@")
+]
+SecretsPrefix = Annotated[
+    str, matching(r"/?[\w.-][\w./-]*", "a prefix is letters, digits and _.-/ with no wildcard. Write it like team/ml/")
+]
+FileSystemId = Annotated[str, matching(r"fs-[0-9a-f]+", "an EFS file system's id looks like fs-0abc123")]
+
+
+class StackSettings(EcsSettings):
+    """The keys of Pulumi.STACK.yaml."""
+
+    pools: dict[PoolName, PoolSettings] = Field({}, description="Batch pools, by name.")
+    default_pool: str | None = Field(None, description="The pool of jobs that name none. Default: the only pool.")
+    network: NetworkSettings = Field(NetworkSettings(), description="A new VPC, or your own.")
+    registry: RegistrySettings = Field(RegistrySettings(), description="The ECR repository.")
+    storage: StorageSettings = Field(StorageSettings(), description="The bucket for runs, and the log group.")
+    shared_file_system_id: FileSystemId | None = Field(
+        None, description="Your own EFS file system for pools with `sharedFolder`. Default: a new one."
+    )
+    secrets_prefix: SecretsPrefix | None = Field(
+        None, description="Jobs may read the secrets and parameters whose names start so. Default: PROJECT/STACK/."
+    )
+    delete_data: bool = Field(False, description="Let a destroy delete the bucket and the EFS file system.")
+    tags: dict[TagKey, TagValue] = Field({}, max_length=40, description="Tags for every resource that takes them.")
+
+    @property
+    def needs_shared_folder(self) -> bool:
+        return not self.shared_file_system_id and any(pool.shared_folder for pool in self.pools.values())
+
+    @property
+    def kms_keys(self) -> list[str | None]:
+        """The keys of all that jobs read from S3."""
+        return [self.storage.kms_key, *(key for pool in self.pools.values() for key in pool.access.kms_keys)]
+
+
+def stack_name() -> str:
+    """The start of every resource's name. Pulumi's random suffix, not this, keeps two stacks from clashing."""
+    return f"rankyard-{re.sub('[^a-z0-9]+', '-', pulumi.get_stack().lower())[:15].strip('-') or 'stack'}"
+
+
+def stack_tags(settings: StackSettings) -> dict[str, str]:
+    return {"rankyard:project": pulumi.get_project(), "rankyard:stack": pulumi.get_stack()} | settings.tags
+
+
+def load_settings() -> StackSettings:
+    """The running stack's settings, with defaults filled in. Raises SettingsError with every problem at once."""
+    values, found = _configured_values()
+    settings, invalid = parse_settings(values)
+    refuse([*found, *invalid, *_problems_on_aws(settings)])
+    only_pool = next(iter(settings.pools)) if len(settings.pools) == 1 else None
+    defaults = {
+        "default_pool": settings.default_pool or only_pool,
+        "secrets_prefix": settings.secrets_prefix or f"{pulumi.get_project()}/{pulumi.get_stack()}/",
+    }
+    return settings.model_copy(update=defaults)
+
+
+def parse_settings(values: Mapping[str, Any]) -> tuple[StackSettings, list[str]]:
+    """The problems that need no AWS to see, and the settings that are left without the faulty ones."""
+    rest, found = copy.deepcopy(dict(values)), list[str]()
+    while True:
+        try:
+            settings = StackSettings.model_validate(rest)
+            break
+        except ValidationError as error:
+            faults = problems(error, StackSettings)
+            # Later rounds see only the gaps that removing has made.
+            found = found or [fault.message for fault in faults]
+            _remove(rest, faults[0].location)
+    pools = values.get("pools", {})
+    return settings, found + _default_pool_problems(settings.default_pool, pools if isinstance(pools, dict) else {})
+
+
+def _default_pool_problems(name: str | None, pools: Collection[str]) -> list[str]:
+    if name is None or name in pools:
+        return []
+    return [f"defaultPool is {name}, but there is no such pool. {did_you_mean(name, pools)}"]
+
+
+def _remove(values: dict[str, Any], location: Location) -> None:
+    """Delete the deepest key on the way to `location`; everything, if the fault is in no one key."""
+    holder, key, inner = None, None, values
+    for step in location:
+        if not isinstance(inner, dict) or step not in inner:
+            break
+        holder, key, inner = inner, str(step), inner[str(step)]
+    if holder is None or key is None:
+        values.clear()
+    else:
+        del holder[key]
+
+
+def _configured_values() -> tuple[dict[str, Any], list[str]]:
+    # pulumi.Config can fetch a key but cannot list them, and a misspelt key must be noticed.
+    everything = pulumi_config.get_config_env() | pulumi_config.CONFIG.get()
+    secret_keys = pulumi_config.get_config_secret_keys_env()
+    values, found = {}, []
+    for full_key, text in everything.items():
+        namespace, _, key = full_key.partition(":")
+        if namespace == pulumi.get_project():
+            if full_key in secret_keys or pulumi_config.is_config_secret(full_key):
+                found.append(
+                    f"{key} holds a Pulumi secret, but settings end up in plain text on AWS. "
+                    "Keep the value in Secrets Manager or SSM, and name it under `secrets`."
+                )
+            else:
+                values[key] = _decoded(text)
+        elif namespace == "rankyard":
+            found.append(f"{full_key} would be ignored in this project. Rename it {pulumi.get_project()}:{key}.")
+    return values, found
+
+
+def _decoded(text: str) -> Any:
+    """Pulumi hands over a map or a list as JSON, and anything else as bare text."""
+    try:
+        return json.loads(text) if text.startswith(("{", "[")) else text
+    except ValueError:
+        return text
+
+
+def _problems_on_aws(settings: StackSettings) -> list[str]:
+    found = [*registry_problems(settings.registry), *storage_problems(settings.storage)]
+    if network := network_problems(settings.network):
+        return [*network, *found]  # Without its zones, nothing can be said about where instances would go.
+    zones = network_zones(settings.network)
+    for name, pool in settings.pools.items():
+        found += pool_problems(pool, zones, f"pools.{name}")
+    return found + ecs_problems(settings, settings.network)

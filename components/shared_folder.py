@@ -1,0 +1,65 @@
+"""An encrypted EFS file system that nodes in every zone can mount."""
+
+from collections.abc import Mapping
+
+import pulumi
+import pulumi_aws as aws
+
+from .component import Component, Tags, after
+from .policies import document
+
+_NFS_PORT = 2049
+
+
+class SharedFolder(Component):
+    """`subnets` maps zones to private subnets. Destroying it keeps the files, unless `delete_data` is true."""
+
+    file_system_id: pulumi.Output[str]
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        vpc_id: pulumi.Input[str],
+        subnets: Mapping[str, pulumi.Input[str]],
+        delete_data: bool = False,
+        tags: Tags | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("SharedFolder", name, tags, opts)
+        kept = self.child(retain_on_delete=not delete_data)
+        self.file_system = aws.efs.FileSystem(
+            name, encrypted=True, throughput_mode="elastic", tags={"Name": name}, opts=kept
+        )
+        policy = aws.efs.FileSystemPolicy(
+            name, file_system_id=self.file_system.id, policy=self.file_system.arn.apply(_tls_only), opts=kept
+        )
+        # By address, as the nodes of an EFA pool have no security group of their own.
+        ranges = [aws.ec2.get_subnet_output(id=subnet, opts=self.lookup()).cidr_block for subnet in subnets.values()]
+        self.security_group = aws.ec2.SecurityGroup(
+            name,
+            vpc_id=vpc_id,
+            description="NFS from the private subnets",
+            ingress=[{"protocol": "tcp", "from_port": _NFS_PORT, "to_port": _NFS_PORT, "cidr_blocks": ranges}],
+            opts=self.child(),
+        )
+        targets = [
+            aws.efs.MountTarget(
+                f"{name}-{zone}",
+                file_system_id=self.file_system.id,
+                subnet_id=subnet,
+                security_groups=[self.security_group.id],
+                opts=self.child(delete_before_replace=True),  # A file system takes one for each zone.
+            )
+            for zone, subnet in subnets.items()
+        ]
+        self.file_system_id = after(self.file_system.id, policy, *targets)
+        self.register_outputs({"fileSystemId": self.file_system_id})
+
+
+def _tls_only(arn: str) -> str:
+    """Having any policy also ends EFS's default of admitting everyone: a client then needs a role that allows it."""
+    insecure = {"Bool": {"aws:SecureTransport": "false"}}
+    return document(
+        [{"Effect": "Deny", "Principal": {"AWS": "*"}, "Action": "*", "Resource": arn, "Condition": insecure}]
+    )

@@ -1,0 +1,173 @@
+"""rankyard stack: create, change and destroy the infrastructure."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .options import Json, Profile
+
+if TYPE_CHECKING:
+    from ..outputs import StackOutputs
+    from ..stack import Change, Kept, Stack
+
+StackName = Annotated[str, typer.Argument(metavar="NAME", help="The stack, such as dev.")]
+Folder = Annotated[
+    Path | None,
+    typer.Option("--dir", help="The Pulumi project. Default: the nearest Pulumi.yaml, else rankyard's clone."),
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Force = Annotated[bool, typer.Option("--force", help="Go on even if that kills jobs.")]
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(rich_markup_mode=None, no_args_is_help=True)
+    for name, command in (
+        ("init", init),
+        ("list", list_),
+        ("preview", preview),
+        ("up", up),
+        ("outputs", outputs),
+        ("destroy", destroy),
+    ):
+        group.command(name)(command)
+    app.add_typer(group, name="stack", help="Create, change and destroy the infrastructure on AWS.")
+
+
+def init(
+    folder: Annotated[Path, typer.Option("--dir", help="Where to write the project.")] = Path(),
+    name: Annotated[str | None, typer.Option("--name", help="The project's name. Default: the folder's.")] = None,
+    region: Annotated[
+        str | None,
+        typer.Option("--region", help="The stacks' region. Default: as for the aws command, else us-east-1."),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite files.")] = False,
+) -> None:
+    """Write a Pulumi project with the stacks dev and prod."""
+    from ..aws import Aws
+    from ..stack import init_project
+    from ..terminal import printable, say
+
+    for path in init_project(folder, name=name, region=region or Aws().region, force=force):
+        print(printable(str(path)))
+    say("Next, in that folder: look over Pulumi.dev.yaml, then run `rankyard stack up dev`.")
+
+
+def list_(folder: Folder = None, as_json: Json = False) -> None:
+    """List the project's stacks."""
+    import json
+
+    from ..stack import list_stacks
+    from ..terminal import printable
+
+    stacks = list_stacks(folder)
+    if as_json:
+        rows = [
+            {"name": s.name, "resources": s.resources, "updated": s.updated and s.updated.isoformat()} for s in stacks
+        ]
+        print(json.dumps(rows, indent=2))
+        return
+    for stack in stacks:
+        updated = f", updated {stack.updated:%Y-%m-%d %H:%M} UTC" if stack.updated else ""
+        print(
+            printable(
+                f"{stack.name:<16} {f'{stack.resources} resources{updated}' if stack.resources else 'not deployed'}"
+            )
+        )
+
+
+def preview(name: StackName, folder: Folder = None, profile: Profile = None, as_json: Json = False) -> None:
+    """Show what `up` would change."""
+    import dataclasses
+    import json
+
+    changes = _open(name, folder, profile).preview()
+    print(json.dumps([dataclasses.asdict(change) for change in changes], indent=2) if as_json else _listed(changes))
+
+
+def up(
+    name: StackName,
+    folder: Folder = None,
+    profile: Profile = None,
+    yes: Yes = False,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Create or update a stack."""
+    from ..terminal import say
+
+    def confirm(changes: "list[Change]") -> None:
+        say(_listed(changes))
+        if changes:
+            _ask(f"Make these changes to {name}?")
+
+    deployed = _open(name, folder, profile).up(force=force, confirm=None if yes else confirm)
+    _show(deployed, as_json)
+    say(f"Submit with --stack {deployed.project}/{deployed.stack} in {deployed.region}.")
+
+
+def outputs(name: StackName, folder: Folder = None, profile: Profile = None, as_json: Json = False) -> None:
+    """Print a stack's outputs. With --json, they make a file for --outputs."""
+    _show(_open(name, folder, profile).outputs(), as_json)
+
+
+def destroy(
+    name: StackName,
+    folder: Folder = None,
+    profile: Profile = None,
+    yes: Yes = False,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Delete a stack's resources. Its runs are kept, unless deleteData is true."""
+    import dataclasses
+    import json
+
+    def confirm(kept: "list[Kept]") -> None:
+        data = (
+            f"keeps the {' and the '.join(map(str, kept))}" if kept else "keeps no bucket or file system that it made"
+        )
+        _ask(f"Destroy {name}? This deletes its images and logs, and {data}.")
+
+    kept = _open(name, folder, profile).destroy(force=force, confirm=None if yes else confirm)
+    if as_json:
+        print(json.dumps({"kept": [dataclasses.asdict(store) for store in kept]}, indent=2))
+    else:
+        print(
+            "\n".join(f"Kept the {store}, which is still billed." for store in kept) or "Nothing that it made was kept."
+        )
+
+
+def _open(name: str, folder: Path | None, profile: str | None) -> "Stack":
+    from ..stack import Stack
+    from ..terminal import say
+
+    stack = Stack(name, folder, profile=profile, progress=say)
+    say(f"Stack {name} of {stack.folder}")
+    return stack
+
+
+def _ask(question: str) -> None:
+    from ..errors import RankyardError
+
+    try:
+        agreed = typer.confirm(question, err=True)
+    except typer.Abort:
+        raise RankyardError("There was no answer, so nothing was changed. In a script, pass --yes.") from None
+    if not agreed:
+        raise RankyardError("Nothing was changed.")
+
+
+def _listed(changes: "list[Change]") -> str:
+    from ..terminal import printable
+
+    return printable("\n".join(map(str, changes))) or "No changes."
+
+
+def _show(deployed: "StackOutputs", as_json: bool) -> None:
+    import yaml
+
+    if as_json:
+        print(deployed.model_dump_json(indent=2, exclude_none=True))
+    else:
+        print(yaml.safe_dump(deployed.model_dump(exclude_none=True), sort_keys=False, width=200), end="")

@@ -1,0 +1,15 @@
+"""Preview, deploy and destroy a stack from Python, with the same program and configuration as `pulumi up`."""
+
+from importlib.util import find_spec
+
+from ..errors import missing_extra
+
+if not all(find_spec(package) for package in ("pulumi", "pulumi_aws", "pulumi_docker")):
+    raise missing_extra("infra", "Working with stacks")
+
+from .changes import Change
+from .project import init_project
+from .stack import Stack, StackSummary, list_stacks
+from .state import Kept
+
+__all__ = ["Change", "Kept", "Stack", "StackSummary", "init_project", "list_stacks"]

@@ -1,0 +1,47 @@
+"""One clear message for each usual way in which the Pulumi CLI fails."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+NO_CLI = (
+    "The Pulumi CLI is not on PATH. Install it from https://www.pulumi.com/docs/install/, "
+    "then choose where state lives, for example with `pulumi login --local`."
+)
+_SAYS_NOTHING = re.compile(r"\w+ failed|an unhandled error occurred: program exited with non-zero exit code: \d+")
+_KNOWN = {
+    r"incorrect passphrase": (
+        "The passphrase for stack {stack} is wrong. Set PULUMI_CONFIG_PASSPHRASE to the one that it was created with."
+    ),
+    r"passphrase must be set": (
+        "Stack {stack} needs a passphrase, which encrypts the secrets in its state. Set PULUMI_CONFIG_PASSPHRASE."
+    ),
+    r"currently locked by|Another update is currently in progress": (
+        "Stack {stack} is locked by another update{holder}. Wait for it. If it was killed, release the lock with "
+        "`pulumi cancel --stack {stack}` in {folder}, then run `pulumi refresh --stack {stack}`."
+    ),
+    r"PULUMI_ACCESS_TOKEN must be set": (
+        "Pulumi does not know where to keep its state. Run `pulumi login --local`, or `pulumi login s3://BUCKET`."
+    ),
+    r"ExpiredToken|RequestExpired|InvalidClientTokenId|(?i:token (has|is) expired|SSO session has expired)": (
+        "AWS does not accept your credentials; they may have expired. "
+        "Sign in again (`aws sso login` or `aws configure`), or choose a profile with --profile."
+    ),
+    r"No valid credential sources|NoCredentialProviders|(?i:invalid credentials configured)": (
+        "There are no usable AWS credentials. "
+        "Sign in (`aws sso login` or `aws configure`), or choose a profile with --profile."
+    ),
+    r"Cannot connect to the Docker daemon|failed to connect to any docker daemon": (
+        "The stack builds images, but Docker does not answer. Start it, or name ready images with image.name."
+    ),
+}
+
+
+def explain(output: str, errors: Sequence[str], stack: str, folder: Path) -> str:
+    """`output` is all that the CLI printed, and `errors` are its diagnostics of that severity."""
+    holder = re.search(r"created by (.+? at \S+)", output)
+    for pattern, message in _KNOWN.items():
+        if re.search(pattern, output):
+            return message.format(stack=stack, folder=folder, holder=f" ({holder[1]})" if holder else "")
+    telling = [error for error in dict.fromkeys(errors) if not _SAYS_NOTHING.fullmatch(error)]
+    return "\n".join(telling) or f"Pulumi failed: {output.rpartition('stderr:')[2].strip().removeprefix('error: ')}"

@@ -1,0 +1,70 @@
+"""What lives in Batch without Pulumi knowing: jobs that a change would kill, and derived job definitions."""
+
+from collections.abc import Iterable, Sequence
+
+from ..aws import Aws
+from ..errors import RankyardError
+from .changes import Change
+from .state import Queue, State
+
+_STARTED = ("STARTING", "RUNNING")
+_UNFINISHED = ("SUBMITTED", "PENDING", "RUNNABLE", *_STARTED)
+_SHARED_BY_POOLS = tuple(f"::rankyard:index:{kind}$" for kind in ("Network", "Storage", "Registry", "SharedFolder"))
+# Batch replaces the instances for any other change to a compute environment.
+_SCALING_ONLY = ("computeResources.maxVcpus", "computeResources.minVcpus", "tags", "updatePolicy")
+
+
+def states_at_risk(queue: Queue, changes: Sequence[Change], state: State) -> tuple[str, ...]:
+    """The states in which this queue's jobs would not survive the changes."""
+    at_risk: tuple[str, ...] = ()
+    for change in changes:
+        in_pool = queue.pool_urn in state.ancestors(change.urn)
+        if change.operation in ("delete", "replace") and not change.kind.endswith(":JobDefinition"):
+            if in_pool or any(part in change.urn for part in _SHARED_BY_POOLS):
+                return _UNFINISHED
+        elif change.operation == "update" and in_pool and change.kind.endswith(":ComputeEnvironment"):
+            # A waiting job just starts on the new instances, which may be the very reason for the change.
+            at_risk = at_risk if all(path.startswith(_SCALING_ONLY) for path in change.properties) else _STARTED
+    return at_risk
+
+
+def jobs_in(queue: Queue, profile: str | None, states: Sequence[str] = _UNFINISHED) -> list[str]:
+    """A line for each job. Its name is the run's id."""
+    if not states:
+        return []
+    aws = Aws(profile, queue.region)
+    if (account := aws.client("sts").get_caller_identity()["Account"]) != queue.account:
+        raise RankyardError(
+            f"The stack is in account {queue.account}, but your credentials are for {account}, so its jobs cannot be "
+            "seen. Choose that account with --profile, or pass --force to go on without looking."
+        )
+    if not aws.pages("batch", "describe_job_queues", "jobQueues", jobQueues=[queue.arn]):
+        return []  # Someone deleted it by hand.
+    # In the order in which a job moves, so that one that moves meanwhile is seen twice and never missed.
+    found = {
+        job["jobId"]: f"{job['jobName']} ({state}, in {queue.arn.rpartition('/')[2]})"
+        for state in states
+        for job in aws.pages("batch", "list_jobs", "jobSummaryList", jobQueue=queue.arn, jobStatus=state)
+    }
+    return list(found.values())
+
+
+def refuse_to_kill(jobs: Sequence[str], action: str) -> None:
+    if jobs:
+        lines = "".join(f"\n  {job}" for job in jobs)
+        raise RankyardError(
+            f"{action} would kill these jobs, so nothing was changed:{lines}\n"
+            "Wait for them, stop them with `rankyard cancel RUN`, or pass --force."
+        )
+
+
+def deregister_derived(definitions: Iterable[tuple[str, str]], profile: str | None) -> int:
+    """Deregister what was derived from these definitions, each given as region and name. Returns how many."""
+    count = 0
+    for region, name in definitions:
+        aws = Aws(profile, region)
+        for found in aws.pages("batch", "describe_job_definitions", "jobDefinitions", status="ACTIVE"):
+            if found["jobDefinitionName"].startswith(f"{name}-image-"):
+                aws.client("batch").deregister_job_definition(jobDefinition=found["jobDefinitionArn"])
+                count += 1
+    return count

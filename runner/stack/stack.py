@@ -1,0 +1,216 @@
+"""One stack of a Pulumi project, driven through the Automation API."""
+
+import contextlib
+import re
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pulumi import automation
+
+from ..errors import RankyardError, did_you_mean
+from ..outputs import StackOutputs
+from .changes import Change, Recorder
+from .failures import NO_CLI, explain
+from .jobs import deregister_derived, jobs_in, refuse_to_kill, states_at_risk
+from .project import configured_stacks, find_project, require_environment
+from .state import Kept, State
+
+
+@dataclass(frozen=True)
+class StackSummary:
+    name: str
+    resources: int
+    updated: datetime | None
+
+
+def list_stacks(folder: str | Path | None = None) -> list[StackSummary]:
+    """The project's stacks, with those that so far have only a configuration file."""
+    project = find_project(folder)
+    stacks = {name: StackSummary(name, 0, None) for name in configured_stacks(project)}
+    with _explained("NAME", project):
+        for found in _workspace(project, None).list_stacks():
+            stacks[found.name] = StackSummary(found.name, found.resource_count or 0, found.last_update)
+    return [stacks[name] for name in sorted(stacks)]
+
+
+class Stack:
+    """The stack `name` of the project in `folder`. `progress` is given a line for each step.
+
+    `folder` defaults to the nearest with a Pulumi.yaml, and then to the clone that rankyard is installed from.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        folder: str | Path | None = None,
+        *,
+        profile: str | None = None,
+        progress: Callable[[str], None] | None = None,
+    ) -> None:
+        if not re.fullmatch(r"(\w[\w.-]*/){0,2}\w[\w.-]*", name, re.ASCII):
+            raise RankyardError(f"The stack is {name!r}, but a stack's name is letters, digits and _.-, like dev.")
+        self.name, self.folder = name, find_project(folder)
+        self._profile, self._progress = profile, progress or (lambda line: None)
+        self._workspace = _workspace(self.folder, profile)
+
+    def set_config(self, path: str, value: str) -> None:
+        """As `pulumi config set --path`, like set_config("pools.gpu.maxNodes", "4"). It edits the stack's file."""
+        with _explained(self.name, self.folder):
+            self._select(create=True).set_config(path, automation.ConfigValue(value), path=True)
+
+    def preview(self) -> list[Change]:
+        """What `up` would do. Empty when the stack is up to date."""
+        return self._run(self._select(create=True).preview, planning=True)
+
+    def up(self, *, force: bool = False, confirm: Callable[[list[Change]], object] | None = None) -> StackOutputs:
+        """Create or update the stack. A change that would kill jobs is refused, unless `force` is true.
+
+        `confirm` is shown the changes first, and stops them by raising.
+        """
+        stack = self._select(create=True)
+        before = self._state(stack)
+        if confirm or (not force and self._jobs(before)):
+            changes = self._run(stack.preview, planning=True)
+            if not force:
+                refuse_to_kill(self._jobs(before, changes), "This change")
+            if confirm:
+                confirm(changes)
+            if confirm and not force:  # The question may have stood for a while.
+                refuse_to_kill(self._jobs(before, changes), "This change")
+        self._run(stack.up)
+        self._deregister(before.job_definitions() - self._state(stack).job_definitions())
+        return self._outputs(stack)
+
+    def refresh(self) -> None:
+        """Bring the state into line with what is on AWS. It changes nothing there."""
+        self._run(self._select().refresh, planning=True)
+
+    def outputs(self) -> StackOutputs:
+        return self._outputs(self._select())
+
+    def destroy(self, *, force: bool = False, confirm: Callable[[list[Kept]], object] | None = None) -> list[Kept]:
+        """Delete the stack's resources, and return the data that was kept. Jobs stop it, unless `force` is true.
+
+        `confirm` is shown what would be kept first, and stops the destroy by raising.
+        """
+        stack = self._select()
+        state = self._state(stack)
+        self._require_delete_data_deployed(state)
+        if not force:
+            refuse_to_kill(self._jobs(state), "Destroying the stack")
+        if confirm:
+            confirm(state.data(kept=True))
+        if confirm and not force:
+            refuse_to_kill(self._jobs(state), "Destroying the stack")
+        # First, as the names are gone with the state. A submitter derives them again if the destroy fails.
+        self._deregister(state.job_definitions())
+        self._run(stack.destroy)
+        return state.data(kept=True)
+
+    def _select(self, *, create: bool = False) -> automation.Stack:
+        short_name, configured = self.name.rpartition("/")[2], configured_stacks(self.folder)
+        with _explained(self.name, self.folder):
+            if create:
+                options = getattr(self._workspace.project_settings().runtime, "options", None) or {}
+                require_environment(self.folder, options.get("virtualenv"))
+            with contextlib.suppress(automation.StackNotFoundError):
+                return automation.Stack.select(self.name, self._workspace)
+            if short_name not in configured:
+                raise RankyardError(
+                    f"{self.folder} has no stack {self.name}. {did_you_mean(short_name, configured)} "
+                    f"For a new one, copy a stack's file to Pulumi.{short_name}.yaml."
+                )
+            if not create:
+                raise RankyardError(f"Stack {self.name} is not deployed. Run `rankyard stack up {self.name}`.")
+            return automation.Stack.create(self.name, self._workspace)
+
+    def _run(self, operation: Callable[..., Any], *, planning: bool = False) -> list[Change]:
+        recorder = Recorder(self._progress, planning=planning)
+        with _letting_pulumi_finish(self._progress), _explained(self.name, self.folder, recorder.errors):
+            operation(on_event=recorder, color="never")
+        return recorder.changes
+
+    def _state(self, stack: automation.Stack) -> State:
+        with _explained(self.name, self.folder):
+            return State((stack.export_stack().deployment or {}).get("resources") or [])
+
+    def _outputs(self, stack: automation.Stack) -> StackOutputs:
+        with _explained(self.name, self.folder):
+            values = {key: output.value for key, output in stack.outputs().items()}
+        if not values:
+            raise RankyardError(f"Stack {self.name} has no outputs. Run `rankyard stack up {self.name}`.")
+        return StackOutputs.parse(values, f"Stack {self.name}")
+
+    def _setting(self, key: str) -> str | None:
+        with _explained(self.name, self.folder):
+            found = self._workspace.get_all_config(self.name).get(key)
+        return found.value if found else None
+
+    def _aws_profile(self) -> str | None:
+        """The one that the provider uses, for which the stack's file comes first."""
+        return self._setting("aws:profile") or self._profile
+
+    def _jobs(self, state: State, changes: Sequence[Change] | None = None) -> list[str]:
+        """The jobs that these changes would kill; without changes, all that are unfinished."""
+        queues = state.queues()
+        profile = self._aws_profile() if queues else None
+        if changes is None:
+            return [job for queue in queues for job in jobs_in(queue, profile)]
+        return [job for queue in queues for job in jobs_in(queue, profile, states_at_risk(queue, changes, state))]
+
+    def _deregister(self, definitions: set[tuple[str, str]]) -> None:
+        if definitions and (count := deregister_derived(definitions, self._aws_profile())):
+            self._progress(f"deregistered derived job definitions: {count}")
+
+    def _require_delete_data_deployed(self, state: State) -> None:
+        """Pulumi destroys by its state and never reads the setting, so the two must agree."""
+        wanted = str(self._setting(f"{self._workspace.project_settings().name}:deleteData")).lower() == "true"
+        if surprising := state.data(kept=wanted):
+            raise RankyardError(
+                f"deleteData is {str(wanted).lower()}, but that has not been deployed, so a destroy would "
+                f"{'keep' if wanted else 'delete'} the {surprising[0]}. Run `rankyard stack up {self.name}` first."
+            )
+
+
+def _workspace(folder: Path, profile: str | None) -> automation.LocalWorkspace:
+    if not shutil.which("pulumi"):
+        raise RankyardError(NO_CLI)
+    # Pulumi uses this Python only when Pulumi.yaml names no virtualenv.
+    variables = {"PULUMI_PYTHON_CMD": sys.executable} | ({"AWS_PROFILE": profile} if profile else {})
+    return automation.LocalWorkspace(work_dir=str(folder), env_vars=variables)
+
+
+@contextlib.contextmanager
+def _explained(stack: str, folder: Path, errors: Sequence[str] = ()) -> Iterator[None]:
+    try:
+        yield
+    except automation.CommandError as error:
+        raise RankyardError(explain(str(error), errors, stack, folder)) from None
+
+
+@contextlib.contextmanager
+def _letting_pulumi_finish(progress: Callable[[str], None]) -> Iterator[None]:
+    """Ctrl-C reaches Pulumi too. Leaving before it has saved its state would orphan resources and leave a lock."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    interrupted = threading.Event()
+
+    def on_interrupt(*_: object) -> None:
+        interrupted.set()
+        progress("Stopping once the steps in flight are done. A second Ctrl-C abandons them.")
+
+    previous = signal.signal(signal.SIGINT, on_interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        if interrupted.is_set():
+            raise KeyboardInterrupt

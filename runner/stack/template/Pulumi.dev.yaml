@@ -1,0 +1,12 @@
+# A cheap environment that idles with no instances. Every key is in docs/configuration.md.
+config:
+  aws:region: us-east-1
+  # A new account has no GPU quota, and 5 vCPUs of the standard one: enough for two nodes of this pool.
+  rankyard:defaultPool: cpu
+  rankyard:pools:
+    cpu:
+      instanceType: m6i.large
+      maxNodes: 8
+    gpu:
+      instanceType: g4dn.xlarge
+      maxNodes: 2

@@ -1,0 +1,145 @@
+"""The network, registry, image, storage and shared folder, each used alone."""
+
+import itertools
+from ipaddress import IPv4Network
+from pathlib import Path
+
+import pytest
+from pulumi.runtime.rpc import is_rpc_secret
+
+from rankyard import components as ry
+from rankyard.components.network import subnet_ranges
+from tests.support.pulumi_mocks import DIGEST, ECR_HOST, OWN_VPC, ZONES, deploy
+
+
+def test_a_new_vpc_has_private_subnets_one_nat_gateway_and_an_s3_endpoint():
+    deployed = deploy(lambda: dict(ry.Network("net").private_subnets))
+    assert deployed.result == {zone: f"net-private-{zone[-1]}-id" for zone in ZONES}
+    assert deployed.one("Vpc")["enableDnsHostnames"] and deployed.one("Vpc")["enableDnsSupport"]
+    assert deployed.one("NatGateway")["subnetId"] == "net-public-a-id"
+    assert deployed.one("Route", "private")["natGatewayId"] == "net-id"
+    assert {link["routeTableId"] for link in deployed.all("RouteTableAssociation", "private")} == {"net-private-id"}
+    assert deployed.one("VpcEndpoint")["routeTableIds"] == ["net-private-id"]
+
+
+@pytest.mark.parametrize("cidr", ["10.0.0.0/16", "172.20.16.0/20"])
+def test_subnets_fit_the_vpc_and_never_overlap(cidr):
+    vpc = IPv4Network(cidr)
+    ranges = [IPv4Network(block) for letter in "abcdefgh" for block in subnet_ranges(vpc, f"us-east-1{letter}")]
+    assert all(block.subnet_of(vpc) and block.prefixlen <= 28 for block in ranges)
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(ranges, 2))
+
+
+def test_the_users_own_network_is_only_looked_up():
+    settings = ry.NetworkSettings(vpc_id=OWN_VPC, private_subnet_ids=["subnet-0b", "subnet-0a"])
+    deployed = deploy(lambda: dict(ry.Network("net", settings).private_subnets))
+    assert deployed.result == {"us-east-1a": "subnet-0a", "us-east-1b": "subnet-0b"}
+    assert [resource.type for resource in deployed.resources if resource.type.startswith("aws:")] == []
+
+
+def test_the_registry_is_encrypted_scanned_and_can_be_destroyed_when_full():
+    repository = deploy(lambda: ry.Registry("r", ry.RegistrySettings(name="dl1_bert_train")).url).one("Repository")
+    assert repository["name"] == "dl1_bert_train"
+    assert repository["encryptionConfigurations"] == [{"encryptionType": "AES256"}]
+    assert repository["imageScanningConfiguration"]["scanOnPush"] and repository["forceDelete"]
+
+
+def test_no_lifecycle_rule_can_match_a_digest_that_a_job_pinned():
+    rules = deploy(lambda: ry.Registry("r").url).one("LifecyclePolicy").json("policy")["rules"]
+    assert [(r["selection"]["tagStatus"], r["selection"]["tagPrefixList"]) for r in rules] == [
+        ("tagged", ["buildcache"])
+    ]
+    with pytest.raises(ValueError, match="does not start with buildcache"):
+        ry.ImageSettings(tag="buildcache-1")
+
+
+def test_an_existing_repository_and_bucket_are_left_alone():
+    def program():
+        registry = ry.Registry("r", ry.RegistrySettings(name="mine", existing=True))
+        storage = ry.Storage("s", ry.StorageSettings(name="my-runs", existing=True), delete_data=True)
+        return [registry.url, storage.bucket_name]
+
+    deployed = deploy(program)
+    assert deployed.result == [f"{ECR_HOST}/mine", "my-runs"]
+    assert [r.type for r in deployed.resources if r.type.startswith("aws:")] == ["aws:cloudwatch/logGroup:LogGroup"]
+
+
+def image(default="gpu", **settings):
+    chosen = ry.ImageSettings(**settings)
+    return deploy(lambda: ry.Image("i", chosen, repository_url=f"{ECR_HOST}/repo", default=default).reference)
+
+
+def built(deployed):
+    return next(resource for resource in deployed.resources if resource.type == "docker:index/image:Image")
+
+
+def test_an_image_is_built_for_amd64_whatever_the_laptop_and_used_by_digest():
+    deployed = image(base_image="base:1", build_args={"A": 1}, build_network="host", tag="v1")
+    build = built(deployed)["build"]
+    assert (build["platform"], build["network"]) == ("linux/amd64", "host")
+    assert build["args"] == {"A": "1", "BASE_IMAGE": "base:1"}
+    assert Path(build["dockerfile"]).name == "gpu.Dockerfile" and Path(build["dockerfile"]).is_file()
+    assert (built(deployed)["imageName"], deployed.result) == (f"{ECR_HOST}/repo:v1", f"{ECR_HOST}/repo@{DIGEST}")
+
+
+def test_the_registry_token_is_a_secret():
+    registry = built(image()).request.object["registry"]
+    assert is_rpc_secret(dict(registry)) or is_rpc_secret(dict(registry["password"]))
+
+
+def test_the_users_dockerfile_is_built_in_its_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("app").mkdir()
+    Path("app/Dockerfile").write_text("FROM scratch\n")
+    for settings in ({"dockerfile": "app/Dockerfile"}, {"context": "app"}):
+        build = built(image(**settings))["build"]
+        assert (build["context"], build["dockerfile"]) == ("app", "app/Dockerfile")
+
+
+@pytest.mark.parametrize(
+    ("name", "pinned"),
+    [
+        (f"{ECR_HOST}/team/train:v3", f"{ECR_HOST}/team/train@{DIGEST}"),
+        ("nvcr.io/nvidia/pytorch:25.01-py3", f"nvcr.io/nvidia/pytorch@{DIGEST}"),
+        ("python", f"python@{DIGEST}"),
+        ("localhost:5000/a:v1@sha256:" + "e" * 64, "localhost:5000/a@sha256:" + "e" * 64),
+    ],
+)
+def test_a_ready_image_is_pinned_and_not_built(name, pinned):
+    deployed = image(name=name)
+    assert deployed.result == pinned
+    assert not any(resource.type.startswith("docker:") for resource in deployed.resources)
+
+
+def test_the_bucket_is_private_encrypted_and_tls_only():
+    deployed = deploy(lambda: ry.Storage("s", ry.StorageSettings(log_retention_days=90)).bucket_name)
+    assert [value for key, value in deployed.one("BucketPublicAccessBlock").inputs.items() if key != "bucket"] == [
+        True
+    ] * 4
+    (rule,) = deployed.one("BucketServerSideEncryptionConfiguration")["rules"]
+    assert rule["applyServerSideEncryptionByDefault"] == {"sseAlgorithm": "AES256"}
+    (statement,) = deployed.one("BucketPolicy").json("policy")["Statement"]
+    assert (statement["Effect"], statement["Condition"]) == ("Deny", {"Bool": {"aws:SecureTransport": "false"}})
+    assert deployed.one("LogGroup")["retentionInDays"] == 90
+
+
+@pytest.mark.parametrize("delete_data", [False, True])
+def test_data_outlives_the_stack_with_its_protections_unless_permitted(delete_data):
+    def program():
+        ry.Storage("s", delete_data=delete_data)
+        ry.SharedFolder("f", vpc_id="vpc-1", subnets={"us-east-1a": "subnet-0a"}, delete_data=delete_data)
+
+    deployed = deploy(program)
+    kept = {r.type.rpartition(":")[2] for r in deployed.resources if r.request.retainOnDelete}
+    bucket = {r.type.rpartition(":")[2] for r in deployed.resources if r.type.startswith("aws:s3/")}
+    assert kept == (set() if delete_data else {*bucket, "FileSystem", "FileSystemPolicy"})
+    assert deployed.one("Bucket")["forceDestroy"] is delete_data
+
+
+def test_the_shared_folder_admits_nfs_from_the_private_subnets_only():
+    subnets = {"us-east-1a": "subnet-0a", "us-east-1b": "subnet-0b"}
+    deployed = deploy(lambda: ry.SharedFolder("f", vpc_id="vpc-1", subnets=subnets).file_system_id)
+    assert deployed.one("FileSystem")["encrypted"]
+    assert sorted(target["subnetId"] for target in deployed.all("MountTarget")) == ["subnet-0a", "subnet-0b"]
+    (rule,) = deployed.one("SecurityGroup")["ingress"]
+    assert (rule["fromPort"], rule["cidrBlocks"]) == (2049, ["range of subnet-0a", "range of subnet-0b"])

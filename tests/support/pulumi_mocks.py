@@ -1,0 +1,227 @@
+"""Runs components, or the whole program, against Pulumi's mocks: `deploy(program)` and `deploy_stack(config)`."""
+
+import asyncio
+import contextvars
+import fnmatch
+import json
+import runpy
+from dataclasses import dataclass, field
+
+import pulumi
+import yaml
+from pulumi.runtime import mocks, rpc, settings
+from pulumi.runtime.stack import wait_for_rpcs
+
+from tests.support.rig import ROOT
+
+ACCOUNT, REGION = "123456789012", "us-east-1"
+ZONES = [f"{REGION}{letter}" for letter in "abc"]
+ECR_HOST, ECR_TOKEN = f"{ACCOUNT}.dkr.ecr.{REGION}.amazonaws.com", "the-registry-token"
+DIGEST = "sha256:" + "d" * 64
+AWS_AMI, OWN_AMI = "ami-0a0a0a0a", "ami-0b0b0b0b"  # 30 GiB on /dev/xvda, and 75 GiB on /dev/sda1.
+OWN_VPC, OWN_SUBNETS = "vpc-0a", {"subnet-0a": ZONES[0], "subnet-0b": ZONES[1], "subnet-1b": ZONES[1]}
+
+
+@dataclass
+class Type:
+    vcpus: int
+    gib: int
+    gpus: int = 0
+    efa: int = 0
+    nvme_gb: int = 0
+    maker: str = "NVIDIA"
+    architecture: str = "x86_64"
+    zones: tuple = tuple(ZONES)
+    strategies: tuple = ("cluster", "spread")
+
+
+INSTANCE_TYPES = {
+    "m6i.large": Type(2, 8),
+    "m6i.4xlarge": Type(16, 64),
+    "m7g.large": Type(2, 8, architecture="arm64"),
+    "t3.large": Type(2, 8, strategies=("spread",)),
+    "g4dn.xlarge": Type(4, 16, 1, nvme_gb=125),
+    "g4dn.2xlarge": Type(8, 32, 1, nvme_gb=225),
+    "g4dn.12xlarge": Type(48, 192, 4, 1, 900),
+    "g5.xlarge": Type(4, 16, 1, nvme_gb=250),
+    "g5.2xlarge": Type(8, 32, 1, nvme_gb=450),
+    "g5.12xlarge": Type(48, 192, 4, 1, 3800),
+    "p4d.24xlarge": Type(96, 1152, 8, 4, 8000, zones=tuple(ZONES[1:])),
+    "dl1.24xlarge": Type(96, 768, 8, 4, 4000, maker="Habana"),
+}
+
+
+def _filter(args):
+    return args["filters"][0]["values"][0]
+
+
+def _offerings(args):
+    by_zone = args.get("locationType") == "availability-zone"
+    names = fnmatch.filter(INSTANCE_TYPES, _filter(args) if args.get("filters") else "*")
+    offers = [(name, place) for name in names for place in (INSTANCE_TYPES[name].zones if by_zone else [REGION])]
+    return {"instanceTypes": [name for name, _ in offers], "locations": [place for _, place in offers]}
+
+
+def _instance_type(args):
+    kind = INSTANCE_TYPES[args["instanceType"]]
+    return {
+        "defaultVcpus": kind.vcpus,
+        "memorySize": kind.gib * 1024,
+        "gpuses": [{"count": kind.gpus, "manufacturer": kind.maker}] if kind.gpus else [],
+        "supportedArchitectures": [kind.architecture],
+        "efaSupported": kind.efa > 0,
+        "efaMaximumInterfaces": kind.efa,
+        "totalInstanceStorage": kind.nvme_gb,
+        "supportedPlacementStrategies": list(kind.strategies),
+    }
+
+
+def _ami(args):
+    known = {AWS_AMI: ("/dev/xvda", 30, "x86_64"), OWN_AMI: ("/dev/sda1", 75, "x86_64")}
+    known["ami-0c0c0c0c"] = ("/dev/xvda", 30, "arm64")
+    if _filter(args) not in known:
+        raise LookupError("Your query returned no results")
+    device, gib, architecture = known[_filter(args)]
+    disks = [{"deviceName": device, "ebs": {"volume_size": str(gib)}}]
+    return {"rootDeviceName": device, "architecture": architecture, "blockDeviceMappings": disks}
+
+
+def _bucket(args):
+    if args["bucket"] != "my-runs":
+        raise LookupError("couldn't find resource")
+    return args
+
+
+LOOK_UPS = {
+    "getCallerIdentity": lambda _: {"accountId": ACCOUNT, "arn": f"arn:aws:iam::{ACCOUNT}:user/deployer"},
+    "getRegion": lambda _: {"region": REGION},
+    "getAvailabilityZones": lambda _: {"names": ZONES},
+    "getInstanceTypeOfferings": _offerings,
+    "getInstanceType": _instance_type,
+    "getParameter": lambda args: {"value": "ami-0c0c0c0c" if "arm64" in args["name"] else AWS_AMI},
+    "getAmi": _ami,
+    "getVpc": lambda _: {"cidrBlock": "172.31.0.0/16"},
+    "getSubnets": lambda args: {"ids": list(OWN_SUBNETS) if _filter(args) == OWN_VPC else []},
+    "getSubnet": lambda args: {"availabilityZone": OWN_SUBNETS.get(args["id"]), "cidrBlock": f"range of {args['id']}"},
+    "getSecurityGroup": lambda _: {"id": "sg-default"},
+    "getBucket": _bucket,
+    "getRepositories": lambda _: {"names": ["mine"]},
+    "getRepository": lambda args: {"repositoryUrl": f"{ECR_HOST}/{args['name']}", "arn": "arn:repository"},
+    "getAuthorizationToken": lambda _: {
+        "userName": "AWS",
+        "password": ECR_TOKEN,
+        "proxyEndpoint": f"https://{ECR_HOST}",
+    },
+    "getImage": lambda _: {"imageDigest": DIGEST},
+    "getRegistryImage": lambda _: {"sha256Digest": DIGEST},
+}
+
+
+@dataclass
+class Resource:
+    type: str
+    name: str
+    inputs: dict  # As Pulumi sends them: camelCase keys, and numbers as floats.
+    urn: str = ""
+    request: object = None  # The options: .retainOnDelete, .ignoreChanges, .dependencies and so on.
+
+    def __getitem__(self, key):
+        return self.inputs[key]
+
+    def json(self, key):
+        return json.loads(self.inputs[key])
+
+
+@dataclass
+class Deployment:
+    resources: list = field(default_factory=list)
+    result: object = None
+
+    def all(self, kind, name=""):
+        """`kind` is a class's name, like LaunchTemplate; `name` is any part of the resource's name."""
+        return [r for r in self.resources if r.type.endswith(f":{kind}") and name in r.name]
+
+    def one(self, kind, name=""):
+        found = self.all(kind, name)
+        assert len(found) == 1, f"{kind} {name}: {[resource.name for resource in found]}"
+        return found[0]
+
+
+class _Mocks(pulumi.runtime.Mocks):
+    def __init__(self, look_ups, outputs):
+        self.look_ups, self.outputs = LOOK_UPS | look_ups, outputs
+
+    def call(self, args):
+        answer = self.look_ups[args.token.rpartition(":")[2]]
+        try:
+            return answer(args.args)
+        except LookupError as error:  # As a provider reports it: the look-up fails, and the program may go on.
+            return {}, [("", str(error))]
+
+    def new_resource(self, args):
+        kind, service = args.typ.rpartition(":")[2], args.typ.split(":")[1].partition("/")[0]
+        name = args.inputs.get("name") or args.inputs.get("bucket") or f"{args.name}-1234567"
+        made = {"name": name, "arn": f"arn:aws:{service}:{REGION}:{ACCOUNT}:{kind.lower()}/{name}"}
+        made |= {
+            "Bucket": {"bucket": name, "arn": f"arn:aws:s3:::{name}"},
+            "Repository": {"repositoryUrl": f"{ECR_HOST}/{name}"},
+            "Image": {"repoDigest": f"{str(args.inputs.get('imageName')).rpartition(':')[0]}@{DIGEST}"},
+            "LaunchTemplate": {"latestVersion": 3},
+            "LoadBalancer": {"dnsName": f"{name}.elb.amazonaws.com"},
+            "Queue": {"url": f"https://sqs.{REGION}.amazonaws.com/{ACCOUNT}/{name}"},
+        }.get(kind, {})
+        return f"{args.name}-id", args.inputs | made | self.outputs.get(kind, {})
+
+
+class _Monitor(mocks.MockMonitor):
+    """Also keeps each resource's options, and gives it the URN that the engine would."""
+
+    def __init__(self, answers, deployment):
+        super().__init__(answers)
+        self.deployment = deployment
+
+    def make_urn(self, parent, type_, name):
+        parent_type = parent.split("::")[2] if parent else "pulumi:pulumi:Stack"
+        chain = type_ if parent_type == "pulumi:pulumi:Stack" else f"{parent_type}${type_}"
+        return f"urn:pulumi:{pulumi.get_stack()}::{pulumi.get_project()}::{chain}::{name}"
+
+    def RegisterResource(self, request):
+        reply = super().RegisterResource(request)
+        assert all(other.urn != reply.urn for other in self.deployment.resources), f"duplicate URN {reply.urn}"
+        inputs = rpc.deserialize_properties(request.object)
+        self.deployment.resources.append(Resource(request.type, request.name, inputs, reply.urn, request))
+        return reply
+
+
+def deploy(program, *, config=None, stack="dev", secret_keys=(), look_ups=None, outputs=None):
+    """Run `program` to the end. Its return value, with Outputs resolved, is the deployment's `result`.
+
+    `look_ups` adds answers by function name, like {"getListener": lambda args: {...}}; `outputs` adds by class name.
+    """
+    deployment, answers = Deployment(), _Mocks(look_ups or {}, outputs or {})
+    texts = {
+        key if ":" in key else f"rankyard:{key}": value if isinstance(value, str) else json.dumps(value)
+        for key, value in (config or {}).items()
+    }
+
+    async def run():
+        settings.set_root_resource(None)
+        pulumi.runtime.set_mocks(answers, "rankyard", stack, preview=False, monitor=_Monitor(answers, deployment))
+        pulumi.runtime.set_all_config(texts, list(secret_keys))
+        try:
+            deployment.result = await pulumi.Output.from_input(program()).future()
+        finally:
+            await wait_for_rpcs()
+
+    contextvars.Context().run(asyncio.run, run())
+    return deployment
+
+
+def committed_config(stack):
+    config = yaml.safe_load((ROOT / f"Pulumi.{stack}.yaml").read_text())["config"]
+    return {key.removeprefix("rankyard:"): value for key, value in config.items()}
+
+
+def deploy_stack(config, **options):
+    """Run __main__.py. The `result` is what it exports."""
+    return deploy(lambda: runpy.run_path(str(ROOT / "__main__.py"))["published"].exports(), config=config, **options)
