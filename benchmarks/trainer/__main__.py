@@ -1,0 +1,28 @@
+"""Measures the trainer against its targets, and exits with 1 if one is missed."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from . import cpu, gpu
+
+_ON_CPU = {"mlm": cpu.masked_lm, "classify": cpu.classification, "accuracy": cpu.accuracy, "prepare": cpu.preparing}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks.trainer", description=__doc__)
+parser.add_argument("--data", type=Path, help="a folder with wikitext-2/valid.txt and banking77/{train,test}.csv")
+parser.add_argument("--only", choices=[*_ON_CPU, "gpu"], action="append", help="run just this; may be repeated")
+parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--gpu-batch-size", type=int, default=256)
+parser.add_argument("--gpu-max-length", type=int, default=128)
+parser.add_argument("--gpu-defaults", action="store_true", help="also run Trainer's defaults on the GPU: slow fp32")
+options = parser.parse_args()
+
+met = []
+for name in options.only or [*_ON_CPU, "gpu"]:
+    if name == "gpu":
+        met.append(gpu.bert_base(options.repeats, options.gpu_batch_size, options.gpu_max_length, options.gpu_defaults))
+    elif options.data:
+        met.append(_ON_CPU[name](options.data.resolve(), options.repeats))
+    else:
+        parser.error(f"{name} needs --data. docs/benchmarks.md says where the data comes from.")
+sys.exit(0 if all(met) else 1)

@@ -1,0 +1,55 @@
+"""python3 -m rankyard.runner.bert train|evaluate|predict|prepare --SETTING=VALUE..."""
+
+import gc
+import os
+import sys
+
+from .errors import TrainerError
+from .settings import Settings
+
+
+def run(action: str, settings: Settings) -> int:
+    # All that a rank needs is among its inputs, and its output is read as plain lines.
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    gc.disable()  # The imports make a million objects and no garbage.
+    from .evaluate import evaluate
+    from .hardware import is_out_of_memory, keep_freed_memory
+    from .predict import predict
+    from .prepare import prepare
+    from .train import train
+    from .world import World
+
+    gc.freeze()
+    gc.enable()
+    if action == "prepare":
+        return prepare(settings)
+    world = World.join()
+    if world.device.type == "cpu":
+        keep_freed_memory()
+    try:
+        code = {"train": train, "evaluate": evaluate, "predict": predict}[action](settings, world)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        share = -(-settings.batch_size // world.size)
+        rows = min(share, settings.micro_batch_size or share)
+        advice = f"Lower --micro-batch-size to {rows // 2}, which leaves the result the same, or lower" if rows > 1 else ""
+        raise TrainerError(
+            f"Ran out of memory on {world.device} with {rows:,} rows of up to {settings.max_length} tokens in a pass. "
+            f"{advice or 'Use a larger node, or lower'} --max-length."
+        ) from None
+    world.leave()
+    return code
+
+
+def main(action: str, *arguments: str) -> int:
+    try:
+        return run(action, Settings.parse(arguments))
+    except TrainerError as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,47 @@
+"""The tokenizer, and the special tokens that batches are built with."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import TrainerError
+from ..model_files import folder_reader, tokenizer_fingerprint
+
+
+class Vocabulary:
+    def __init__(self, folder: Path) -> None:
+        from transformers import AutoTokenizer
+
+        self.folder = folder
+        self.fingerprint = tokenizer_fingerprint(folder_reader(folder))
+        try:
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        except Exception as error:  # The tokenizers library raises plain Exceptions.
+            raise TrainerError(f"The model's tokenizer does not open: {error}") from None
+        found = [getattr(self.tokenizer, f"{name}_token_id") for name in ("cls", "sep", "pad", "mask")]
+        if None in found or not hasattr(self.tokenizer, "backend_tokenizer"):
+            raise TrainerError(
+                f"The model's tokenizer, {type(self.tokenizer).__name__}, is not like BERT's: it needs a "
+                "tokenizer.json or vocabulary with start, separator, padding and mask tokens. Choose another --model."
+            )
+        self.start, self.separator, self.padding, self.mask = map(int, found)
+        self.size = len(self.tokenizer)
+        self.is_special = np.zeros(self.size, bool)
+        self.is_special[self.tokenizer.all_special_ids] = True
+        self.ordinary = np.flatnonzero(~self.is_special)
+        self._encoders: dict[int | None, Callable[[list[Any]], list[Any]]] = {}
+
+    def encoder(self, max_length: int | None) -> Callable[[list[Any]], list[Any]]:
+        """Encodes whole rows cut to `max_length`, or with None, bare text for packing."""
+        if max_length not in self._encoders:
+            original = self.tokenizer.backend_tokenizer
+            tokenizer = type(original).from_str(original.to_str())
+            tokenizer.no_padding()
+            tokenizer.no_truncation()
+            if max_length:
+                tokenizer.enable_truncation(max_length)
+            self._encoders[max_length] = partial(tokenizer.encode_batch_fast, add_special_tokens=bool(max_length))
+        return self._encoders[max_length]

@@ -1,0 +1,40 @@
+"""What suits the machine at hand."""
+
+import ctypes
+import platform
+
+import torch
+
+from .errors import TrainerError
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def choose_dtype(precision: str, device: torch.device, *, training: bool) -> torch.dtype:
+    """The type of matrix products. Weights, losses and sums of gradients are always fp32."""
+    if precision == "fp16" and device.type == "cpu":
+        raise TrainerError("--precision is fp16, which needs a GPU. Leave it out, or choose fp32 or bf16.")
+    if precision != "auto":
+        return _DTYPES[precision]
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+    # On a CPU, scores and predictions are in fp32, so that they are the ones that transformers gives.
+    return torch.bfloat16 if training and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return next(name for name, known in _DTYPES.items() if known == dtype)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and the next step then faults all its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    words = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(w in str(error) for w in words))

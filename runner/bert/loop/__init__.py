@@ -1,0 +1,1 @@
+"""What the training loop in train.py is made of."""

@@ -1,0 +1,103 @@
+"""Where BERT, RoBERTa and DistilBERT keep the same parts under different names."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Layer:
+    query_key_value: tuple[nn.Linear, nn.Linear, nn.Linear]
+    attention_dropout: float
+    mix: nn.Linear
+    mix_dropout: float
+    mix_norm: nn.LayerNorm
+    expand: nn.Linear
+    activation: nn.Module
+    contract: nn.Linear
+    contract_dropout: float
+    contract_norm: nn.LayerNorm
+
+
+@dataclass(frozen=True)
+class Parts:
+    embeddings: Any
+    first_position: int
+    heads: int
+    layers: list[Layer]
+    head: list[Callable[[Tensor], Tensor]]  # Applied in turn, before `output`.
+    output: nn.Linear
+
+
+def stock_parts(model: Any) -> Parts | None:
+    """None for any other model, which then runs its own forward pass."""
+    family, _, task = type(model).__name__.partition("For")
+    config = model.config
+    if (
+        not type(model).__module__.startswith("transformers.")
+        or family not in ("Bert", "Roberta", "XLMRoberta", "DistilBert")
+        or task not in ("MaskedLM", "SequenceClassification")
+        or getattr(config, "is_decoder", False)
+    ):
+        return None
+    base = model.base_model
+    if family == "DistilBert":
+        layers = [_distilbert_layer(block) for block in base.transformer.layer]
+    else:
+        layers = [_bert_layer(block) for block in base.encoder.layer]
+    *head, output = _masked_lm_head(model, family) if task == "MaskedLM" else _classifier_head(model, family)
+    first_position = config.pad_token_id + 1 if family.endswith("Roberta") else 0
+    return Parts(base.embeddings, first_position, config.num_attention_heads, layers, head, output)
+
+
+def _bert_layer(block: Any) -> Layer:
+    attention, mixed = block.attention.self, block.attention.output
+    return Layer(
+        query_key_value=(attention.query, attention.key, attention.value),
+        attention_dropout=attention.dropout.p,
+        mix=mixed.dense,
+        mix_dropout=mixed.dropout.p,
+        mix_norm=mixed.LayerNorm,
+        expand=block.intermediate.dense,
+        activation=block.intermediate.intermediate_act_fn,
+        contract=block.output.dense,
+        contract_dropout=block.output.dropout.p,
+        contract_norm=block.output.LayerNorm,
+    )
+
+
+def _distilbert_layer(block: Any) -> Layer:
+    attention = block.attention
+    return Layer(
+        query_key_value=(attention.q_lin, attention.k_lin, attention.v_lin),
+        attention_dropout=attention.dropout.p,
+        mix=attention.out_lin,
+        mix_dropout=0.0,
+        mix_norm=block.sa_layer_norm,
+        expand=block.ffn.lin1,
+        activation=block.ffn.activation,
+        contract=block.ffn.lin2,
+        contract_dropout=block.ffn.dropout.p,
+        contract_norm=block.output_layer_norm,
+    )
+
+
+def _masked_lm_head(model: Any, family: str) -> list[Any]:
+    if family == "Bert":
+        transform = model.cls.predictions.transform
+        return [transform.dense, transform.transform_act_fn, transform.LayerNorm, model.cls.predictions.decoder]
+    if family == "DistilBert":
+        return [model.vocab_transform, model.activation, model.vocab_layer_norm, model.vocab_projector]
+    return [model.lm_head.dense, nn.functional.gelu, model.lm_head.layer_norm, model.lm_head.decoder]
+
+
+def _classifier_head(model: Any, family: str) -> list[Any]:
+    if family == "Bert":
+        return [model.bert.pooler.dense, torch.tanh, model.dropout, model.classifier]
+    if family == "DistilBert":
+        return [model.pre_classifier, torch.relu, model.dropout, model.classifier]
+    head = model.classifier
+    return [head.dropout, head.dense, torch.tanh, head.dropout, head.out_proj]

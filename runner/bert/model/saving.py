@@ -1,0 +1,56 @@
+"""Writes a folder that transformers' from_pretrained opens."""
+
+import copy
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ..data.vocabulary import Vocabulary
+from ..model_files import NOTES_FORMAT, NOTES_KEY, TOKENIZER_FILES
+from ..settings import Settings
+
+
+def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A copy in the CPU's memory, which training cannot change. A tied weight is kept under its first name."""
+    names: dict[tuple[int, torch.Size], str] = {}
+    for name, tensor in tensors.items():
+        names.setdefault((tensor.data_ptr(), tensor.shape), name)
+    return {
+        name: tensors[name].detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name in names.values()
+    }
+
+
+def write_tensors(tensors: dict[str, Tensor], path: Path) -> None:
+    safetensors.torch.save_file(tensors, path, {"format": "pt"})
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes its files private, whatever the umask.
+
+
+class ModelWriter:
+    def __init__(self, model: Any, vocabulary: Vocabulary, settings: Settings) -> None:
+        self.config = copy.deepcopy(model.config)
+        self.config.architectures = [type(model).__name__]
+        self.config.dtype = torch.float32
+        notes = {"task": settings.task, "max_length": settings.max_length, "model_def": settings.model_def}
+        setattr(self.config, NOTES_KEY, {"format": NOTES_FORMAT, **notes})
+        # A user's model may be of another type than the tokenizer's, whose class must then be spelled out.
+        self.tokenizer = vocabulary.tokenizer if settings.model_def else None
+        # Otherwise its files stay as they came, so that data prepared for one model serves those trained from it.
+        paths = [vocabulary.folder / name for name in TOKENIZER_FILES]
+        self.tokenizer_files = {path.name: path.read_bytes() for path in paths if path.is_file()}
+
+    def write(self, weights: dict[str, Tensor], folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        self.config.to_json_file(folder / "config.json")
+        write_tensors(weights, folder / "model.safetensors")
+        if self.tokenizer is not None:
+            self.tokenizer.save_pretrained(folder)
+        else:
+            for name, content in self.tokenizer_files.items():
+                (folder / name).write_bytes(content)

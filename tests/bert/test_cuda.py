@@ -1,0 +1,154 @@
+"""The GPU's path: its kernels, CUDA graphs, fp16 and NCCL."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.nn import functional
+
+from rankyard.runner.bert.errors import TrainerError
+from rankyard.runner.bert.loop import gradients, passes
+from rankyard.runner.bert.world import World
+from tests.support.bert import run_here, run_ranks
+from tests.support.parity import Fixed, assert_same_as_transformers, random_model
+from tests.support.rig import free_port
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+fused = pytest.mark.skipif(
+    not torch.cuda.is_available() or torch.cuda.get_device_capability() < (8, 0), reason="needs a GPU with bf16"
+)
+SHAPE = {"hidden_size": 192, "num_attention_heads": 3, "max_position_embeddings": 200}
+
+
+def assert_near(found, wanted):
+    assert (found.float() - wanted).norm() <= 0.015 * wanted.norm()
+
+
+def random(*shape, dtype=torch.bfloat16):
+    return torch.randn(shape, device="cuda", dtype=dtype, requires_grad=True)
+
+
+@fused
+@pytest.mark.parametrize("task", ["mlm", "classify"])
+@pytest.mark.parametrize(("family", "width"), [("bert", 128), ("bert", 160), ("roberta", 48), ("distilbert", 100)])
+def test_the_fused_path_is_near_to_transformers_in_fp32(family, width, task):
+    data = Fixed(task, [width, 5, 17, width - 1, 33, width, 11], width, 100, pairs=family == "bert")
+    network = assert_same_as_transformers(random_model(family, task, **SHAPE).cuda(), task, data, torch.bfloat16, 0.05)
+    assert type(network.operations).__name__ == "FusedOperations"
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 0.01)])
+def test_the_plain_path_equals_transformers(dtype, tolerance):
+    data = Fixed("mlm", [24, 5, 17, 9], 24, 100)
+    assert_same_as_transformers(random_model("bert", "mlm").cuda(), "mlm", data, dtype, tolerance)
+
+
+@fused
+def test_add_norm_uses_one_fair_dropout_mask_forward_and_backward():
+    from rankyard.runner.bert.model.fused.add_norm import AddNorm
+
+    x, residual, pull = random(3001, 192), random(3001, 192), random(3001, 192)
+    bias, gain, shift = (random(192, dtype=torch.float32) for _ in range(3))
+    inputs = x, bias, residual, gain, shift
+    ours = AddNorm.apply(*inputs, 1e-12, 0.1)
+    found = torch.autograd.grad(ours, inputs, pull)
+    kept = (found[0] != 0).float()
+    assert kept.mean().item() == pytest.approx(0.9, abs=0.003)
+    for one, next_one in ((kept[1:], kept[:-1]), (kept[:, 1:], kept[:, :-1])):
+        assert (one * next_one).mean().item() == pytest.approx(0.81, abs=0.004)
+    theirs = functional.layer_norm(residual + (x + bias) * kept / 0.9, (192,), gain, shift, 1e-12)
+    for pair in zip((ours, *found), (theirs, *torch.autograd.grad(theirs, inputs, pull.float())), strict=True):
+        assert_near(*pair)
+    assert not torch.equal(ours, AddNorm.apply(*inputs, 1e-12, 0.1))
+
+
+@fused
+def test_attention_uses_one_fair_dropout_mask_forward_and_backward():
+    from rankyard.runner.bert.model.fused.attention import ShortAttention
+
+    rows, width, heads = 8, 128, 3
+
+    def attend(qkv):
+        torch.manual_seed(1)
+        lengths = torch.full((rows,), width, device="cuda")
+        return ShortAttention.apply(qkv.view(rows * width, -1), lengths, heads, 0.1).view(rows, width, heads, 64)
+
+    halves = []
+    for half in torch.eye(width, device="cuda").split(64, 1):  # Even attention over unit values shows the mask.
+        probe = torch.zeros(rows, width, 3, heads, 64, device="cuda", dtype=torch.bfloat16)
+        probe[:, :, 2] = half[:, None]
+        halves.append(attend(probe).transpose(1, 2) != 0)
+    kept = torch.cat(halves, -1).float()
+    assert kept.mean().item() == pytest.approx(0.9, abs=0.003)
+
+    qkv, pull = random(rows, width, 3, heads, 64), random(rows, width, heads, 64)
+    query, key, value = qkv.float().permute(2, 0, 3, 1, 4)
+    ours, theirs = attend(qkv), (((query @ key.mT / 8).softmax(-1) * kept / 0.9) @ value).transpose(1, 2)
+    assert_near(ours, theirs)
+    assert_near(torch.autograd.grad(ours, qkv, pull)[0], torch.autograd.grad(theirs, qkv, pull.float())[0].float())
+
+
+@fused
+def test_cross_entropy_over_a_real_vocabulary():
+    from rankyard.runner.bert.model.fused.cross_entropy import losses_and_gradient
+
+    logits, labels = random(50, 30528) * 4, torch.randint(30528, (50,), device="cuda")
+    labels[::7] = -100
+    wanted = functional.cross_entropy(exact := logits.float(), labels, reduction="none")
+    overwritten = logits.detach().clone()
+    assert torch.allclose(losses_and_gradient(overwritten, labels), wanted, atol=1e-4)
+    assert_near(overwritten, torch.autograd.grad(wanted.sum(), exact)[0])
+
+
+@pytest.mark.parametrize("task", ["mlm", "classify"])
+def test_cuda_graphs_change_nothing_even_with_dropout(task, tiny, corpus, topics, tmp_path, monkeypatch):
+    options = {"task": task, "model": tiny, "data": corpus if task == "mlm" else topics, "max_length": 32}
+    options |= {"max_steps": 20, "batch_size": 8, "micro_batch_size": 4, "learning_rate": 3e-3}
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    graphed = run_here("train", tmp_path / "graphed", **options)
+    assert len(replays) > 20
+    monkeypatch.setattr(passes, "_GRAPH_TOKENS", 0)
+    assert graphed.losses == pytest.approx(run_here("train", tmp_path / "plain", **options).losses, abs=2e-3)
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp16", "fp32"])
+def test_it_learns_evaluates_predicts_and_resumes(precision, tiny, topics, tmp_path):
+    shared = {"data": topics, "precision": precision}
+    options = {"task": "classify", "model": tiny, "max_steps": 150, "learning_rate": 5e-3, "checkpoint_every": 75}
+    run = run_here("train", tmp_path / "run", eval_data=topics, **shared, **options)
+    assert run.summary["eval"]["accuracy"] == 1 and run.summary["ranks"][0]["compute_seconds"] > 0
+    predicted = run_here("predict", tmp_path / "predicted", task="predict", model=run.path / "model", **shared)
+    assert [line["label"] for line in predicted.lines("predictions.jsonl")][::20] == ["animal", "colour", "money"]
+    resumed = run_here("train", tmp_path / "again", checkpoint=run.path / "checkpoints/step-75", **shared, **options)
+    assert resumed.losses == pytest.approx(run.losses[75:], abs=0.01)
+
+
+def test_nccl_carries_buckets_during_the_backward_pass(tiny_without_dropout, corpus, tmp_path, monkeypatch):
+    options = {"model": tiny_without_dropout, "data": corpus, "max_steps": 8, "max_length": 32, "batch_size": 8}
+    options |= {"micro_batch_size": 4, "learning_rate": 3e-3}
+    alone = run_here("train", tmp_path / "alone", **options)
+    monkeypatch.setattr(gradients, "_BUCKET_ELEMENTS", 2000)
+    early, finish = [], gradients.Gradients.finish
+    monkeypatch.setattr(gradients.Gradients, "finish", lambda self: (early.append(len(self._sending)), finish(self)))
+    dist.init_process_group("gloo", f"tcp://127.0.0.1:{free_port()}", rank=0, world_size=1)
+    try:
+        world = World(0, 1, torch.device("cuda:0"), dist.new_group(backend="nccl"))
+        joined = run_here("train", tmp_path / "joined", world, **options)
+    finally:
+        dist.destroy_process_group()
+    assert min(early) >= 5
+    assert joined.losses == pytest.approx(alone.losses, abs=2e-3)
+
+
+def test_three_ranks_give_the_loss_of_one(tiny_without_dropout, corpus, tmp_path):
+    """Over NCCL if there are three GPUs. Otherwise ranks share them, over Gloo."""
+    options = {"model": tiny_without_dropout, "data": corpus, "max_steps": 8, "max_length": 32, "batch_size": 7}
+    one = run_here("train", tmp_path / "one", learning_rate=3e-3, **options)
+    three = run_ranks("train", tmp_path / "three", 3, learning_rate=3e-3, **options)
+    assert three.losses == pytest.approx(one.losses, abs=0.01)
+
+
+def test_a_broken_step_leaves_no_checkpoint(tiny, corpus, tmp_path):
+    with pytest.raises(TrainerError, match="not finite"):
+        run_here("train", tmp_path, model=tiny, data=corpus, max_steps=9, learning_rate=1e30, checkpoint_every=4)
+    assert not (tmp_path / "checkpoints").exists()

@@ -1,0 +1,75 @@
+"""No optimisation changes the result."""
+
+import numpy as np
+import pytest
+import torch
+
+from rankyard.runner.bert.model.batch import make_batch
+from rankyard.runner.bert.model.network import OwnNetwork, StockNetwork, make_network
+from rankyard.runner.bert.model.operations import Operations
+from tests.support.parity import Fixed, assert_same_as_transformers, random_model
+from tests.support.tiny_model import VOCABULARY
+
+FAMILIES = ["bert", "roberta", "xlm-roberta", "distilbert"]
+RAGGED, FULL = [24, 5, 17, 9, 4, 24, 11], [24] * 4
+
+
+@pytest.mark.parametrize("lengths", [RAGGED, FULL], ids=["ragged", "full"])
+@pytest.mark.parametrize("task", ["mlm", "classify"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_loss_and_gradients_equal_those_of_transformers(family, task, lengths):
+    data = Fixed(task, lengths, 24, len(VOCABULARY), pairs=family == "bert")
+    network = assert_same_as_transformers(random_model(family, task), task, data, torch.float32, 1e-4)
+    assert isinstance(network, StockNetwork)
+
+
+@pytest.mark.parametrize("task", ["mlm", "classify"])
+def test_bf16_is_near_to_fp32(task):
+    assert_same_as_transformers(random_model("bert", task), task, Fixed(task, RAGGED, 24, 100), torch.bfloat16, 0.05)
+
+
+@pytest.mark.parametrize("task", ["mlm", "classify"])
+def test_the_attention_used_with_dropout_gives_the_same_result(task):
+    model = random_model("bert", task, attention_probs_dropout_prob=1e-9)
+    assert_same_as_transformers(model, task, Fixed(task, RAGGED, 24, 100), torch.float32, 1e-4)
+
+
+@pytest.mark.parametrize("task", ["mlm", "classify"])
+def test_another_architecture_runs_its_own_forward_pass(task):
+    data = Fixed(task, RAGGED, 24, 100, pairs=True)
+    network = assert_same_as_transformers(random_model("electra", task), task, data, torch.float32, 1e-4)
+    assert isinstance(network, OwnNetwork)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_dropout_has_the_models_own_rates_in_the_models_own_places(family, monkeypatch):
+    rates = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.2, "classifier_dropout": 0.3}
+    if family == "distilbert":
+        rates = {"attention_dropout": 0.2, "seq_classif_dropout": 0.3}
+    model, data, applied = random_model(family, "classify", 0.1, **rates), Fixed("classify", FULL, 24, 100), []
+    model.set_attn_implementation("eager")
+
+    def record(x, p, training=True, *_):
+        applied.extend([p] if p and training else [])
+        return x
+
+    monkeypatch.setattr(torch.nn.functional, "dropout", record)
+    monkeypatch.setattr(Operations, "dropout", staticmethod(record))
+    model(torch.from_numpy(data.all.ids))
+    theirs, applied[:] = list(applied), []
+    network, batch = make_network(model, torch.float32, is_masked_lm=False), make_batch(data, np.arange(4), 0, model.device)
+    network.loss(batch)
+    assert applied == theirs and set(theirs) == {0.1, 0.2, 0.3}
+    applied.clear()
+    model.eval()
+    network.loss(batch)
+    assert applied == []
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    x = torch.ones(1000, 301, requires_grad=True)
+    dropped = Operations(torch.float32).dropout(x, 0.1)
+    assert (dropped == 0).float().mean().item() == pytest.approx(0.1, abs=0.003)
+    assert dropped.mean().item() == pytest.approx(1, abs=0.004)
+    dropped.sum().backward()
+    assert torch.equal(x.grad, dropped)

@@ -1,0 +1,127 @@
+"""Runs the trainer's ranks without the launcher, and makes small data for them."""
+
+import csv
+import json
+import multiprocessing
+import os
+import random
+import sys
+from pathlib import Path
+from unittest import mock
+
+from tests.support.rig import free_port
+
+TOPICS = {"animal": "cat dog bird fish", "colour": "red green blue", "money": "card money bank"}
+FILLER = ["the", "a", "and", "of", "to", "in", "is", "it", "was", "on", "my", "very", "big", "small"]
+
+
+def labelled_rows(count, seed=0):
+    """Sentences of different lengths whose topic is plain from one word. They are sorted by label."""
+    chance, rows = random.Random(seed), []
+    for n in range(count):
+        label = sorted(TOPICS)[n * len(TOPICS) // count]
+        words = [*chance.choices(FILLER, k=chance.randint(1, 12)), chance.choice(TOPICS[label].split())]
+        rows.append((" ".join(words), label))
+    return rows
+
+
+def write_csv(path, rows, header=("text", "label")):
+    with open(path, "w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def write_text(path, lines):
+    Path(path).write_text("".join(text + "\n" for text, _ in labelled_rows(lines)))
+    return path
+
+
+class RunFolder:
+    def __init__(self, path):
+        self.path = Path(path)
+
+    def lines(self, name):
+        return [json.loads(line) for line in (self.path / name).read_text().splitlines()]
+
+    @property
+    def summary(self):
+        return json.loads((self.path / "summary.json").read_text())
+
+    @property
+    def losses(self):
+        return [line["loss"] for line in self.lines("metrics.jsonl") if "loss" in line]
+
+    def weights(self, folder="model"):
+        from safetensors.torch import load_file
+
+        return load_file(self.path / folder / "model.safetensors")
+
+
+def _contract(folder, options):
+    """Splits the options into the launcher's variables and the trainer's settings."""
+    from rankyard.runner.bert.settings import Settings
+
+    variables = {"RANKYARD_RUN_DIR": folder, "RANKYARD_CHECKPOINT": options.pop("checkpoint", None)}
+    for name in ("data", "eval_data", "model", "model_zoo"):
+        variables[f"RANKYARD_INPUT_{name.upper()}"] = options.pop(name, None)
+    return {name: str(value) for name, value in variables.items() if value}, Settings(**options)
+
+
+def run_here(action, folder, world=None, **options):
+    """One rank in this process. Errors are raised."""
+    import importlib
+    import signal
+
+    from rankyard.runner.bert.world import World
+
+    variables, settings = _contract(folder, options)
+    program = getattr(importlib.import_module(f"rankyard.runner.bert.{action}"), action)
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with mock.patch.dict(os.environ, variables):
+            assert (program(settings) if action == "prepare" else program(settings, world or World.join())) == 0
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    return RunFolder(folder)
+
+
+def _rank(variables, arguments):
+    import torch
+
+    from rankyard.runner.bert.__main__ import main
+
+    os.environ.update(variables)
+    torch.set_num_threads(1)
+    sys.exit(main(*arguments))
+
+
+def start_ranks(action, folder, ranks, **options):
+    """Real processes, forked from one that has imported torch and transformers already."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["transformers.models.bert.modeling_bert", "rankyard.runner.bert.train"])
+    variables, settings = _contract(folder, options)
+    variables |= {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    variables |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    arguments = [action, *settings.arguments()]
+    processes = [
+        context.Process(target=_rank, args=(os.environ | variables | {"RANK": str(rank)}, arguments), daemon=True)
+        for rank in range(ranks)
+    ]
+    for process in processes:
+        process.start()
+    return processes
+
+
+def exit_codes(processes):
+    try:
+        for process in processes:
+            process.join(240)
+        return [process.exitcode for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def run_ranks(action, folder, ranks, **options):
+    assert exit_codes(start_ranks(action, folder, ranks, **options)) == [0] * ranks
+    return RunFolder(folder)
