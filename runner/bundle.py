@@ -9,7 +9,7 @@ from pathlib import Path
 from .node import bootstrap
 
 _RUNNER = Path(__file__).parent
-_TRAVELLING = ("node", "bert", "serve")
+_TRAVELLING = ("__init__.py", "errors.py", "node/**/*.py", "bert/**/*.py", "serve/**/*.py")
 
 
 def archive(files: Mapping[str, Path], links: Mapping[str, str] | None = None) -> bytes:
@@ -32,7 +32,7 @@ def archive(files: Mapping[str, Path], links: Mapping[str, str] | None = None) -
 
 def own_code() -> bytes:
     """The parts of rankyard that run in containers."""
-    paths = [_RUNNER / "__init__.py", *(path for part in _TRAVELLING for path in (_RUNNER / part).rglob("*.py"))]
+    paths = [path for pattern in _TRAVELLING for path in _RUNNER.glob(pattern)]
     return archive({f"rankyard/runner/{path.relative_to(_RUNNER).as_posix()}": path for path in paths})
 
 

@@ -1,0 +1,113 @@
+"""The connection between a node and the main node: JSON lines and heartbeats, after both ends prove the run's key."""
+
+import contextlib
+import hmac
+import json
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+Message = dict[str, Any]
+SILENCE_SECONDS = 25
+_BEAT_SECONDS = 2
+_GREETING_SECONDS = 10
+_LONGEST_GREETING = 512
+_LONGEST_MESSAGE = 1 << 22
+
+
+class Stranger(Exception):
+    """The other end did not prove the key."""
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
+def _greeting(connection: socket.socket, deadline: float, **fields: type) -> Message:
+    """A byte at a time against one deadline, so that neither a trickle nor a flood can hold us."""
+    line = b""
+    try:
+        while not line.endswith(b"\n") and len(line) < _LONGEST_GREETING and time.monotonic() < deadline:
+            connection.settimeout(max(deadline - time.monotonic(), 0.001))
+            if not (byte := connection.recv(1)):
+                break
+            line += byte
+        message = json.loads(line)
+    except (OSError, ValueError, RecursionError) as error:
+        raise Stranger from error
+    if not isinstance(message, dict) or any(type(message.get(name)) is not kind for name, kind in fields.items()):
+        raise Stranger
+    return message
+
+
+def _proof(key: bytes, *facts: object) -> str:
+    return hmac.new(key, json.dumps(facts).encode(), "sha256").hexdigest()
+
+
+def _require(given: str, expected: str) -> None:
+    if not given.isascii() or not hmac.compare_digest(given, expected):
+        raise Stranger
+
+
+def admit(connection: socket.socket, key: bytes, attempt: int, patience: float = _GREETING_SECONDS) -> int:
+    """On the main node: the index of the node that is calling."""
+    ours = os.urandom(16).hex()
+    connection.sendall(encode({"nonce": ours}))
+    reply = _greeting(connection, time.monotonic() + patience, nonce=str, node=int, proof=str)
+    _require(reply["proof"], _proof(key, "child", attempt, reply["node"], ours, reply["nonce"]))
+    connection.sendall(encode({"proof": _proof(key, "main", attempt, reply["node"], ours, reply["nonce"])}))
+    return int(reply["node"])
+
+
+def introduce(connection: socket.socket, key: bytes, attempt: int, node: int) -> None:
+    """On a child: prove the key, and have the main node prove it too."""
+    deadline, ours = time.monotonic() + _GREETING_SECONDS, os.urandom(16).hex()
+    theirs = _greeting(connection, deadline, nonce=str)["nonce"]
+    proof = _proof(key, "child", attempt, node, theirs, ours)
+    connection.sendall(encode({"nonce": ours, "node": node, "proof": proof}))
+    _require(_greeting(connection, deadline, proof=str)["proof"], _proof(key, "main", attempt, node, theirs, ours))
+
+
+def in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+class Link:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._sending = threading.Lock()
+        self._lost = threading.Event()
+        connection.settimeout(SILENCE_SECONDS)
+
+    def listen(self, deliver: Callable[[Message], None]) -> None:
+        """Deliver each message, and last one of type "lost"."""
+        in_background(self._read, deliver)
+        in_background(self._beat)
+
+    def send(self, kind: str, **fields: object) -> None:
+        with self._sending, contextlib.suppress(OSError):  # The reader reports the loss.
+            self._connection.sendall(encode({"type": kind, **fields}))
+
+    def _beat(self) -> None:
+        while not self._lost.wait(_BEAT_SECONDS):
+            self.send("beat")
+
+    def _read(self, deliver: Callable[[Message], None]) -> None:
+        how = "its connection closed"
+        try:
+            with self._connection.makefile("rb") as lines:
+                while line := lines.readline(_LONGEST_MESSAGE):
+                    if (message := json.loads(line))["type"] != "beat":
+                        deliver(message)
+        except TimeoutError:
+            how = f"it was silent for {SILENCE_SECONDS} s"
+        except (OSError, ValueError, KeyError, TypeError):
+            how = "its connection broke"
+        self._lost.set()
+        self._connection.close()
+        deliver({"type": "lost", "how": how})

@@ -1,0 +1,88 @@
+"""What only the main node does around an attempt: keep the run's limits, write its record, and ask for a retry."""
+
+import contextlib
+import socket
+import threading
+import time
+from dataclasses import replace
+
+from .attempts import Attempt, read_attempts
+from .checkpoints import newest_step
+from .coordinator import Coordinator
+from .failures import Failure
+from .link import in_background
+from .log import Log
+from .spec import RETRY_EXIT_CODE, Spec
+from .stores import Store
+
+_RECORD_SECONDS = 10
+_SAVING_SECONDS = 30  # Kept back from the cost limit, for the last checkpoint and its upload.
+
+
+def remaining(spec: Spec, earlier: list[Attempt]) -> tuple[float, Failure] | None:
+    """The seconds that this attempt may run, and the failure once they are over."""
+    # A lost main node ran on after its last record.
+    used = sum(attempt.seconds + (0 if attempt.ended else _RECORD_SECONDS) for attempt in earlier)
+    limits = []
+    if spec.timeout:
+        message = f"The run reached its timeout of {spec.timeout} s. Continue it with --resume, or raise timeout."
+        limits.append((spec.timeout - used, Failure("timeout", message)))
+    if spec.paid_seconds:
+        message = "The run reached its cost limit. Continue it with --resume and another --max-cost."
+        saving = min(_SAVING_SECONDS, spec.paid_seconds / 2)
+        limits.append((spec.paid_seconds - saving - used, Failure("cost", message)))
+    return min(limits, key=lambda limit: limit[0], default=None)
+
+
+class MainNode:
+    def __init__(self, spec: Spec, attempt: int, store: Store, log: Log) -> None:
+        self._spec, self._store, self._log = spec, store, log
+        self._earlier = [each for each in read_attempts(store) if spec.first_attempt <= each.attempt < attempt]
+        self._record = Attempt(attempt, time.time(), time.time(), first_step=newest_step(store))
+        self._saving = threading.Lock()
+        self._save()
+        self.coordinator = Coordinator(spec, log, remaining(spec, self._earlier))
+
+    def connect_own_node(self) -> socket.socket:
+        """The main node's ranks are run by a supervisor like any other."""
+        ours, theirs = socket.socketpair()
+        self.coordinator.add(0, ours, "127.0.0.1", "127.0.0.1")
+        return theirs
+
+    def run(self) -> int:
+        """The exit code, which is all that Batch sees."""
+        in_background(self._keep_record_fresh)
+        failure = self.coordinator.run(self._note_launch)
+        retry = bool(failure and failure.worth_a_retry)
+        if failure and retry and self._made_no_progress_twice():
+            note = "Two attempts in a row added no checkpoint, so there will be no more."
+            failure, retry = replace(failure, message=f"{failure.message} {note}"), False
+        state = "succeeded" if not failure else "cancelled" if failure.kind == "cancelled" else "failed"
+        with self._saving:
+            self._record = replace(self._record, state=state, failure=failure, ended=time.time())
+        self._log.say(f"Attempt {self._record.attempt} {state}. {failure.message if failure else ''}".strip())
+        try:
+            self._save()
+        except Exception as error:
+            self._log.say(f"The attempt's record could not be stored: {error}")
+            return RETRY_EXIT_CODE if retry else 1
+        return RETRY_EXIT_CODE if retry else int(failure is not None)
+
+    def _made_no_progress_twice(self) -> bool:
+        with contextlib.suppress(Exception):  # If the store cannot be reached, another attempt may yet reach it.
+            return bool(self._earlier) and newest_step(self._store) == self._earlier[-1].first_step
+        return False
+
+    def _note_launch(self) -> None:
+        self._record.launched = time.time()
+
+    def _save(self) -> None:
+        with self._saving:
+            self._record.updated = self._record.ended or time.time()
+            self._record.save(self._store)
+
+    def _keep_record_fresh(self) -> None:
+        while not self._record.ended:
+            time.sleep(_RECORD_SECONDS)
+            with contextlib.suppress(Exception):  # The next one will do.
+                self._save()

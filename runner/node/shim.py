@@ -1,0 +1,58 @@
+"""What mpirun starts for each rank: `shim.py RANKS_PER_NODE SOCKET...`, with one socket for each node.
+
+Left to itself, mpirun would send all output to the main node, and kill every rank within a second of one's exit.
+The shim gives the rank's output, pid and exit code to its own supervisor, and exits only when that lets it.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+
+
+def main(ranks_per_node: str, *sockets: str) -> None:
+    rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
+    supervisor = socket.socket(socket.AF_UNIX)
+    supervisor.connect(sockets[rank // int(ranks_per_node)])
+    output, writing = os.pipe()
+    socket.send_fds(supervisor, [str(rank).encode()], [output])
+    os.close(output)
+    order = json.loads(supervisor.makefile("rb").readline() or sys.exit())
+
+    def report(number: int) -> None:
+        with contextlib.suppress(OSError):
+            supervisor.sendall(b"%d\n" % number)
+
+    try:
+        program = subprocess.Popen(
+            order["command"],
+            cwd=order["folder"],
+            env=os.environ | order["environment"],
+            stdin=subprocess.DEVNULL,
+            stdout=writing,
+            stderr=writing,
+            start_new_session=True,
+        )
+    except OSError as error:
+        os.write(writing, f"Cannot run {order['command'][0]}: {error.strerror}. Check the job's command.\n".encode())
+        os.close(writing)
+        report(0)
+        report(127)
+        supervisor.recv(1)
+        return
+    os.close(writing)
+    report(program.pid)
+    threading.Thread(target=lambda: report(program.wait()), daemon=True).start()
+    with contextlib.suppress(OSError):
+        supervisor.recv(1)
+    # The supervisor has let go or has died. Either way nothing of the rank may stay.
+    with contextlib.suppress(OSError):
+        os.killpg(program.pid, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
