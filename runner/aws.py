@@ -2,12 +2,14 @@
 
 import os
 import threading
+from functools import cached_property
 from typing import Any
 
 import boto3
 from botocore.config import Config
 
 _PATIENT = Config(retries={"mode": "standard", "total_max_attempts": 8}, connect_timeout=10, max_pool_connections=32)
+_HASTY = Config(retries={"mode": "standard", "total_max_attempts": 1}, connect_timeout=5, read_timeout=20)
 
 
 class Aws:
@@ -15,18 +17,34 @@ class Aws:
         self.profile = profile
         # The aws command honours AWS_REGION; boto3 by itself does not.
         self.session = boto3.Session(profile_name=profile, region_name=region or os.environ.get("AWS_REGION"))
-        self._clients: dict[tuple[str, str | None], Any] = {}
+        self._clients: dict[tuple[str, str | None, Config], Any] = {}
         self._making = threading.Lock()  # A session is not thread-safe; its clients are.
 
     @property
     def region(self) -> str | None:
         return self.session.region_name
 
+    def in_region(self, region: str | None) -> "Aws":
+        return self if region in (None, self.region) else Aws(self.profile, region)
+
     def client(self, service: str, region: str | None = None) -> Any:
+        return self._client(service, region, _PATIENT)
+
+    def hasty_client(self, service: str, region: str | None = None) -> Any:
+        """One that never sends a call again: for answers that we can do without, and calls that must not repeat."""
+        return self._client(service, region, _HASTY)
+
+    def _client(self, service: str, region: str | None, config: Config) -> Any:
         with self._making:
-            if (service, region) not in self._clients:
-                self._clients[service, region] = self.session.client(service, region, config=_PATIENT)
-            return self._clients[service, region]
+            if (service, region, config) not in self._clients:
+                make: Any = self.session.client
+                self._clients[service, region, config] = make(service, region, config=config)
+            return self._clients[service, region, config]
+
+    @cached_property
+    def caller(self) -> str:
+        """Who is calling, as an ARN."""
+        return str(self.client("sts").get_caller_identity()["Arn"])
 
     def pages(self, service: str, operation: str, key: str, **request: Any) -> list[Any]:
         """The items under `key`, from every page of the reply."""

@@ -96,7 +96,7 @@ class Job(_Strict):
     )
     pool: str | None = Field(None, description="The stack's pool. Default: the stack's default pool.")
     image: str | None = Field(
-        None, description='An image for Docker and Batch; "@image" is the project\'s own. Default: the pool\'s.'
+        None, description="An image for Docker and Batch; \"@image\" is the project's own. Default: the pool's."
     )
     source: Path | None = Field(
         None, description="The folder of code that travels with the run. Default: the job file's folder."
@@ -117,6 +117,7 @@ class Job(_Strict):
     timeout: Duration | None = Field(None, description="The longest running time over all attempts, such as 12h.")
     stall_timeout: Duration = Field(1800, description="How long all ranks may print nothing and write no file.")
     join_timeout: Duration = Field(1800, description="How long the main node waits for the others to start.")
+    queue_timeout: Duration = Field(3600, description="How long the client waits for a job that stays queued.")
     max_cost: float | None = Field(None, gt=0, description="The most dollars to spend over all attempts, on Batch.")
 
     @model_validator(mode="after")
@@ -124,7 +125,9 @@ class Job(_Strict):
         if both := sorted(self.environment.keys() & self.secrets.keys()):
             raise ValueError(f"{both[0]} is in both environment and secrets. Keep one")
         if len({name.upper().replace("-", "_") for name in self.inputs}) < len(self.inputs):
-            raise ValueError("two inputs differ only in case, or in - and _, so they would share a variable. Rename one")
+            raise ValueError(
+                "two inputs differ only in case, or in - and _, so they would share a variable. Rename one"
+            )
         if not self.command[0]:
             raise ValueError("the command's first word is empty. Name a program")
         return self
@@ -144,3 +147,4 @@ class BuiltInJob(Job):
     prepared: dict[str, str] = {}
     # The job only fills that cache, so the nodes divide the files among themselves.
     only_prepares: bool = False
+    prepare_command: str = ""  # Shown when a GPU pool refuses data that is not prepared.

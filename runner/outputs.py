@@ -70,7 +70,9 @@ class ServiceOutputs(_Record):
     name: str
     task_definition: str
     task_role_arn: str
+    execution_role_arn: str = ""
     url: str | None = None
+    load_balancer_dns_name: str | None = None
     queue_url: str | None = None
     dead_letter_queue_url: str | None = None
     results_prefix: str | None = None

@@ -20,7 +20,7 @@ os.environ.update(
     HF_HUB_OFFLINE="1",
 )
 
-pytest_plugins = ["tests.support.rig"]
+pytest_plugins = ["tests.support.rig", "tests.support.account"]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from . import images, init, report, run, runs, serve, stack
+
 # Plain help keeps rich out of start-up.
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
 
@@ -26,7 +28,8 @@ def _root(
     """Run MPI and PyTorch training on this machine or on AWS Batch."""
 
 
-# One line for each command, in the order of --help.
+for _commands in (init, run, runs, report, images, serve, stack):
+    _commands.register(app)
 
 
 def main() -> None:

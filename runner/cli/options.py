@@ -31,3 +31,9 @@ Output = Annotated[
 Resume = Annotated[str | None, Option("--resume", metavar="RUN", help="Continue from this run's newest checkpoint.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print what would be sent, and send nothing.")]
 Detach = Annotated[bool, Option("--detach", "-d", help="Print the run's id and return at once.")]
+QueueTimeout = Annotated[
+    str | None, Option("--queue-timeout", help="How long to wait for a job that stays queued. Default: 1h.")
+]
+PassCredentials = Annotated[
+    bool, Option("--pass-credentials", help="Give your AWS credentials to the docker backend's containers.")
+]

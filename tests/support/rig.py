@@ -36,7 +36,9 @@ def rankyard(*arguments, cwd=None, env=None, timeout=300, input=""):
     """Run the installed command, as a user would."""
     command = [str(Path(sys.executable).with_name("rankyard")), *map(str, arguments)]
     environment = os.environ | (env or {})
-    return subprocess.run(command, cwd=cwd, env=environment, input=input, capture_output=True, text=True, timeout=timeout)
+    return subprocess.run(
+        command, cwd=cwd, env=environment, input=input, capture_output=True, text=True, timeout=timeout
+    )
 
 
 class Emulator:

@@ -1,0 +1,101 @@
+"""Every node's lines from CloudWatch, or from the run's folder where CloudWatch or Batch no longer has them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...aws import Aws
+from ...node.stores import Store
+from ...record import RunRecord
+from ...status import LogLine
+from ..stored_logs import StoredLogs
+
+Json = dict[str, Any]
+_CALLS_A_SECOND = 5  # GetLogEvents allows the whole account 10 in most regions.
+_PAGES_A_TURN = 20  # So that one talkative node cannot hold up the others.
+
+
+def describe_nodes(aws: Aws, job_id: str, nodes: Sequence[int]) -> list[Json]:
+    ids, batch = [f"{job_id}#{node}" for node in nodes], aws.client("batch")
+    return [
+        job for start in range(0, len(ids), 100) for job in batch.describe_jobs(jobs=ids[start : start + 100])["jobs"]
+    ]
+
+
+@dataclass
+class Stream:
+    group: str
+    name: str
+    token: str | None = None
+    had_lines: bool = False
+
+    def read(self, logs: Any, most_pages: float = float("inf")) -> Iterator[str]:
+        """A page may be empty with more behind it. The end is where the token comes back unchanged."""
+        pages = 0
+        while pages < most_pages:
+            onward = {"nextToken": self.token} if self.token else {}
+            try:
+                page = logs.get_log_events(
+                    logGroupName=self.group, logStreamName=self.name, startFromHead=True, **onward
+                )
+            except logs.exceptions.ResourceNotFoundException:
+                return  # Not made yet, or expired.
+            at_end, self.token = page["nextForwardToken"] == self.token, page["nextForwardToken"]
+            self.had_lines |= bool(page["events"])
+            yield from (event["message"] for event in page["events"])
+            if at_end:
+                return
+            pages += 1
+
+
+class BatchLogs:
+    lag = 3.0
+
+    def __init__(
+        self,
+        aws: Aws,
+        store: Store,
+        record: RunRecord,
+        describe: Callable[[], Json | None],
+        node: int | None,
+        attempt: int | None,
+    ) -> None:
+        assert record.batch
+        self._aws, self._describe, self._group, self._attempt = aws, describe, record.batch.log_group, attempt
+        self._nodes = [each for each in range(record.nodes) if node in (None, each)]
+        self._stored = StoredLogs(store, node, attempt)
+        self._streams: dict[tuple[int, int], Stream] = {}
+        self._from_folder: set[tuple[int, int]] = set()
+        self._job_id = record.batch.job_id
+        self.pause = max(1.0, len(self._nodes) / _CALLS_A_SECOND)
+
+    def _find_streams(self) -> float:
+        """Note each node's streams, and return how many attempts are over."""
+        nodes = describe_nodes(self._aws, self._job_id, self._nodes) if self._job_id else []
+        # The parent comes second, so that it knows of every attempt that ended before those nodes began.
+        if (job := self._describe()) is None:
+            return float("inf")
+        if not self._job_id:
+            self._job_id = job["jobId"]
+            return self._find_streams()
+        ends = [attempt.get("stoppedAt", 0) for attempt in job.get("attempts", [])]
+        for node in nodes:
+            for tried in [*node.get("attempts", []), node]:
+                if (name := tried.get("container", {}).get("logStreamName")) and "startedAt" in tried:
+                    key = 1 + sum(end < tried["startedAt"] for end in ends), node["nodeDetails"]["nodeIndex"]
+                    if self._attempt in (None, key[0]) and all(name != held.name for held in self._streams.values()):
+                        self._streams.setdefault(key, Stream(self._group, name))
+        return float("inf") if job["status"] in ("SUCCEEDED", "FAILED") else len(ends)
+
+    def read(self) -> Iterator[LogLine]:
+        over = self._find_streams()
+        stored = {key: file for key, file in self._stored.files().items() if key[0] <= over} if over else {}
+        for key in sorted(self._streams.keys() | stored.keys()):
+            stream = None if key in self._from_folder else self._streams.get(key)
+            if stream:
+                lines = stream.read(self._aws.client("logs"), float("inf") if key[0] <= over else _PAGES_A_TURN)
+                yield from (LogLine.parse(*key, line) for line in lines)
+            # One source for each node and attempt, so that no line comes twice.
+            if key in stored and not (stream and stream.had_lines):
+                self._from_folder.add(key)
+                yield from self._stored.read_file(*key, *stored[key])

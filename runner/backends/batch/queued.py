@@ -1,0 +1,144 @@
+"""Why a job is still queued: one cause, and what to do about it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from botocore.exceptions import ClientError
+
+from ...aws import Aws
+from ...outputs import PoolOutputs
+from ...quota import Quota, vcpu_quota
+from ...record import RunRecord
+from ...units import show_seconds
+
+Json = dict[str, Any]
+Answer = TypeVar("Answer")
+_USUAL_START_SECONDS = 600
+_BATCH_REASONS = {
+    "CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY": (
+        "AWS has no spare {type} in {zone} just now. Wait, or set pools.{pool}.zone to another zone, "
+        "or use a capacity reservation."
+    ),
+    "MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE": (
+        "The job is larger than its pool. Cancel it, then use fewer nodes or raise pools.{pool}.maxNodes."
+    ),
+    "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT": (
+        "A {type} cannot give what each node asks for. Cancel the job, and lower its resources."
+    ),
+    "MISCONFIGURATION:EC2_INSTANCE_CONFIGURATION_UNSUPPORTED": (
+        "EC2 does not offer a {type} like this in {zone}. Change pools.{pool}.zone or its instanceType."
+    ),
+    "MISCONFIGURATION:SERVICE_ROLE_PERMISSIONS": "Batch's role lacks a permission. Restore AWSServiceRoleForBatch.",
+    "ACTION_REQUIRED": "The pool's compute environment is invalid. See why with: rankyard check",
+}
+
+
+@dataclass
+class Evidence:
+    waited: float
+    reason: str = ""
+    broken: str = ""  # What is wrong with the queue or the compute environment.
+    quota: Quota | None = None
+    nodes_in_use: int = 0
+    running: list[str] = field(default_factory=list)
+    ahead: list[str] = field(default_factory=list)
+    scaling_error: str = ""
+    unread: list[str] = field(default_factory=list)
+
+
+def cause(evidence: Evidence, pool_name: str, pool: PoolOutputs, nodes: int) -> str:
+    """The most definite cause comes first."""
+    names = {"type": pool.node.instance_type, "zone": pool.zone or "its zone", "pool": pool_name}
+    if evidence.broken:
+        return f"{evidence.broken} Mend that, then bring the stack up again with a refresh."
+    if shortfall := evidence.quota and evidence.quota.shortfall(nodes * pool.node.vcpus):
+        return shortfall
+    for start, meaning in _BATCH_REASONS.items():
+        if evidence.reason.startswith(start):
+            return f"{meaning.format(**names)} (Batch says: {evidence.reason})"
+    if evidence.nodes_in_use + nodes > pool.max_nodes:
+        return (
+            f"Pool {pool_name} allows {pool.max_nodes} nodes, and {evidence.nodes_in_use} are in use by "
+            f"{', '.join(evidence.running)}. Wait for that, cancel it, or raise pools.{pool_name}.maxNodes."
+        )
+    if shortfall := evidence.quota and evidence.quota.shortfall((nodes + evidence.nodes_in_use) * pool.node.vcpus):
+        return f"Other jobs are using the quota: {', '.join(evidence.running)}. With them counted: {shortfall}"
+    if evidence.scaling_error:
+        return f"EC2 could not start an instance. Put right what it says: {evidence.scaling_error}"
+    if evidence.ahead:
+        return f"{len(evidence.ahead)} job(s) are ahead in the queue, first {evidence.ahead[0]}. Wait, or cancel those."
+    if evidence.waited < _USUAL_START_SECONDS and not evidence.reason:
+        return "No fault was found. Batch is probably starting instances, which takes a few minutes."
+    said = f" Batch says: {evidence.reason}." if evidence.reason else ""
+    unread = f" These could not be read: {', '.join(evidence.unread)}." if evidence.unread else ""
+    return (
+        f"The cause is unknown, after {show_seconds(evidence.waited // 300 * 300 or 60)} or so.{said}{unread} "
+        "Instances that start but have no route to ECS look like this. Look for that with: rankyard check"
+    )
+
+
+def why_queued(aws: Aws, record: RunRecord, job: Json) -> str:
+    assert record.batch and record.pool
+    if job["status"] == "STARTING":
+        return "The main node has its instance, and is pulling the image."
+    pool = record.batch.pool
+    evidence = Evidence(time.time() - job["createdAt"] / 1000, job.get("statusReason", ""))
+
+    def read(what: str, ask: Callable[[], Answer], otherwise: Answer) -> Answer:
+        try:
+            return ask()
+        except ClientError:
+            evidence.unread.append(what)
+            return otherwise
+
+    evidence.quota = vcpu_quota(aws, pool.node.instance_type)
+    evidence.unread += [] if evidence.quota else ["the vCPU quota"]
+    evidence.broken = read("the pool's state", lambda: _broken_part(aws, pool), "")
+    evidence.scaling_error = read("scaling errors", lambda: _scaling_error(aws, pool, job["createdAt"] / 1000), "")
+    active = read("the running jobs", lambda: _described(aws, _listed(aws, pool, "STARTING", "RUNNING")), [])
+    evidence.running = [each["jobName"] for each in active]
+    evidence.nodes_in_use = sum(each.get("nodeProperties", {}).get("numNodes", 1) for each in active)
+    waiting = sorted(read("the queue", lambda: _listed(aws, pool, "RUNNABLE"), []), key=lambda each: each["createdAt"])
+    evidence.ahead = [each["jobName"] for each in waiting if each["createdAt"] < job["createdAt"]]
+    return cause(evidence, record.pool, pool, record.nodes)
+
+
+def _listed(aws: Aws, pool: PoolOutputs, *states: str) -> list[Json]:
+    pages = (aws.pages("batch", "list_jobs", "jobSummaryList", jobQueue=pool.queue, jobStatus=each) for each in states)
+    return [job for page in pages for job in page]
+
+
+def _described(aws: Aws, jobs: list[Json]) -> list[Json]:
+    ids = [job["jobId"] for job in jobs[:100]]
+    return list(aws.client("batch").describe_jobs(jobs=ids)["jobs"]) if ids else []
+
+
+def _broken_part(aws: Aws, pool: PoolOutputs) -> str:
+    batch = aws.client("batch")
+    environments = batch.describe_compute_environments(computeEnvironments=[pool.compute_environment])
+    parts = {
+        "compute environment": environments["computeEnvironments"],
+        "queue": batch.describe_job_queues(jobQueues=[pool.queue])["jobQueues"],
+    }
+    for what, found in parts.items():
+        if not found:
+            return f"The pool's {what} no longer exists."
+        if found[0]["state"] != "ENABLED":
+            return f"The pool's {what} is disabled."
+        if found[0]["status"] == "INVALID":
+            return f"The pool's {what} is invalid: {found[0].get('statusReason', 'Batch gives no reason')}."
+    return ""
+
+
+def _scaling_error(aws: Aws, pool: PoolOutputs, since: float) -> str:
+    # Batch names the groups that it makes after the compute environment.
+    environment = pool.compute_environment.rpartition("/")[2]
+    for group in aws.pages("autoscaling", "describe_auto_scaling_groups", "AutoScalingGroups"):
+        if environment in (name := group["AutoScalingGroupName"]):
+            latest = aws.client("autoscaling").describe_scaling_activities(AutoScalingGroupName=name, MaxRecords=1)
+            for activity in latest["Activities"]:
+                if activity["StatusCode"] == "Failed" and activity["StartTime"].timestamp() >= since:
+                    return str(activity.get("StatusMessage", "it gives no reason"))
+    return ""

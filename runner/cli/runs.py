@@ -1,0 +1,162 @@
+"""The commands for a run that has been started: jobs, status, logs, wait, cancel and download."""
+
+import json
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from . import options
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+
+def _open(name: str, stack: str | None, outputs: Path | None, profile: str | None, region: str | None) -> "Run":
+    from ..runs import open_run
+    from ..target import Target
+
+    return open_run(name, Target(None, stack, outputs, profile, region))
+
+
+def jobs(
+    limit: Annotated[int, typer.Option("--limit", min=1, help="How many of the newest.")] = 20,
+    stack: options.Stack = None,
+    outputs: options.Outputs = None,
+    as_json: options.Json = False,
+    profile: options.Profile = None,
+    region: options.Region = None,
+) -> None:
+    """List the runs that you started here, or everyone's on a stack."""
+    from ..node.stores import in_parallel
+    from ..runs import list_runs
+    from ..target import Target
+    from ..terminal import printable, say
+    from .watching import as_dict, show_cost
+
+    runs = list_runs(Target(None, stack, outputs, profile, region), limit)
+    found = list(zip(runs, in_parallel(lambda run: run.status(explain=False), runs), strict=True))
+    if as_json:
+        print(json.dumps([as_dict(run, status) for run, status in found], indent=2))
+        return
+    if not found:
+        say("There are no runs yet.")
+        return
+    rows = [("RUN", "STATE", "WHERE", "NODES", "STARTED", "COST", "BY")]
+    for run, status in found:
+        record = run.record
+        where = f"{record.stack} {record.pool}" if record.batch else record.backend
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.created))
+        submitter = record.submitter.rpartition("/")[2]
+        rows.append((run.id, status.state, where, str(record.nodes), started, show_cost(run, status), submitter))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
+
+
+def status(
+    name: options.RunName = "last",
+    stack: options.Stack = None,
+    outputs: options.Outputs = None,
+    as_json: options.Json = False,
+    profile: options.Profile = None,
+    region: options.Region = None,
+) -> None:
+    """Say how a run is doing, why it is queued, or why it failed."""
+    from .watching import as_dict, describe
+
+    run = _open(name, stack, outputs, profile, region)
+    found = run.status()
+    print(json.dumps(as_dict(run, found), indent=2) if as_json else describe(run, found))
+
+
+def logs(
+    name: options.RunName = "last",
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run is over.")] = False,
+    node: Annotated[int | None, typer.Option("--node", help="Only this node's lines.")] = None,
+    rank: Annotated[int | None, typer.Option("--rank", help="Only this rank's lines.")] = None,
+    attempt: Annotated[int | None, typer.Option("--attempt", min=1, help="Only this attempt's lines.")] = None,
+    stack: options.Stack = None,
+    outputs: options.Outputs = None,
+    as_json: options.Json = False,
+    profile: options.Profile = None,
+    region: options.Region = None,
+) -> None:
+    """Print a run's logs. With --json, one object a line."""
+    from ..terminal import printable
+
+    for line in _open(name, stack, outputs, profile, region).logs(follow, node, rank, attempt):
+        print(json.dumps(vars(line)) if as_json else printable(str(line)), flush=follow)
+
+
+def wait(
+    name: options.RunName = "last",
+    timeout: Annotated[str | None, typer.Option("--timeout", help="Stop waiting after this long, like 2h.")] = None,
+    stack: options.Stack = None,
+    outputs: options.Outputs = None,
+    as_json: options.Json = False,
+    profile: options.Profile = None,
+    region: options.Region = None,
+) -> None:
+    """Wait for a run, and exit with its result. The run is never cancelled."""
+    from ..errors import RankyardError
+    from ..terminal import say
+    from ..units import parse_seconds
+    from .watching import conclude, follow
+
+    try:
+        seconds = parse_seconds(timeout) if timeout else None
+    except ValueError as error:
+        raise RankyardError(f"--timeout is {timeout}, but {error}.") from None
+    run = _open(name, stack, outputs, profile, region)
+    try:
+        conclude(run, follow(run, with_lines=False, timeout=seconds), as_json)
+    except KeyboardInterrupt:
+        say(f"\nNo longer waiting for run {run.id}. {run.still_on()}")
+        raise typer.Exit(130) from None
+
+
+def cancel(
+    name: options.RunName,
+    force: Annotated[bool, typer.Option("--force", help="Even if the run is another person's.")] = False,
+    stack: options.Stack = None,
+    outputs: options.Outputs = None,
+    as_json: options.Json = False,
+    profile: options.Profile = None,
+    region: options.Region = None,
+) -> None:
+    """Stop a run, and wait until it has stopped. Its ranks get time to save their work."""
+    from ..errors import RankyardError
+    from ..run import StillWaiting
+    from .watching import as_dict, describe
+
+    run = _open(name, stack, outputs, profile, region)
+    run.cancel(force)
+    try:
+        found = run.wait(timeout=180)
+    except StillWaiting:
+        raise RankyardError(f"Run {run.id} was told to stop, but has not yet. See: rankyard status {run.id}") from None
+    print(json.dumps(as_dict(run, found), indent=2) if as_json else describe(run, found))
+
+
+def download(
+    name: options.RunName = "last",
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The folder. Default: runs/ID.")] = None,
+    stack: options.Stack = None,
+    outputs: options.Outputs = None,
+    as_json: options.Json = False,
+    profile: options.Profile = None,
+    region: options.Region = None,
+) -> None:
+    """Fetch a run's folder, verified by hash. Run it again to go on after an interruption."""
+    from ..terminal import printable
+
+    run = _open(name, stack, outputs, profile, region)
+    folder = run.download(output or Path("runs", run.id))
+    print(json.dumps({"id": run.id, "folder": str(folder)}) if as_json else printable(str(folder)))
+
+
+def register(app: typer.Typer) -> None:
+    for command in (jobs, status, logs, wait, cancel, download):
+        app.command()(command)

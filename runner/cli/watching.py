@@ -1,0 +1,80 @@
+"""Shows a run while it goes, and its result."""
+
+import contextlib
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from ..run import Run, StillWaiting
+from ..status import LogLine, Status
+from ..terminal import printable, say
+
+_STEP = re.compile(r"step (\d+)/(\d+)\b(.*)")
+STILL_WAITING_EXIT_CODE = 124
+
+
+@contextlib.contextmanager
+def line_printer(on_stdout: bool = True) -> Iterator[Callable[[LogLine], None]]:
+    """On a terminal, rank 0's `step N/M` lines become one progress bar."""
+    stream = sys.stdout if on_stdout else sys.stderr
+    if not stream.isatty():
+        yield lambda line: print(printable(str(line)), file=stream, flush=True)
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    console = Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = BarColumn(24), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=console) as progress:
+
+        def show(line: LogLine) -> None:
+            if line.rank == 0 and (step := _STEP.match(line.text)):
+                task = progress.task_ids[0] if progress.task_ids else progress.add_task("")
+                progress.update(
+                    task, completed=int(step[1]), total=int(step[2]), description=printable(step[3]).strip()
+                )
+            else:
+                console.print(printable(str(line)))
+
+        yield show
+
+
+def follow(run: Run, lines_on_stdout: bool = True, with_lines: bool = True, timeout: float | None = None) -> Status:
+    try:
+        with line_printer(lines_on_stdout) as show:
+            return run.wait(timeout, show if with_lines else None, lambda why: say(f"Queued. {why}"))
+    except StillWaiting as error:
+        say(str(error))
+        raise typer.Exit(STILL_WAITING_EXIT_CODE) from None
+
+
+def as_dict(run: Run, status: Status) -> dict[str, Any]:
+    known = {"backend", "submitter", "created", "stack", "pool", "nodes"}
+    return {"id": run.id, "location": run.location} | run.record.model_dump(include=known) | status.to_dict()
+
+
+def show_cost(run: Run, status: Status) -> str:
+    return "-" if not run.record.batch else "unknown" if status.cost is None else f"${status.cost:.2f}"
+
+
+def describe(run: Run, status: Status) -> str:
+    attempt = f" in attempt {status.attempt}" if status.attempt > 1 else ""
+    lines = [f"Run {run.id} {'' if status.finished else 'is '}{status.state}{attempt}. {status.reason}".strip()]
+    if status.failure and status.failure.lines:
+        lines += ["Its last lines:", *(f"  | {line}" for line in status.failure.lines)]
+    if run.record.batch:
+        lines.append(f"Estimated cost: {show_cost(run, status)}")
+    return printable("\n".join([*lines, f"Files: {run.location}"]))
+
+
+def conclude(run: Run, status: Status, as_json: bool, fetched: Path | None = None) -> None:
+    """Exit with the run's result."""
+    say(describe(run, status) + (f"\nFetched to: {fetched}" if fetched else ""))
+    if as_json:
+        print(json.dumps(as_dict(run, status), indent=2))
+    raise typer.Exit(status.exit_code)

@@ -1,0 +1,108 @@
+"""A stack made with a few direct calls, for tests of the runner that need no Pulumi."""
+
+import subprocess
+import uuid
+
+import boto3
+import pytest
+
+from rankyard.runner.outputs import NodeShape, PoolOutputs, StackOutputs, outputs_parameter
+from tests.support.rig import REGISTRY
+
+SHAPES = {
+    "cpu": NodeShape(instance_type="m6i.large", vcpus=2, memory_mib=7372, shared_memory_mib=2048),
+    "gpu": NodeShape(instance_type="g4dn.xlarge", vcpus=4, memory_mib=14745, gpus=1, shared_memory_mib=7372),
+}
+
+
+def example_outputs(image="repository@sha256:" + "0" * 64, **pool_settings):
+    """Outputs with nothing behind them."""
+    pools = {
+        name: PoolOutputs(
+            image=image,
+            queue=f"dev-{name}",
+            job_definition=f"dev-{name}",
+            compute_environment=f"dev-{name}",
+            node=shape,
+            **{"disk_gib": 200, "max_nodes": 6, "zone": "us-east-1a"} | pool_settings,
+        )
+        for name, shape in SHAPES.items()
+    }
+    return StackOutputs(
+        project="rankyard",
+        stack="dev",
+        account="123456789012",
+        region="us-east-1",
+        registry=image.partition("@")[0],
+        bucket="rankyard-dev-runs",
+        log_group="/rankyard/dev",
+        default_pool="cpu",
+        pools=pools,
+        secrets_prefix="rankyard/dev/",
+    )
+
+
+def publish(outputs):
+    key = f"stack/{outputs.project}/{outputs.stack}/outputs.json"
+    boto3.client("s3").put_object(Bucket=outputs.bucket, Key=key, Body=outputs.model_dump_json())
+    name, address = outputs_parameter(outputs.project, outputs.stack), f"s3://{outputs.bucket}/{key}"
+    boto3.client("ssm").put_parameter(Name=name, Value=address, Type="String", Overwrite=True)
+
+
+def _make_pool(pool, log_group):
+    batch = boto3.client("batch")
+    resources = {
+        "type": "EC2",
+        "maxvCpus": pool.max_nodes * pool.node.vcpus,
+        "instanceTypes": [pool.node.instance_type],
+        "instanceRole": "arn:aws:iam::123456789012:instance-profile/nodes",
+        "subnets": pool.subnet_ids,
+        "securityGroupIds": pool.security_group_ids,
+        "ec2Configuration": [{"imageType": "ECS_AL2023"}],
+    }
+    batch.create_compute_environment(computeEnvironmentName=pool.queue, type="MANAGED", computeResources=resources)
+    order = [{"order": 1, "computeEnvironment": pool.compute_environment}]
+    batch.create_job_queue(jobQueueName=pool.queue, priority=1, computeEnvironmentOrder=order)
+    container = {
+        "image": pool.image,
+        "command": ["false"],
+        "linuxParameters": {"sharedMemorySize": pool.node.shared_memory_mib, "initProcessEnabled": True},
+        "logConfiguration": {"logDriver": "awslogs", "options": {"awslogs-group": log_group}},
+    }
+    nodes = {"numNodes": 1, "mainNode": 0, "nodeRangeProperties": [{"targetNodes": "0:", "container": container}]}
+    batch.register_job_definition(jobDefinitionName=pool.job_definition, type="multinode", nodeProperties=nodes)
+
+
+def make_stack(local_image=None, **pool_settings):
+    """Stack `dev` in the emulated account. Given an image that Docker holds, its jobs really run."""
+    name = f"dev-{uuid.uuid4().hex[:8]}"
+    boto3.client("ecr").create_repository(repositoryName=name)
+    digest = "sha256:" + "0" * 64
+    if local_image:
+        tag = f"{REGISTRY}/{name}:latest"
+        subprocess.run(["docker", "tag", local_image, tag], check=True)
+        pushed = subprocess.run(["docker", "push", tag], check=True, capture_output=True, text=True).stdout
+        digest = pushed.rsplit("digest: ", 1)[1].split()[0]
+    ec2 = boto3.client("ec2")
+    subnet = ec2.describe_subnets(Filters=[{"Name": "availability-zone", "Values": ["us-east-1a"]}])["Subnets"][0]
+    group = ec2.create_security_group(GroupName=name, Description="nodes", VpcId=subnet["VpcId"])["GroupId"]
+    network = {"subnet_ids": [subnet["SubnetId"]], "security_group_ids": [group]}
+    outputs = example_outputs(f"{REGISTRY}/{name}@{digest}", **network | pool_settings)
+    boto3.client("s3").create_bucket(Bucket=outputs.bucket)
+    boto3.client("logs").create_log_group(logGroupName=outputs.log_group)
+    for pool in outputs.pools.values():
+        _make_pool(pool, outputs.log_group)
+    publish(outputs)
+    return outputs
+
+
+@pytest.fixture(scope="module")
+def bare_stack(emulator):
+    """Its StackOutputs. Jobs can be submitted, but none can start."""
+    return make_stack()
+
+
+@pytest.fixture(scope="module")
+def batch_stack(cpu_image, emulator):
+    """Its StackOutputs. Both pools run the real CPU image."""
+    return make_stack(cpu_image)
