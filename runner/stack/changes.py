@@ -6,12 +6,15 @@ from typing import Any
 
 from pulumi.automation import EngineEvent, StepEventMetadata
 
-_DONE = {"create": "created", "update": "updated", "replace": "replaced", "delete": "deleted"}
+_DONE = {"create": "created", "update": "updated", "replace": "replaced", "delete": "deleted", "keep": "kept"}
 
 
 @dataclass(frozen=True)
 class Change:
-    """What would happen to one resource. `operation` is create, update, replace or delete."""
+    """What would happen to one resource. `operation` is create, update, replace, delete or keep.
+
+    A resource that is kept leaves the stack, but stays on AWS.
+    """
 
     operation: str
     urn: str
@@ -36,20 +39,22 @@ class Recorder:
     def __init__(self, progress: Callable[[str], None], *, planning: bool) -> None:
         self.changes: list[Change] = []
         self.errors: list[str] = []
+        self._warned: set[str] = set()
         self._progress, self._planning = progress, planning
 
     def __call__(self, event: EngineEvent) -> None:
         if event.resource_pre_event and (change := _change(event.resource_pre_event.metadata)):
             self.changes.append(change)
             if not self._planning:
-                self._progress(f"{change.operation[:-1]}ing {change.resource}")
+                self._progress(f"{change.operation.removesuffix('e')}ing {change.resource}")
         elif event.res_outputs_event and not self._planning and (change := _change(event.res_outputs_event.metadata)):
             self._progress(f"{_DONE[change.operation]} {change.resource}")
         elif (note := event.diagnostic_event) and (message := note.message.strip()):
             if note.severity == "error":
                 source = Change("", note.urn).resource if note.urn else "Stack "
                 self.errors.append(message if source.startswith("Stack ") else f"{source}: {message}")
-            elif note.severity != "debug":
+            elif note.severity != "debug" and message not in self._warned:
+                self._warned |= {message} if note.severity == "warning" else set()
                 self._progress(message)
 
 
@@ -58,6 +63,8 @@ def _change(step: StepEventMetadata) -> Change | None:
     operation = step.op.value
     if operation not in _DONE or step.type.startswith(("pulumi:", "rankyard:")):
         return None
+    if operation == "delete" and step.old and step.old.retain_on_delete:
+        return Change("keep", step.urn)
     if operation != "update" or not (step.old and step.new):
         return Change(operation, step.urn, tuple(step.diffs or ()))
     before, after = step.old.inputs or {}, step.new.inputs or {}

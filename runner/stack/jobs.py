@@ -19,13 +19,17 @@ def states_at_risk(queue: Queue, changes: Sequence[Change], state: State) -> tup
     at_risk: tuple[str, ...] = ()
     for change in changes:
         in_pool = queue.pool_urn in state.ancestors(change.urn)
-        if change.operation in ("delete", "replace") and not change.kind.endswith(":JobDefinition"):
+        if change.operation in ("delete", "keep", "replace") and not change.kind.endswith(":JobDefinition"):
             if in_pool or any(part in change.urn for part in _SHARED_BY_POOLS):
                 return _UNFINISHED
-        elif change.operation == "update" and in_pool and change.kind.endswith(":ComputeEnvironment"):
-            # A waiting job just starts on the new instances, which may be the very reason for the change.
-            at_risk = at_risk if all(path.startswith(_SCALING_ONLY) for path in change.properties) else _STARTED
+        elif in_pool and _replaces_instances(change):
+            at_risk = _STARTED  # A waiting job just starts on the new instances, which may be why they change.
     return at_risk
+
+
+def _replaces_instances(change: Change) -> bool:
+    scaling_only = bool(change.properties) and all(path.startswith(_SCALING_ONLY) for path in change.properties)
+    return change.operation == "update" and change.kind.endswith(":ComputeEnvironment") and not scaling_only
 
 
 def jobs_in(queue: Queue, profile: str | None, states: Sequence[str] = _UNFINISHED) -> list[str]:

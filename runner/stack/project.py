@@ -20,7 +20,8 @@ def find_project(folder: str | Path | None) -> Path:
         if (candidate / "Pulumi.yaml").is_file():
             return candidate
     raise RankyardError(
-        f"There is no Pulumi.yaml in {candidates[0]}. Write a project with `rankyard stack init`, or name one with --dir."
+        f"There is no Pulumi.yaml in {candidates[0]}. "
+        "Write one with `rankyard stack init`, or name a folder with --dir."
     )
 
 
