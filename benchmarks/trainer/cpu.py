@@ -66,7 +66,9 @@ def preparing(data: Path, repeats: int) -> bool:
         for _ in range(repeats):
             with scratch() as folder:
                 (folder / "corpus.txt").write_bytes(text * copies)
-                runs.append(rankyard(folder, "prepare", "--task=mlm", f"--data={folder}/corpus.txt", f"--model={_model()}"))
+                runs.append(
+                    rankyard(folder, "prepare", "--task=mlm", f"--data={folder}/corpus.txt", f"--model={_model()}")
+                )
         found.append({key: median(run[key] for run in runs) for key in runs[0]})
         print(f"| {len(text) * copies / 1e6:.0f} | {found[-1]['seconds']:.1f} | {found[-1]['memory']:,.0f} |")
     small, large = found

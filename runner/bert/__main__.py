@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from .errors import TrainerError
+from ..errors import RankyardError
 from .settings import Settings
 
 
@@ -34,8 +34,10 @@ def run(action: str, settings: Settings) -> int:
             raise
         share = -(-settings.batch_size // world.size)
         rows = min(share, settings.micro_batch_size or share)
-        advice = f"Lower --micro-batch-size to {rows // 2}, which leaves the result the same, or lower" if rows > 1 else ""
-        raise TrainerError(
+        advice = (
+            f"Lower --micro-batch-size to {rows // 2}, which leaves the result the same, or lower" if rows > 1 else ""
+        )
+        raise RankyardError(
             f"Ran out of memory on {world.device} with {rows:,} rows of up to {settings.max_length} tokens in a pass. "
             f"{advice or 'Use a larger node, or lower'} --max-length."
         ) from None
@@ -46,7 +48,7 @@ def run(action: str, settings: Settings) -> int:
 def main(action: str, *arguments: str) -> int:
     try:
         return run(action, Settings.parse(arguments))
-    except TrainerError as error:
+    except RankyardError as error:
         print(f"error: {error}", file=sys.stderr, flush=True)
         return 1
 

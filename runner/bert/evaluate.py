@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from ..errors import RankyardError
 from .data.cache import prepare_input
 from .data.chance import key_for
 from .data.datasets import Dataset
-from .errors import TrainerError
 from .model.batch import make_batch
 from .model.network import Network
 from .session import Session
@@ -56,11 +56,13 @@ def score(network: Network, data: Dataset, world: World, size: int, stopping: th
             reported = time.monotonic()
             world.say(f"evaluating: {rows / len(mine):.0%}")
     network.model.train(was_training)
-    total_loss, total_right, targets, rows = np.sum(world.gather([loss.item(), right.item(), targets, rows]), 0).tolist()
+    total_loss, total_right, targets, rows = np.sum(
+        world.gather([loss.item(), right.item(), targets, rows]), 0
+    ).tolist()
     if rows < len(data):
         return None
     if not math.isfinite(total_loss):
-        raise TrainerError(f"The evaluation loss is {total_loss}, which is not finite. Try --precision fp32.")
+        raise RankyardError(f"The evaluation loss is {total_loss}, which is not finite. Try --precision fp32.")
     return {"loss": total_loss / max(targets, 1), "accuracy": total_right / max(targets, 1), "examples": int(rows)}
 
 

@@ -5,7 +5,7 @@ import platform
 
 import torch
 
-from .errors import TrainerError
+from ..errors import RankyardError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -14,7 +14,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 def choose_dtype(precision: str, device: torch.device, *, training: bool) -> torch.dtype:
     """The type of matrix products. Weights, losses and sums of gradients are always fp32."""
     if precision == "fp16" and device.type == "cpu":
-        raise TrainerError("--precision is fp16, which needs a GPU. Leave it out, or choose fp32 or bf16.")
+        raise RankyardError("--precision is fp16, which needs a GPU. Leave it out, or choose fp32 or bf16.")
     if precision != "auto":
         return _DTYPES[precision]
     if device.type == "cuda":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .errors import TrainerError
+from ..errors import RankyardError
 
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -36,13 +36,13 @@ def read_config(read: Reader) -> dict[str, Any]:
     try:
         return dict(json.loads(read("config.json") or b"{}"))
     except (ValueError, TypeError) as error:
-        raise TrainerError(f"The model's config.json is not a JSON object ({error}). Mend it.") from None
+        raise RankyardError(f"The model's config.json is not a JSON object ({error}). Mend it.") from None
 
 
 def tokenizer_fingerprint(read: Reader) -> str:
     found = {name: hashlib.sha256(content).hexdigest() for name in TOKENIZER_FILES if (content := read(name))}
     if not found.keys() & set(VOCABULARY_FILES):
-        raise TrainerError("The model has no tokenizer.json or vocab.txt. Add them with tokenizer.save_pretrained.")
+        raise RankyardError("The model has no tokenizer.json or vocab.txt. Add them with tokenizer.save_pretrained.")
     # The model's type chooses the tokenizer's class when the files do not name one.
     return hashlib.sha256(json.dumps([found, read_config(read).get("model_type")]).encode()).hexdigest()
 
@@ -68,4 +68,4 @@ def longest_input(config: Mapping[str, Any]) -> int | None:
 
 def require_length(config: Mapping[str, Any], max_length: int) -> None:
     if (longest := longest_input(config)) and max_length > longest:
-        raise TrainerError(f"--max-length is {max_length}, but the model has {longest} positions. Lower it.")
+        raise RankyardError(f"--max-length is {max_length}, but the model has {longest} positions. Lower it.")

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from ..errors import RankyardError
 from .data.cache import prepare_input
 from .data.datasets import Sentences
-from .errors import TrainerError
 from .model.batch import make_batch
 from .model.network import Network
 from .model_files import label_names
@@ -42,7 +42,9 @@ def predict(settings: Settings, world: World) -> int:
     with unfinished.open("w", encoding="utf-8", errors="backslashreplace") as file:
         for row, (number, score) in zip(rows, answers, strict=True):
             if not math.isfinite(score):
-                raise TrainerError(f"{row['file']}, line {row['line']}: the score is not finite. Try --precision fp32.")
+                raise RankyardError(
+                    f"{row['file']}, line {row['line']}: the score is not finite. Try --precision fp32."
+                )
             label = session.vocabulary.tokenizer.decode([number]).strip() if fills_mask else names[number]
             file.write(json.dumps(row | {"label": label, "score": round(score, 6)}, ensure_ascii=False) + "\n")
     os.rename(unfinished, session.folder / "predictions.jsonl")

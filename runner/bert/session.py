@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
+from ..errors import RankyardError
 from .data.datasets import Dataset, PackedText, Sentences
 from .data.shards import Shard
 from .data.vocabulary import Vocabulary
-from .errors import TrainerError
 from .hardware import choose_dtype
 from .model.loading import load_model, require_vocabulary_fits
 from .model.network import Network, make_network
@@ -41,7 +41,7 @@ class Session:
     def open_trained_model(self) -> Any:
         model = self.open_model(self.known_labels if self.settings.task != "mlm" else None)
         if model.untrained or (self.settings.task == "classify" and not (self.known_labels or self.settings.model_def)):
-            raise TrainerError(
+            raise RankyardError(
                 "The model has no trained head for this task, so its answers would be random. "
                 "Train it first, and give that run as --model."
             )

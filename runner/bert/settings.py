@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
-from .errors import TrainerError
+from ..errors import RankyardError
 
 PREPARED_FORMAT = 1
 
@@ -48,7 +48,7 @@ class Settings:
         if self.max_steps and self.epochs:
             problems.append("--max-steps and --epochs both set the length of training. Give one of them.")
         if problems:
-            raise TrainerError("\n".join(problems))
+            raise RankyardError("\n".join(problems))
 
     def arguments(self) -> list[str]:
         """Defaults are spelled out too, so that a run resumed by a later release keeps its settings."""
@@ -64,7 +64,7 @@ class Settings:
         values = {}
         for name, _, text in (argument.partition("=") for argument in arguments):
             if name not in known:
-                raise TrainerError(f"{name} is not a setting that this rankyard knows. Upgrade rankyard.")
+                raise RankyardError(f"{name} is not a setting that this rankyard knows. Upgrade rankyard.")
             values[known[name].name] = text if known[name].type in (str, str | None) else json.loads(text)
         return cls(**values)
 

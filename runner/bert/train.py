@@ -117,7 +117,9 @@ def train(settings: Settings, world: World) -> int:
         **({"eval": result} if result else {}),
     )
     speed = state.tokens / state.seconds
-    world.say(f"trained {state.step:,} steps: loss {state.first_loss:.4f} to {state.last_loss:.4f}, {speed:,.0f} tokens/s")
+    world.say(
+        f"trained {state.step:,} steps: loss {state.first_loss:.4f} to {state.last_loss:.4f}, {speed:,.0f} tokens/s"
+    )
     return 0
 
 

@@ -5,9 +5,9 @@ import torch
 import torch.distributed as dist
 from torch.nn import functional
 
-from rankyard.runner.bert.errors import TrainerError
 from rankyard.runner.bert.loop import gradients, passes
 from rankyard.runner.bert.world import World
+from rankyard.runner.errors import RankyardError
 from tests.support.bert import run_here, run_ranks
 from tests.support.parity import Fixed, assert_same_as_transformers, random_model
 from tests.support.rig import free_port
@@ -149,6 +149,6 @@ def test_three_ranks_give_the_loss_of_one(tiny_without_dropout, corpus, tmp_path
 
 
 def test_a_broken_step_leaves_no_checkpoint(tiny, corpus, tmp_path):
-    with pytest.raises(TrainerError, match="not finite"):
+    with pytest.raises(RankyardError, match="not finite"):
         run_here("train", tmp_path, model=tiny, data=corpus, max_steps=9, learning_rate=1e30, checkpoint_every=4)
     assert not (tmp_path / "checkpoints").exists()

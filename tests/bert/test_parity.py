@@ -57,7 +57,10 @@ def test_dropout_has_the_models_own_rates_in_the_models_own_places(family, monke
     monkeypatch.setattr(Operations, "dropout", staticmethod(record))
     model(torch.from_numpy(data.all.ids))
     theirs, applied[:] = list(applied), []
-    network, batch = make_network(model, torch.float32, is_masked_lm=False), make_batch(data, np.arange(4), 0, model.device)
+    network, batch = (
+        make_network(model, torch.float32, is_masked_lm=False),
+        make_batch(data, np.arange(4), 0, model.device),
+    )
     network.loss(batch)
     assert applied == theirs and set(theirs) == {0.1, 0.2, 0.3}
     applied.clear()

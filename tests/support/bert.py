@@ -62,7 +62,7 @@ def _contract(folder, options):
     from rankyard.runner.bert.settings import Settings
 
     variables = {"RANKYARD_RUN_DIR": folder, "RANKYARD_CHECKPOINT": options.pop("checkpoint", None)}
-    for name in ("data", "eval_data", "model", "model_zoo"):
+    for name in ("data", "eval_data", "model"):
         variables[f"RANKYARD_INPUT_{name.upper()}"] = options.pop(name, None)
     return {name: str(value) for name, value in variables.items() if value}, Settings(**options)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 from ..settings import Settings, flag
 from .files import Source, find_sources
 from .shards import Shard, write_shard
@@ -48,7 +48,7 @@ def prepare_input(name: str, vocabulary: Vocabulary, settings: Settings, *, may_
                 write_shard(source, folder, vocabulary, settings, notify, progress)
         folders[source.name] = folder
     if not folders and not may_be_empty:
-        raise TrainerError(f"{flag(name)} has no data files. Name a file, or a folder or glob with some in it.")
+        raise RankyardError(f"{flag(name)} has no data files. Name a file, or a folder or glob with some in it.")
     return [Shard.open(folder, file) for file, folder in sorted(folders.items())]
 
 

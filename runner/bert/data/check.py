@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 from ..settings import Settings
 from .files import Source
 from .labels import label_numbers, training_labels
@@ -37,5 +37,5 @@ def check(request: dict[str, Any]) -> None:
 if __name__ == "__main__":
     try:
         check(json.load(sys.stdin))
-    except TrainerError as error:
+    except RankyardError as error:
         sys.exit(str(error))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 from ..settings import Settings
 
 # The first of each list wins over the others; among the others, two at once are ambiguous.
@@ -77,7 +77,7 @@ class _Table:
             found = [int(wanted) - 1]
         if len(found) != 1:
             fault = "several columns of that name, so give its number" if found else "no such column to use"
-            raise TrainerError(f"{flag} is {wanted!r}, but {self.file} has {fault}. It has {self._list(self.free)}.")
+            raise RankyardError(f"{flag} is {wanted!r}, but {self.file} has {fault}. It has {self._list(self.free)}.")
         return self._take(found[0])
 
     def take_pair(self) -> tuple[int | None, int | None]:
@@ -94,8 +94,8 @@ class _Table:
         if len(candidates) == 1:
             return self._take(candidates[0])
         if not self.free:
-            raise TrainerError(f"{self.file} has no column left for the {role}. Add one, with a header that names it.")
-        raise TrainerError(
+            raise RankyardError(f"{self.file} has no column left for the {role}. Add one, with a header that names it.")
+        raise RankyardError(
             f"{self.file}: it is not plain which column holds the {role}. "
             f"The candidates are {self._list(candidates or self.free)}. Choose with --{role}-column."
         )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 from .chance import key_for, random_bits, uniform
 from .labels import label_numbers
 from .shards import Shard
@@ -118,7 +118,7 @@ class Sentences:
         found = np.flatnonzero(ids == self.vocabulary.mask)
         if len(found) != 1:
             line = next(text["line"] for n, text in enumerate(shard.texts()) if n == row)
-            raise TrainerError(
+            raise RankyardError(
                 f"{shard.name}, line {line}: this row has {len(found)} of {self.vocabulary.tokenizer.mask_token} "
                 "within --max-length, but a masked-LM model fills in exactly one. To label rows, use a classifier."
             )

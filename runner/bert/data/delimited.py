@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 from .columns import NUMBER, plain
 from .files import Source
 
@@ -70,7 +70,7 @@ def _unquoted(cell: str) -> str:
 
 def _sample(source: Source, lines: list[str], separator: str, quoted: bool) -> list[Record]:
     records: list[Record] = []
-    with suppress(TrainerError):  # The sample may end inside quotes. A real fault is met again in the full reading.
+    with suppress(RankyardError):  # The sample may end inside quotes. A real fault is met again in the full reading.
         for record in _records(source, lines, separator, quoted):
             records.append(record)
     return records

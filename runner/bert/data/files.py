@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 
 _FORMATS = {
     **dict.fromkeys(("", ".txt", ".text", ".md", ".raw", ".tokens"), "text"),
@@ -33,14 +33,14 @@ class Source:
     def format(self) -> str:
         suffix = Path(self.name.lower().removesuffix(".gz")).suffix
         if suffix not in _FORMATS:
-            raise TrainerError(
+            raise RankyardError(
                 f"{self.name} is not a kind of file that can be read. Data files end in .txt, .csv, .tsv, .jsonl or "
                 ".parquet, with or without .gz. Rename or convert it, or leave it out with a glob such as 'data/*.csv'."
             )
         return _FORMATS[suffix]
 
-    def fault(self, line: int, problem: str) -> TrainerError:
-        return TrainerError(f"{self.name}, {'row' if self.format == 'parquet' else 'line'} {line}: {problem}")
+    def fault(self, line: int, problem: str) -> RankyardError:
+        return RankyardError(f"{self.name}, {'row' if self.format == 'parquet' else 'line'} {line}: {problem}")
 
     def lines(self, limit: int = -1) -> Iterator[str]:
         """Lines that end in \\n however they were saved. One longer than `limit` characters comes in pieces."""

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 
 Sightings = Mapping[str, tuple[str, int]]  # For each label, the file and line where it first appears.
 
@@ -16,7 +16,7 @@ def training_labels(found: Iterable[str], known: Sequence[str] = ()) -> list[str
     if names <= set(known):
         return list(known)
     if len(names) < 2:
-        raise TrainerError(
+        raise RankyardError(
             f"Every training row has the label {min(names)!r}, but a classifier needs two or more. "
             "Add rows, or choose another column with --label-column."
         )
@@ -33,5 +33,5 @@ def label_numbers(found: Sightings, known: Sequence[str]) -> dict[str, int]:
         if name not in numbers:
             nearest = difflib.get_close_matches(name, known, n=1)
             hint = f"Did you mean {nearest[0]!r}?" if nearest else "Correct it, or train on rows that have it."
-            raise TrainerError(f"{file}, line {line}: the label {name!r} was never seen in training. {hint}")
+            raise RankyardError(f"{file}, line {line}: the label {name!r} was never seen in training. {hint}")
     return numbers

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 from ..settings import Settings
 from .columns import choose_columns, familiar_names
 from .delimited import read_delimited
@@ -121,8 +121,8 @@ def _parquet(source: Source) -> tuple[list[str], Iterator[Record]]:
     import pyarrow
     import pyarrow.parquet
 
-    def damaged(error: Exception) -> TrainerError:
-        return TrainerError(f"{source.name} is not a whole Parquet file ({error}). Copy or write it again.")
+    def damaged(error: Exception) -> RankyardError:
+        return RankyardError(f"{source.name} is not a whole Parquet file ({error}). Copy or write it again.")
 
     def records() -> Iterator[Record]:
         number = 0

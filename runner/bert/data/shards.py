@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 from ..settings import PREPARED_FORMAT, Settings
 from .files import Source
 from .labels import MOST_LABELS
@@ -48,10 +48,12 @@ class Shard:
     def open(cls, folder: Path, name: str) -> "Shard":
         meta = json.loads((folder / "meta.json").read_text())
         if meta["format"] > PREPARED_FORMAT:
-            raise TrainerError(f"{name} was prepared in format {meta['format']}, by a later release. Upgrade rankyard.")
+            raise RankyardError(
+                f"{name} was prepared in format {meta['format']}, by a later release. Upgrade rankyard."
+            )
         shard = cls(folder, name, meta["dtype"], meta["tokens"], meta["rows"], meta["labels"])
         if (folder / "tokens.bin").stat().st_size != shard.token_count * np.dtype(shard.dtype).itemsize:
-            raise TrainerError(f"The prepared copy of {name} is damaged. Delete {folder} and run again.")
+            raise RankyardError(f"The prepared copy of {name} is damaged. Delete {folder} and run again.")
         return shard
 
     @property

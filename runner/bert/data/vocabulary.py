@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 from ..model_files import folder_reader, tokenizer_fingerprint
 
 
@@ -20,10 +20,10 @@ class Vocabulary:
         try:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except Exception as error:  # The tokenizers library raises plain Exceptions.
-            raise TrainerError(f"The model's tokenizer does not open: {error}") from None
+            raise RankyardError(f"The model's tokenizer does not open: {error}") from None
         found = [getattr(self.tokenizer, f"{name}_token_id") for name in ("cls", "sep", "pad", "mask")]
         if None in found or not hasattr(self.tokenizer, "backend_tokenizer"):
-            raise TrainerError(
+            raise RankyardError(
                 f"The model's tokenizer, {type(self.tokenizer).__name__}, is not like BERT's: it needs a "
                 "tokenizer.json or vocabulary with start, separator, padding and mask tokens. Choose another --model."
             )

@@ -11,7 +11,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 from ..model.saving import ModelWriter, snapshot, write_tensors
 from .optimizer import Optimizer
 
@@ -34,10 +34,14 @@ def restore(folder: Path, optimizer: Optimizer) -> State:
     try:
         saved = json.loads((folder / "state.json").read_text())
         if (found := saved.pop("format")) > FORMAT:
-            raise TrainerError(f"{folder.name} has format {found}, but this rankyard reads {FORMAT}. Upgrade rankyard.")
+            raise RankyardError(
+                f"{folder.name} has format {found}, but this rankyard reads {FORMAT}. Upgrade rankyard."
+            )
         optimizer.restore(safetensors.torch.load_file(folder / "optimizer.safetensors"))
     except (OSError, ValueError, safetensors.SafetensorError) as error:
-        raise TrainerError(f"{folder.name} is not a checkpoint of `rankyard train` ({error}). Resume another.") from None
+        raise RankyardError(
+            f"{folder.name} is not a checkpoint of `rankyard train` ({error}). Resume another."
+        ) from None
     return State(**saved)
 
 
@@ -74,7 +78,7 @@ class Checkpoints:
             write_tensors(moments, unfinished / "optimizer.safetensors")
             (unfinished / "state.json").write_text(json.dumps({"format": FORMAT, **state}))
         except (OSError, safetensors.SafetensorError) as error:
-            raise TrainerError(f"Cannot write {folder}: {error}. Make room, or lower --keep-checkpoints.") from None
+            raise RankyardError(f"Cannot write {folder}: {error}. Make room, or lower --keep-checkpoints.") from None
         shutil.rmtree(folder, ignore_errors=True)
         unfinished.rename(folder)
         (folder / "DONE").touch()

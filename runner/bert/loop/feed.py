@@ -33,7 +33,10 @@ class Feed:
         """This rank's share, in as many forward and backward passes as the micro-batch size asks for."""
         rows = self.rows(step)
         rows = rows[self.world.share(len(rows))]
-        size, key = self.settings.micro_batch_size or self.settings.batch_size, key_for(self.settings.seed, "masks", step)
+        size, key = (
+            self.settings.micro_batch_size or self.settings.batch_size,
+            key_for(self.settings.seed, "masks", step),
+        )
         return [make_batch(self.data, rows[n : n + size], key, self.world.device) for n in range(0, len(rows), size)]
 
     def after(self, done: int) -> Iterator[list[Batch]]:

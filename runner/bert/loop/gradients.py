@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 from ..world import World
 
 _BUCKET_ELEMENTS = 6 * 2**20
@@ -69,7 +69,7 @@ class Gradients:
         if self._ready is None:
             return
         if number in self._ready:
-            raise TrainerError("A weight got two gradients in one pass. Checkpoint with use_reentrant=False.")
+            raise RankyardError("A weight got two gradients in one pass. Checkpoint with use_reentrant=False.")
         self._ready.add(number)
         # Every rank sends the same buckets in the same order. The last holds the totals, so it waits for finish().
         for bucket in self._buckets[len(self._sending) : -1]:

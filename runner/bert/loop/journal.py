@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import TrainerError
+from ...errors import RankyardError
 from ..world import World
 from .checkpoints import State
 
@@ -78,7 +78,7 @@ class Journal:
         self._overflows = 0 if math.isfinite(norm) else self._overflows + 1
         if not math.isfinite(loss) or self._overflows > self._allowed_overflows:
             what = f"loss is {loss}" if not math.isfinite(loss) else f"gradient is {norm}"
-            raise TrainerError(
+            raise RankyardError(
                 f"At step {pending.step} the {what}, which is not finite, so training stops. Earlier checkpoints are "
                 "sound. Lower --learning-rate, raise --warmup-steps, or use --precision fp32."
             )

@@ -11,8 +11,8 @@ import safetensors.torch
 import torch
 import transformers
 
+from ...errors import RankyardError
 from ..data.chance import key_for
-from ..errors import TrainerError
 from ..model_files import NOTES_FORMAT, NOTES_KEY, folder_reader, label_names, read_config, require_length
 from ..settings import Settings
 
@@ -25,7 +25,7 @@ def load_model(folder: Path, settings: Settings, labels: Sequence[str] | None, *
     torch.default_generator.manual_seed(key_for(settings.seed, "weights"))
     notes = read_config(folder_reader(folder)).get(NOTES_KEY, {})
     if notes.get("format", NOTES_FORMAT) > NOTES_FORMAT:
-        raise TrainerError(f"The model has format {notes['format']}, from a later release. Upgrade rankyard.")
+        raise RankyardError(f"The model has format {notes['format']}, from a later release. Upgrade rankyard.")
     if settings.model_def:
         model = _from_zoo(settings.model_def)
         if notes.get("model_def") == settings.model_def and not fresh:
@@ -58,10 +58,10 @@ def _from_folder(folder: Path, labels: Sequence[str] | None, fresh: bool) -> Any
                 trust_remote_code=False,
             )
     except (OSError, ValueError, safetensors.SafetensorError) as error:
-        raise TrainerError(f"The model does not open: {str(error).splitlines()[0]} Check --model.") from None
+        raise RankyardError(f"The model does not open: {str(error).splitlines()[0]} Check --model.") from None
     model.untrained = sorted([*report.get("missing_keys", ()), *(key for key, *_ in report.get("mismatched_keys", ()))])
     if body := [name for name in model.untrained if name.startswith(model.base_model_prefix) and "pooler" not in name]:
-        raise TrainerError(
+        raise RankyardError(
             f"The model's weights do not fit its config.json: {body[0]} is missing or of another size. "
             "Mend the folder, or start from random weights with --from-scratch."
         )
@@ -70,13 +70,13 @@ def _from_folder(folder: Path, labels: Sequence[str] | None, fresh: bool) -> Any
 
 def _from_zoo(model_def: str) -> Any:
     module_name, _, function_name = model_def.rpartition(".")
-    sys.dont_write_bytecode = True  # Inputs are read-only.
-    sys.path.insert(0, os.environ["RANKYARD_INPUT_MODEL_ZOO"])
+    sys.dont_write_bytecode = True  # Leave the user's folder as it is.
+    sys.path.insert(0, os.getcwd())  # The zoo is the job's source folder.
     function = getattr(importlib.import_module(module_name), function_name, None)
     if not callable(function):
-        raise TrainerError(f"--model-def is {model_def}, but {module_name} has no function {function_name}. Add it.")
+        raise RankyardError(f"--model-def is {model_def}, but {module_name} has no function {function_name}. Add it.")
     if not isinstance(model := function(), transformers.PreTrainedModel):
-        raise TrainerError(
+        raise RankyardError(
             f"{model_def}() returned a {type(model).__name__}, but it must return a transformers PreTrainedModel."
         )
     return model.float()
@@ -86,7 +86,7 @@ def _load_trained_weights(model: Any, folder: Path, model_def: str) -> None:
     try:
         safetensors.torch.load_model(model, folder / "model.safetensors")
     except RuntimeError as error:
-        raise TrainerError(
+        raise RankyardError(
             f"{model_def}() no longer returns the model that was trained. Restore its code, or train again. {error}"
         ) from None
 
@@ -96,7 +96,7 @@ def _name_labels(config: Any, labels: Sequence[str], model_def: str) -> None:
     if set(labels) <= set(own):
         return
     if len(labels) != len(own):
-        raise TrainerError(
+        raise RankyardError(
             f"The data has {len(labels)} labels, but {model_def}() returns a model for {len(own)}. "
             f"Give it num_labels={len(labels)}."
         )
@@ -105,7 +105,7 @@ def _name_labels(config: Any, labels: Sequence[str], model_def: str) -> None:
 
 def require_vocabulary_fits(model: Any, tokenizer_size: int) -> None:
     if tokenizer_size > (size := getattr(model.config, "vocab_size", tokenizer_size)):
-        raise TrainerError(
+        raise RankyardError(
             f"The tokenizer has {tokenizer_size:,} tokens, but the model has room for {size:,}. "
             "Raise its vocab_size, or use its own tokenizer."
         )

@@ -89,7 +89,11 @@ class AddNorm(torch.autograd.Function):
         normals, scales, gain, seed = ctx.saved_tensors
         count, size = normals.shape
         programs = min(_BACKWARD_PROGRAMS, triton.cdiv(count, _BACKWARD["TILE"]))
-        of_x, of_residual, sums = torch.empty_like(normals), torch.empty_like(normals), gain.new_empty(programs, 3, size)
+        of_x, of_residual, sums = (
+            torch.empty_like(normals),
+            torch.empty_like(normals),
+            gain.new_empty(programs, 3, size),
+        )
         tensors = gradient.contiguous(), normals, scales, gain, seed, of_x, of_residual, sums
         _backward[(programs,)](*tensors, count, *ctx.constants, **_BACKWARD)
         of_bias, of_gain, of_shift = sums.sum(0)

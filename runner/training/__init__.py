@@ -1,0 +1,1 @@
+"""The client's side of the built-in jobs. It needs no torch."""
