@@ -1,18 +1,18 @@
 """Whether an image can run a job: its architecture, and Python, boto3 and Open MPI inside it."""
 
-import os
 import uuid
-from pathlib import Path
 
 from ..errors import RankyardError
+from ..folders import cache_folder
 from ..outputs import NodeShape
 from .engine import LocalImage, docker
 
 _MARK = "rankyard-lacks:"
 # Written for any Python 3, so that it can report an old one.
 _LOOK = f"""
-import importlib.util, os, shutil, subprocess, sys
-mpirun = shutil.which("mpirun", path=os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", ""))
+import importlib.util, os, shutil, subprocess, sys, sysconfig
+folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", ""), "/opt/amazon/openmpi/bin:/usr/lib64/openmpi/bin"]
+mpirun = shutil.which("mpirun", path=":".join(folders))
 version = subprocess.Popen([mpirun, "--version"], stdout=-1, stderr=-2).communicate()[0] if mpirun else b""
 has = dict(
     python=sys.version_info >= (3, 10),
@@ -39,8 +39,7 @@ def architecture_fault(image: str, architectures: list[str], node: NodeShape) ->
 
 def content_faults(image: LocalImage) -> list[str] | None:
     """What the image lacks, or None when this machine cannot run it. A sound image is looked at only once."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    sound = cache / "rankyard" / "sound-images" / image.id.partition(":")[2]
+    sound = cache_folder() / "sound-images" / image.id.partition(":")[2]
     if sound.exists():
         return []
     faults = _look_inside(image)

@@ -9,6 +9,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from ..errors import RankyardError
+from ..record import run_in
 from .dockerfile import Copy, Stage, parse_stages
 from .settings import FILE, Project
 
@@ -76,7 +77,7 @@ def _files(context: Path, pattern: str, ignored: GitIgnoreSpec) -> Iterator[Path
         if path.is_symlink() or path.is_file():
             if not is_ignored:
                 yield path
-        elif path.is_dir() and (has_exceptions or not is_ignored) and not (path / "run.json").exists():
+        elif path.is_dir() and (has_exceptions or not is_ignored) and not run_in(path):
             waiting += [child for child in path.iterdir() if child.name not in _NEVER_INPUTS]
 
 

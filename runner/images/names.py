@@ -1,6 +1,7 @@
 """The parts of an image's name: HOST/PATH:TAG@DIGEST."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 from ..errors import RankyardError
@@ -45,6 +46,10 @@ def ecr_home(host: str) -> tuple[str, str] | None:
     return (found[1], found[2]) if found else None
 
 
+def unaccented(text: str) -> str:
+    return "".join(letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
+
+
 def slug(text: str) -> str:
     """Text cut down to what both an image and a job accept as a name."""
-    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:48].strip("-") or "project"
+    return re.sub(r"[^a-z0-9]+", "-", unaccented(text).lower())[:48].strip("-") or "project"

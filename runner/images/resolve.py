@@ -9,20 +9,21 @@ from .build import build_image, pinned_names, push_image
 from .contents import architecture_fault, require_contents
 from .engine import LocalImage, docker_with_progress, local_image, require_docker
 from .fingerprint import LABEL, fingerprint
-from .names import ImageName
 from .registry import Repository, Unreadable, open_repository
 from .settings import Project
 
+NOT_PUSHED_YET = "@sha256:(known after the push)"
 
-def image_for_docker(job: Job, target: Target, *, build: bool) -> str:
-    """The name of an image that is now on this machine."""
+
+def image_for_docker(job: Job, target: Target, *, build: bool, dry_run: bool = False) -> str:
+    """The name of an image that is now on this machine. A dry run neither builds nor pulls it."""
     require_docker("The docker backend")
     name = job.image
     if name is None and (stack := target.stack_outputs):
         name = stack.pools[stack.pool_name(job.pool)].image
-    if name not in (None, PROJECT_IMAGE):
-        assert name is not None
-        require_contents(name, local_image(name) or _pull(name, target))
+    if name is not None and name != PROJECT_IMAGE:
+        if image := local_image(name) or (None if dry_run else _pull(name, target)):
+            require_contents(name, image)
         return name
     project = Project.holding(job.source)
     if name is None and not project.dockerfile.exists():
@@ -33,6 +34,9 @@ def image_for_docker(job: Job, target: Target, *, build: bool) -> str:
     image = local_image(project.local_name)
     inputs = fingerprint(project, job.command)
     if build and not _is_current(image, inputs):
+        if dry_run:
+            say(f"A real run would first build {project.local_name}.")
+            return project.local_name
         image = build_image(project, inputs, target)
     if image is None:
         raise RankyardError(f"{project.local_name} has not been built. Run `rankyard build`, or leave out --no-build.")
@@ -74,7 +78,7 @@ def _own_image(job: Job, target: Target, node: NodeShape, *, build: bool, push: 
     repository = project_repository(project, target)
     assert repository is not None
     inputs, image = fingerprint(project, job.command), local_image(project.local_name)
-    not_known_yet = f"{repository.name.repository}@sha256:(known after the push)"
+    not_known_yet = repository.name.repository + NOT_PUSHED_YET
 
     if build and not _is_current(image, inputs):
         # A teammate, or this user on another machine, may have pushed the very same thing.
@@ -123,7 +127,6 @@ def _pin(
 
 
 def _pull(name: str, target: Target) -> LocalImage:
-    ImageName.parse(name)
     open_repository(name, target.aws, target.stack_outputs).log_in()
     say(f"Pulling {name}")
     if not docker_with_progress("pull", name) or not (image := local_image(name)):

@@ -6,6 +6,7 @@ import shlex
 from typing import Any
 
 from ..errors import RankyardError
+from ..images.names import unaccented
 from ..job import Job
 from .conversion import Conversion
 
@@ -88,8 +89,10 @@ def convert_job(document: dict[str, Any]) -> Conversion:
     result.job["command"] = _command(runtime, result)
     result.job["nodes"] = _replicas(cluster.block("main"), 1) + _replicas(cluster.block("worker"), 0)
     names = [name for name in (infrastructure.take("displayName"), cluster.take("name")) if name]
-    if names and (name := re.sub(r"[^A-Za-z0-9_-]+", "-", names[0]).strip("-_")[:64]):
+    if names and (name := re.sub(r"[^A-Za-z0-9_-]+", "-", unaccented(names[0])).strip("-_")[:64]):
         result.job["name"] = name
+    elif names:
+        result.leave(f"{infrastructure.path}displayName", "a job's name is made of Latin letters, digits, - and _")
     if len(set(names)) > 1:
         result.leave(f"{cluster.path}name", "a job has one name, which is taken from displayName")
     if image := cluster.take("image"):

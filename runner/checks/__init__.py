@@ -1,0 +1,1 @@
+"""`rankyard check`: finds what would stop a job, before it is paid for."""

@@ -1,0 +1,71 @@
+"""Whether a pool can get its instances: Batch's own records, the zone and the quota."""
+
+from typing import Any
+
+from ..aws import Aws
+from ..outputs import PoolOutputs
+from ..quota import vcpu_quota
+from .findings import Finding
+
+_RESTORE = "Run `pulumi up --refresh` to restore it."
+
+
+def check_queue(aws: Aws, pool: PoolOutputs) -> Finding:
+    found = aws.pages("batch", "describe_job_queues", "jobQueues", jobQueues=[pool.queue])
+    return _state_of("Queue", pool.queue, found)
+
+
+def check_environment(aws: Aws, pool: PoolOutputs) -> Finding:
+    name = pool.compute_environment
+    found = aws.pages("batch", "describe_compute_environments", "computeEnvironments", computeEnvironments=[name])
+    return _state_of("Compute environment", name, found)
+
+
+def _state_of(what: str, name: str, found: list[dict[str, Any]]) -> Finding:
+    if not found or found[0]["status"] in ("DELETING", "DELETED"):
+        return Finding(what, "fail", f"{name} no longer exists.", _RESTORE)
+    if found[0]["status"] == "INVALID":
+        reason = found[0].get("statusReason", "Batch gives no reason").rstrip(".")
+        return Finding(what, "fail", f"{name} is invalid: {reason}.", "Put that right, then run `pulumi up --refresh`.")
+    if found[0]["state"] != "ENABLED":
+        return Finding(what, "fail", f"{name} is disabled, so it starts no job.", _RESTORE)
+    if found[0]["status"] != "VALID":
+        return Finding(what, "warn", f"{name} is {found[0]['status'].lower()}.", "Wait a few minutes, and check again.")
+    return Finding(what, "pass", f"{name} is enabled and valid.")
+
+
+def check_definition(aws: Aws, pool: PoolOutputs) -> Finding:
+    name = pool.job_definition
+    if aws.pages("batch", "describe_job_definitions", "jobDefinitions", jobDefinitionName=name, status="ACTIVE"):
+        return Finding("Job definition", "pass", f"{name} is active.")
+    return Finding("Job definition", "fail", f"{name} has no active revision.", _RESTORE)
+
+
+def check_zone(aws: Aws, pool: PoolOutputs, pool_name: str) -> Finding:
+    kind = pool.node.instance_type
+    request = {"LocationType": "availability-zone", "Filters": [{"Name": "instance-type", "Values": [kind]}]}
+    offerings = aws.pages("ec2", "describe_instance_type_offerings", "InstanceTypeOfferings", **request)
+    zones = sorted(offering["Location"] for offering in offerings)
+    if pool.zone in zones:
+        return Finding("Instance type", "pass", f"{pool.zone} offers {kind}.")
+    if not pool.zone:
+        return Finding(
+            "Instance type", "unknown", "The stack's outputs name no zone.", "Run `pulumi up` to renew them."
+        )
+    way_out = f"zone to one of {', '.join(zones)}" if zones else f"instanceType to one that {aws.region} offers"
+    return Finding("Instance type", "fail", f"{pool.zone} does not offer {kind}.", f"Set pools.{pool_name}.{way_out}.")
+
+
+def check_quota(aws: Aws, pool: PoolOutputs, nodes: int) -> Finding:
+    needed, whole_pool = nodes * pool.node.vcpus, pool.max_nodes * pool.node.vcpus
+    if (quota := vcpu_quota(aws, pool.node.instance_type)) is None:
+        remedy = f"Allow servicequotas:GetServiceQuota, or see in the console that the quota covers {needed} vCPUs."
+        return Finding("vCPU quota", "unknown", f"The quota for {pool.node.instance_type} could not be read.", remedy)
+    if shortfall := quota.shortfall(needed):
+        return Finding.refusal("vCPU quota", shortfall)
+    if quota.vcpus < whole_pool:
+        detail = f"The quota of {quota.vcpus} covers the job's {needed} vCPUs, but not the full pool's {whole_pool}."
+        return Finding(
+            "vCPU quota", "warn", detail, f"For larger jobs, or several at once, raise the quota {quota.code}."
+        )
+    return Finding("vCPU quota", "pass", f"The job needs {needed} of the {quota.vcpus} {quota.family} vCPUs allowed.")

@@ -1,0 +1,56 @@
+"""Whether the nodes can pull the job's image and run in it."""
+
+from dataclasses import dataclass
+
+from ..errors import RankyardError
+from ..images.contents import architecture_fault, content_faults
+from ..images.engine import local_image
+from ..images.registry import Unreadable, open_repository
+from ..images.resolve import NOT_PUSHED_YET, image_for_batch
+from ..job import PROJECT_IMAGE, Job
+from ..node.stores import in_parallel
+from ..outputs import PoolOutputs
+from ..target import Target
+from ..units import show_bytes
+from .findings import Finding
+
+_NAME = "Image"
+# A refresh does not notice that an image was deleted.
+_RESTORE = "Push it again: `pulumi up --replace URN`, with the image's URN from `pulumi stack --show-urns`."
+
+
+@dataclass(frozen=True)
+class ImageSize:
+    packed: int
+    unpacked: int
+
+
+def check_image(job: Job, target: Target, pool: PoolOutputs) -> tuple[Finding, ImageSize | None]:
+    name = job.image or pool.image
+    if name == PROJECT_IMAGE:
+        try:
+            name = image_for_batch(job, target, pool, build=True, push=True, dry_run=True)
+        except Unreadable:
+            raise
+        except RankyardError as error:
+            return Finding.refusal(_NAME, error), None
+        if name.endswith(NOT_PUSHED_YET):
+            detail = "The project's own image has changed, or was never pushed. A run would first build and push it."
+            return Finding(_NAME, "unknown", detail, "Run `rankyard push`, then check again."), None
+
+    repository = open_repository(name, target.aws, target.stack_outputs)
+    if not (remote := repository.image(repository.name.version, pool.node.architecture)):
+        restore = "Check its name and tag, or push it." if job.image else _RESTORE
+        return Finding(_NAME, "fail", f"{name} is not in its registry, so nodes cannot pull it.", restore), None
+    size = ImageSize(
+        sum(each["size"] for each in remote.layers), sum(in_parallel(repository.unpacked_bytes, remote.layers))
+    )
+    if fault := architecture_fault(name, remote.architectures, pool.node):
+        return Finding.refusal(_NAME, fault), size if remote.layers else None
+    copy = local_image(remote.pinned_name)
+    faults = content_faults(copy) if copy else None
+    if faults:
+        return Finding(_NAME, "fail", f"{name} cannot run a job.", " ".join(faults)), size
+    contents = "Only --probe can see what it holds." if faults is None else "It has Python, boto3 and Open MPI."
+    detail = f"{name} is there, for {pool.node.architecture}, and is {show_bytes(size.packed)} packed. {contents}"
+    return Finding(_NAME, "pass", detail), size

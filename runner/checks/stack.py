@@ -1,0 +1,87 @@
+"""Every check of a stack, against one job."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from .. import fit
+from ..backends.batch.cargo import gather
+from ..backends.batch.request import Facts, account_problems, refuse
+from ..cost import price_per_hour
+from ..errors import RankyardError
+from ..job import Job
+from ..launch import order_for
+from ..node.spec import NodeError
+from ..outputs import StackOutputs
+from ..target import Target
+from . import access, capacity
+from .disk import check_disk, earlier_checkpoints
+from .findings import Finding, guarded
+from .firewall import check_security_groups
+from .image import ImageSize, check_image
+from .routes import check_routes
+
+_Check = Callable[[], Finding | Iterable[Finding]]
+
+
+def check_stack(job: Job, target: Target, stack: StackOutputs) -> dict[str, list[Finding]]:
+    """The findings, by section."""
+    aws, name = target.aws, stack.pool_name(job.pool)
+    pool = stack.pools[name]
+    checks: dict[str, dict[str, _Check]] = {
+        "Access": {
+            "Credentials": lambda: access.check_credentials(aws.caller, stack),
+            "Permissions": lambda: access.check_permissions(aws, stack, pool, own_image=bool(job.image)),
+            "Bucket": lambda: access.check_bucket(aws, stack),
+        },
+        "Capacity": {
+            "Queue": lambda: capacity.check_queue(aws, pool),
+            "Compute environment": lambda: capacity.check_environment(aws, pool),
+            "Job definition": lambda: capacity.check_definition(aws, pool),
+            "Instance type": lambda: capacity.check_zone(aws, pool, name),
+            "vCPU quota": lambda: capacity.check_quota(aws, pool, job.nodes),
+        },
+        "Network": {
+            "Route out": lambda: check_routes(aws, pool),
+            "Node to node": lambda: check_security_groups(aws, pool),
+        },
+        "Job": {"Disk": lambda: _check_job(job, target, stack)},
+    }
+    with ThreadPoolExecutor(8) as threads:
+        started = {title: [threads.submit(guarded, *each) for each in found.items()] for title, found in checks.items()}
+    return {title: [finding for check in found for finding in check.result()] for title, found in started.items()}
+
+
+def _check_job(job: Job, target: Target, stack: StackOutputs) -> Iterator[Finding]:
+    """The job and its image come first, as the disk check needs their sizes."""
+    name = stack.pool_name(job.pool)
+    pool = stack.pools[name]
+    input_size: int | None = None if job.inputs else 0
+    image_size: ImageSize | None = None
+
+    def fits() -> Iterator[Finding]:
+        nonlocal input_size
+        facts = Facts("", price_per_hour=price_per_hour(target.aws, pool) if job.max_cost else None)
+        try:
+            refuse(
+                fit.shape_problems(job, stack) + fit.access_problems(job, stack) + account_problems(job, stack, facts)
+            )
+            sizes = gather(order_for(job, target, None, None), stack).sizes
+            if unlisted := sorted(job.inputs.keys() - sizes.keys()):
+                detail = f"You may not list {', '.join(job.inputs[key] for key in unlisted)}."
+                yield Finding("Inputs", "unknown", detail, "See whether the nodes may, with --probe.")
+            else:
+                input_size = sum(size.raw + size.prepared for size in sizes.values())
+            refuse(fit.data_problems(job, stack, sizes))
+        except (RankyardError, NodeError) as error:
+            yield Finding.refusal("Fit", error)
+        else:
+            yield Finding("Fit", "pass", f"Pool {name} takes {job.nodes} of at most {pool.max_nodes} nodes.")
+
+    def image() -> Finding:
+        nonlocal image_size
+        finding, image_size = check_image(job, target, pool)
+        return finding
+
+    yield from guarded("Fit", fits)
+    yield from guarded("Image", image)
+    yield from check_disk(pool, name, image_size, input_size, earlier_checkpoints(target.aws, stack, job.name))

@@ -1,0 +1,53 @@
+"""rankyard report."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import options
+
+_RUNS = "Each is a run's id, a unique prefix of it, its folder, or `last`."
+
+
+def report(
+    names: Annotated[list[str], typer.Argument(metavar="RUN...", help=_RUNS)],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("report.html"),
+    tensorboard: Annotated[
+        Path | None, typer.Option("--tensorboard", metavar="FOLDER", help="Also write TensorBoard event files here.")
+    ] = None,
+    stack: options.Stack = None,
+    outputs: options.Outputs = None,
+    profile: options.Profile = None,
+    region: options.Region = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write one page about a run, or compare several."""
+    import json
+
+    from ..errors import RankyardError
+    from ..report.facts import gather
+    from ..report.page import require_page_path
+    from ..report.runs_page import MOST_RUNS, write_report
+    from ..report.tensorboard import write_events
+    from ..runs import open_run
+    from ..target import Target
+    from ..terminal import printable, say
+
+    if len(names) > MOST_RUNS:
+        raise RankyardError(f"{len(names)} runs were named, but a page compares at most {MOST_RUNS}. Name fewer.")
+    require_page_path(output)
+    target = Target(stack=stack, outputs=outputs, profile=profile, region=region)
+    runs = [gather(run) for run in {run.id: run for run in (open_run(name, target) for name in names)}.values()]
+    write_report(runs, output)
+    for run in runs:
+        for note in run.metrics.notes:
+            say(f"note: {run.id}: {note}")
+        if tensorboard:
+            say(f"Wrote events to {write_events(run, tensorboard)}")
+    result = {"output": str(output), "runs": [run.as_json() for run in runs]}
+    print(json.dumps(result, indent=2) if as_json else printable(str(output)))
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(report)

@@ -1,0 +1,100 @@
+"""All that a report says about one run, read from its folder."""
+
+import contextlib
+import json
+import statistics
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ..runs import Run
+from .metrics import Metrics, number, read_metrics
+from .ranks import RankTime, rank_times
+from .timeline import Span, timeline
+
+
+@dataclass
+class RunFacts:
+    id: str
+    state: str
+    reason: str
+    command: list[str]
+    nodes: int
+    place: str
+    created: float
+    cost: float | None
+    is_billed: bool
+    spans: list[Span]
+    failures: dict[int, str]  # By attempt.
+    summary: dict[str, Any]
+    ranks: list[RankTime]
+    metrics: Metrics
+
+    @property
+    def seconds(self) -> float | None:
+        return sum(span.seconds for span in self.spans) if self.spans else None
+
+    @property
+    def steps(self) -> float | None:
+        return max((curve.steps[-1] for curve in self.metrics.curves.values()), default=None)
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        curve = self.metrics.curves.get("tokens_per_second")
+        return number(self.summary.get("tokens_per_second")) or (statistics.median(curve.values) if curve else None)
+
+    def last(self, name: str) -> float | None:
+        """A metric's final value. A run that only evaluates has it in its summary alone."""
+        if curve := self.metrics.curves.get(name):
+            return curve.values[-1]
+        group, _, key = name.rpartition("/")
+        values = self.summary.get(group) if group else self.summary
+        return number(values.get(key)) if isinstance(values, dict) else None
+
+    def as_json(self) -> dict[str, Any]:
+        plain = {key: getattr(self, key) for key in ("id", "state", "reason", "cost", "steps", "tokens_per_second")}
+        return plain | {
+            "last": {name: curve.values[-1] for name, curve in self.metrics.curves.items()},
+            "ranks": [asdict(rank) for rank in self.ranks],
+            "timeline": [asdict(span) for span in self.spans],
+            "notes": self.metrics.notes,
+        }
+
+
+def gather(run: Run) -> RunFacts:
+    record, status, attempts = run.record, run.status(), run.attempts()
+    metrics = Metrics()
+    if file := run.open("metrics.jsonl"):
+        with contextlib.closing(file):
+            metrics = read_metrics(_lines(file))
+    summary = _summary(run.read("summary.json"), metrics.notes)
+    places = {"local": "one machine", "docker": "Docker"}
+    return RunFacts(
+        id=run.id,
+        state=status.state,
+        reason=status.reason,
+        command=record.job.get("command", []),
+        nodes=record.nodes,
+        place=places.get(record.backend) or f"{record.instance_type} in {record.stack}, pool {record.pool}",
+        created=record.created,
+        cost=status.cost,
+        is_billed=record.backend not in places,
+        spans=timeline(record.created, attempts, status.state, time.time()),
+        failures={each.attempt: each.failure.message for each in attempts if each.failure},
+        summary=summary,
+        ranks=rank_times(summary),
+        metrics=metrics,
+    )
+
+
+def _lines(file: Any) -> Any:
+    # Iterating over an S3 body gives chunks, not lines.
+    return file.iter_lines(2**16) if hasattr(file, "iter_lines") else file
+
+
+def _summary(content: bytes | None, notes: list[str]) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(summary := json.loads(content or b"{}"), dict):
+            return summary
+    notes.append("summary.json is not a JSON object, so it was left out.")
+    return {}

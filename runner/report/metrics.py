@@ -1,0 +1,89 @@
+"""The curves in a run's metrics.jsonl."""
+
+import json
+import math
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+MOST_CURVES = 200
+
+
+@dataclass
+class Curve:
+    steps: "array[float]" = field(default_factory=lambda: array("d"))
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+
+    def add(self, step: float, value: float) -> None:
+        """A step that comes again was redone after a restart, and replaces all that followed it."""
+        kept = bisect_left(self.steps, step)
+        del self.steps[kept:], self.values[kept:]
+        self.steps.append(step)
+        self.values.append(value)
+
+    def thinned(self, stretches: int) -> list[tuple[float, float]]:
+        """Both ends, and the lowest and highest point of each stretch, so that no spike is lost."""
+        count = len(self.steps)
+        length, chosen = math.ceil(count / stretches), {0, count - 1}
+        for start in range(0, count, length):
+            stretch = range(start, min(start + length, count))
+            chosen |= {min(stretch, key=self.values.__getitem__), max(stretch, key=self.values.__getitem__)}
+        return [(self.steps[index], self.values[index]) for index in sorted(chosen)]
+
+
+@dataclass
+class Metrics:
+    curves: dict[str, Curve] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def number(value: Any) -> float | None:
+    """A value that can be drawn."""
+    return float(value) if type(value) in (int, float) and abs(value) < 1e100 else None
+
+
+def read_metrics(lines: Iterable[bytes]) -> Metrics:
+    metrics = Metrics()
+    unreadable: list[int] = []
+    not_finite: dict[str, float] = {}
+    has_too_many = False
+    for position, line in enumerate(lines, 1):
+        row = _row(line)
+        if (step := number(row.pop("step", None))) is None:
+            unreadable += [position] if line.strip() else []
+            continue
+        row.pop("time", None)
+        for name, written in _numbers(row):
+            if name not in metrics.curves and len(metrics.curves) + len(not_finite) >= MOST_CURVES:
+                has_too_many = True
+            elif (value := number(written)) is None:
+                not_finite.setdefault(name, step)
+            else:
+                (metrics.curves.get(name) or metrics.curves.setdefault(name, Curve())).add(step, value)
+    if unreadable:
+        metrics.notes.append(
+            f'Lines of metrics.jsonl that are not JSON with a "step" were left out: {len(unreadable):,}, '
+            f"the first being line {unreadable[0]:,}."
+        )
+    metrics.notes += [f"{name} is not a finite number at step {step:,.0f}." for name, step in not_finite.items()]
+    if has_too_many:
+        metrics.notes.append(f"Only the first {MOST_CURVES} names in metrics.jsonl were read.")
+    return metrics
+
+
+def _row(line: bytes) -> dict[str, Any]:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return row if isinstance(row, dict) else {}
+
+
+def _numbers(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for key, value in row.items():
+        if type(value) in (int, float):
+            yield prefix + key, value
+        elif isinstance(value, dict):
+            yield from _numbers(value, f"{prefix}{key}/")

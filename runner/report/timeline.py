@@ -1,0 +1,36 @@
+"""A run's time, from its submission to its end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..node.attempts import Attempt
+
+
+@dataclass(frozen=True)
+class Span:
+    attempt: int
+    phase: str  # queued, starting, or the attempt's state.
+    start: float  # Seconds since the run was submitted.
+    seconds: float
+
+
+def timeline(created: float, attempts: Sequence[Attempt], state: str, now: float) -> list[Span]:
+    spans: list[Span] = []
+    reached = created
+
+    def extend(attempt: int, phase: str, until: float) -> None:
+        nonlocal reached
+        # The client's clock and the nodes' may disagree.
+        spans.append(Span(attempt, phase, reached - created, max(until - reached, 0)))
+        reached = max(reached, until)
+
+    for attempt in attempts:
+        last_seen = attempt.ended or attempt.updated
+        # A main node that was lost, or killed, never recorded its attempt's end.
+        is_cut_short = attempt.state == "running" and (attempt is not attempts[-1] or state != "running")
+        extend(attempt.attempt, "queued", attempt.started)
+        extend(attempt.attempt, "starting", attempt.launched or last_seen)
+        extend(attempt.attempt, "lost" if is_cut_short else attempt.state, last_seen)
+    if state == "queued":
+        extend(attempts[-1].attempt + 1 if attempts else 1, "queued", now)
+    return spans
