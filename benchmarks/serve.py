@@ -1,0 +1,182 @@
+"""Our server against a plain transformers pipeline behind FastAPI: `python -m benchmarks.serve`.
+
+Each runs in a process of its own, on the same model, and takes the same texts from the same 16 clients.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import itertools
+import json
+import random
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+CLIENTS = 16
+TARGET = 2.0
+SERVERS = ("pipeline, def", "pipeline, async def", "rankyard")
+WORDS = "the a city river people market opened closed early late near bank card money train school new old was is in on"
+
+
+def run_pipeline(model: str, task: str, port: int, blocking: bool) -> None:
+    """The server of most tutorials, in both of its spellings: on FastAPI's threads, or on its event loop."""
+    import transformers
+    import uvicorn
+    from fastapi import Body, FastAPI
+
+    make: Any = transformers.pipeline
+    pipeline = make("fill-mask" if task == "mlm" else "text-classification", model, top_k=5)
+    app = FastAPI()
+    app.get("/")(lambda: "ready")
+
+    def on_a_thread(inputs: str = Body(embed=True)) -> Any:
+        return pipeline(inputs)
+
+    async def on_the_loop(inputs: str = Body(embed=True)) -> Any:
+        return pipeline(inputs)
+
+    app.post("/predict", response_model=None)(on_the_loop if blocking else on_a_thread)
+    uvicorn.run(app, port=port, log_level="warning", access_log=False)
+
+
+def save_model(name: str, task: str, folder: Path) -> None:
+    """For classification the head is new and untrained, which takes the same time as a trained one."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    if task == "mlm":
+        transformers.AutoModelForMaskedLM.from_pretrained(name).save_pretrained(folder)
+    else:
+        transformers.AutoModelForSequenceClassification.from_pretrained(name, num_labels=77).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(name).save_pretrained(folder)
+
+
+def bodies(task: str) -> list[bytes]:
+    """Texts of 8 to 48 words, one to a request."""
+    chance, found = random.Random(0), []
+    for _ in range(1000):
+        words = chance.choices(WORDS.split(), k=chance.randint(8, 48))
+        if task == "mlm":
+            words[chance.randrange(len(words))] = "[MASK]"
+        found.append(json.dumps({"inputs": " ".join(words)}).encode())
+    return found
+
+
+@dataclass
+class Server:
+    port: int
+    process: subprocess.Popen[bytes]
+
+    def mebibytes(self) -> float:
+        return float(psutil.Process(self.process.pid).memory_info().rss) / 1024**2
+
+    def is_ready(self) -> bool:
+        if self.process.poll() is not None:
+            sys.exit(f"{self.process.args!r} exited.")
+        with contextlib.suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{self.port}/"):
+            return True
+        return False
+
+
+@contextlib.contextmanager
+def started(name: str, model: Path, task: str) -> Iterator[Server]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    if name == "rankyard":
+        command = [str(Path(sys.executable).with_name("rankyard")), "serve", "--model", str(model), "--port", str(port)]
+    else:
+        call = f"run_pipeline({str(model)!r}, {task!r}, {port}, {'async' in name})"
+        command = [sys.executable, "-c", f"from benchmarks.serve import run_pipeline; {call}"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            server = Server(port, process)
+            while not server.is_ready():
+                time.sleep(0.2)
+            yield server
+        finally:
+            process.terminate()
+
+
+async def load(port: int, texts: list[bytes], seconds: float) -> list[float]:
+    """The latency of each answer. The clients are bare sockets, so that they take little of the server's CPU."""
+    latencies: list[float] = []
+    feed, end = itertools.cycle(texts), time.perf_counter() + seconds
+
+    async def client() -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        head = b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+        while (sent := time.perf_counter()) < end:
+            body = next(feed)
+            writer.write(head % len(body) + body)
+            headers = (await reader.readuntil(b"\r\n\r\n")).lower()
+            reply = await reader.readexactly(int(headers.split(b"content-length:")[1].split()[0]))
+            if not headers.startswith(b"http/1.1 200"):
+                raise RuntimeError(f"A request failed: {headers.splitlines()[0]!r} {reply!r}")
+            latencies.append(time.perf_counter() - sent)
+        writer.close()
+
+    await asyncio.gather(*(client() for _ in range(CLIENTS)))
+    return latencies
+
+
+def compare(model: Path, task: str, rounds: int, seconds: float) -> bool:
+    texts = bodies(task)
+    rates: dict[str, list[float]] = {name: [] for name in SERVERS}
+    latencies: dict[str, list[float]] = {name: [] for name in SERVERS}
+    memory: dict[str, list[float]] = {name: [] for name in SERVERS}
+    with contextlib.ExitStack() as running:
+        servers = {name: running.enter_context(started(name, model, task)) for name in SERVERS}
+        for name, server in servers.items():
+            asyncio.run(load(server.port, texts, seconds))  # Warm up.
+            memory[name].append(server.mebibytes())
+        for _, (name, server) in itertools.product(range(rounds), servers.items()):
+            began = time.perf_counter()
+            answered = asyncio.run(load(server.port, texts, seconds))
+            rates[name].append(len(answered) / (time.perf_counter() - began))
+            latencies[name] += answered
+            memory[name].append(server.mebibytes())
+    for name in SERVERS:
+        cuts = statistics.quantiles(latencies[name], n=100)
+        print(
+            f"| {task} | {name} | {statistics.median(rates[name]):.0f} ({min(rates[name]):.0f}-{max(rates[name]):.0f}) "
+            f"| {cuts[49] * 1000:.0f} / {cuts[98] * 1000:.0f} | {len(latencies[name])} "
+            f"| {memory[name][0]:.0f} / {memory[name][-1]:.0f} |"
+        )
+    ratio = statistics.median(rates["rankyard"]) / max(statistics.median(rates[name]) for name in SERVERS[:-1])
+    growth = memory["rankyard"][-1] / memory["rankyard"][0] - 1
+    print(
+        f"| {task} | against the faster pipeline | {ratio:.1f}x (target {TARGET:g}x) | | | {growth:+.1%} |", flush=True
+    )
+    return ratio >= TARGET and growth < 0.1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=4)
+    options = parser.parse_args()
+    print("| task | server | requests/s, median (range) | latency p50 / p99, ms | requests | MiB, warm / last |")
+    print("|---|---|---|---|---|---|")
+    met = []
+    for task in ("mlm", "classify"):
+        with tempfile.TemporaryDirectory() as folder:
+            save_model(options.model, task, Path(folder))
+            met.append(compare(Path(folder), task, options.rounds, options.seconds))
+    if not all(met):
+        sys.exit("A serving target was missed.")
+
+
+if __name__ == "__main__":
+    main()

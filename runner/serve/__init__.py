@@ -1,0 +1,1 @@
+"""Runs in the ECS service: one model behind HTTP and a queue."""

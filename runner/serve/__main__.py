@@ -1,0 +1,15 @@
+"""What the bootstrap starts in the service's container, with the path of the spec that the stack wrote."""
+
+import json
+import sys
+from pathlib import Path
+
+from ..errors import RankyardError
+from .server import serve
+
+# The spec and this code travel together, so they always agree.
+spec = json.loads(Path(sys.argv[1]).read_text())
+try:
+    serve(spec["model"], "0.0.0.0", spec["port"], queue_url=spec["queue_url"], results_prefix=spec["results_prefix"])
+except RankyardError as error:
+    sys.exit(f"rankyard: {error}")

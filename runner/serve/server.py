@@ -1,0 +1,87 @@
+"""The server's life: listen, load the model, work until a signal, and finish what is in hand."""
+
+import gc
+import logging
+import os
+import signal
+import socket
+import threading
+
+import uvicorn
+
+from ..errors import RankyardError
+from .batching import Batcher
+from .web import create_app
+from .worker import Worker
+
+log = logging.getLogger(__name__)
+MAX_CONNECTIONS = 1024
+_KEEP_ALIVE_SECONDS = 75  # Past the load balancer's 60, or it would send on a closing connection and answer 502.
+_DRAIN_SECONDS = 60  # Within the 120 that ECS allows after SIGTERM.
+
+
+def serve(
+    model: str,
+    host: str,
+    port: int,
+    *,
+    name: str | None = None,
+    queue_url: str | None = None,
+    results_prefix: str | None = None,
+) -> None:
+    """Returns after SIGTERM or Ctrl-C, once every request in hand is answered."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger(__package__).setLevel(logging.INFO)
+    listener = _listen(host, port)
+    app = create_app()
+    web = uvicorn.Server(
+        uvicorn.Config(
+            app,
+            log_level="warning",
+            access_log=False,
+            lifespan="off",
+            limit_concurrency=MAX_CONNECTIONS,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+        )
+    )
+    # Off the main thread, uvicorn leaves signals to us, and answers health checks while the model loads.
+    web_thread = threading.Thread(target=web.run, args=([listener],), name="web", daemon=True)
+    web_thread.start()
+    address = f"http://{host}:{listener.getsockname()[1]}"
+    log.info("Loading %s.", name or model)
+    from .loading import load  # torch takes seconds to import.
+
+    batcher = Batcher(load(model, name))
+    worker = Worker(batcher, queue_url, results_prefix) if queue_url and results_prefix else None
+    gc.freeze()  # Or each full collection walks through all of torch and transformers, and stalls every request.
+    stopping = threading.Event()
+
+    def stop(*_: object) -> None:
+        web.should_exit = True
+        stopping.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
+    app.state.batcher = batcher
+    log.info("Serving %s (%s) at %s", batcher.predictor.name, batcher.predictor.task, address)
+    if worker:
+        worker.run(stopping)
+    while not batcher.broken and not stopping.wait(1):
+        pass
+    stop()
+    web_thread.join()
+    batcher.close()
+    if batcher.broken:
+        raise RankyardError("The model now fails on every request, as after a GPU fault. Start the server again.")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such address"
+        raise RankyardError(f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port.") from None
+    # Connections inherit it. asyncio sets it only on sockets that it made, and without it each reply waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,149 @@
+"""The queue side, against the emulator: no message is lost, and none is worked on twice without cause."""
+
+import contextlib
+import hashlib
+import json
+import threading
+import time
+import uuid
+
+import boto3
+import pytest
+
+from rankyard.components.policies import Account
+from rankyard.components.service_policies import results_prefix, task_statements
+from rankyard.components.service_settings import ServiceSettings
+from rankyard.runner.errors import RankyardError
+from rankyard.runner.node import bootstrap
+from rankyard.runner.serve import worker
+from rankyard.runner.serve.loading import load
+from tests.support.iam import allows
+from tests.support.rig import wait_until
+
+VISIBILITY = 3
+
+
+class Mailbox:
+    """A queue, its dead-letter queue and a bucket for results."""
+
+    def __init__(self):
+        self.sqs, self.s3, self.name = boto3.client("sqs"), boto3.client("s3"), uuid.uuid4().hex
+        self.dead = self.sqs.create_queue(QueueName=f"{self.name}-dead")["QueueUrl"]
+        redrive = {"deadLetterTargetArn": self.attributes(self.dead)["QueueArn"], "maxReceiveCount": 2}
+        settings = {"VisibilityTimeout": str(VISIBILITY), "RedrivePolicy": json.dumps(redrive)}
+        self.url = self.sqs.create_queue(QueueName=self.name, Attributes=settings)["QueueUrl"]
+        self.s3.create_bucket(Bucket=self.name)
+
+    def attributes(self, url):
+        return self.sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
+
+    def count(self, url=None):
+        found = self.attributes(url or self.url)
+        return int(found["ApproximateNumberOfMessages"]) + int(found["ApproximateNumberOfMessagesNotVisible"])
+
+    def send(self, body):
+        text = body if isinstance(body, str) else json.dumps(body)
+        return self.sqs.send_message(QueueUrl=self.url, MessageBody=text)["MessageId"]
+
+    def results(self):
+        keys = [item["Key"] for item in self.s3.list_objects_v2(Bucket=self.name).get("Contents", [])]
+        return {key: json.load(self.s3.get_object(Bucket=self.name, Key=key)["Body"]) for key in keys}
+
+
+@pytest.fixture
+def mailbox(emulator, monkeypatch):
+    monkeypatch.setattr(worker, "_POLL_SECONDS", 1)
+    return Mailbox()
+
+
+@contextlib.contextmanager
+def working(mailbox, batcher, prefix="results"):
+    stopping = threading.Event()
+    thread = threading.Thread(
+        target=worker.Worker(batcher, mailbox.url, f"s3://{mailbox.name}/{prefix}").run, args=[stopping]
+    )
+    thread.start()
+    try:
+        yield stopping
+    finally:
+        stopping.set()
+        batcher.predictor.open.set()
+        thread.join()
+
+
+def test_results_are_named_by_the_requests_id_or_else_the_messages(mailbox, batcher):
+    mailbox.send({"inputs": ["card", "bank"], "id": "mine"})
+    unnamed = mailbox.send({"inputs": "money"})
+    with working(mailbox, batcher):
+        wait_until(lambda: mailbox.count() == 0)
+    found = {key: (result["id"], len(result["predictions"])) for key, result in mailbox.results().items()}
+    assert found == {"results/mine.json": ("mine", 2), f"results/{unnamed}.json": (unnamed, 1)}
+
+
+def test_bad_messages_reach_the_dead_letter_queue_and_hold_up_no_others(mailbox, batcher):
+    for body in ("not JSON", {"inputs": "a", "id": "../../stack/x"}, {"inputs": "poison"}, {"inputs": "a", "id": "ok"}):
+        mailbox.send(body)
+    with working(mailbox, batcher):
+        wait_until(lambda: mailbox.count(mailbox.dead) == 3)
+    assert (mailbox.count(), list(mailbox.results())) == (0, ["results/ok.json"])
+
+
+def test_a_message_stays_until_its_result_is_stored(mailbox, batcher, caplog):
+    mailbox.s3.delete_bucket(Bucket=mailbox.name)
+    mailbox.send({"inputs": "a", "id": "kept"})
+    with working(mailbox, batcher):
+        wait_until(lambda: "stays on the queue" in caplog.text)
+        mailbox.s3.create_bucket(Bucket=mailbox.name)
+        wait_until(lambda: mailbox.count() == 0)
+    assert list(mailbox.results()) == ["results/kept.json"]
+
+
+def test_slow_work_stays_hidden_and_is_finished_after_a_stop(mailbox, batcher, gate):
+    gate.open.clear()
+    mailbox.send({"inputs": "a", "id": "slow"})
+    with working(mailbox, batcher) as stopping:
+        wait_until(lambda: gate.batches)
+        stopping.set()
+        time.sleep(VISIBILITY + 1)
+        assert "Messages" not in mailbox.sqs.receive_message(QueueUrl=mailbox.url, WaitTimeSeconds=VISIBILITY)
+        mailbox.send({"inputs": "a", "id": "after-the-stop"})
+    assert (mailbox.count(), list(mailbox.results())) == (1, ["results/slow.json"])
+
+
+def test_a_queue_that_cannot_be_read_stops_the_server_at_its_start(mailbox, batcher):
+    with pytest.raises(RankyardError, match="Cannot read the queue"):
+        worker.Worker(batcher, mailbox.url + "-absent", "s3://results")
+
+
+@pytest.mark.parametrize("model", ["runs/a", "s3://{bucket}/models/a"])
+def test_the_task_role_allows_every_call_that_the_server_makes(mailbox, batcher, gate, mlm_folder, monkeypatch, model):
+    bucket, model = mailbox.name, model.format(bucket=mailbox.name)
+    folder = model.removeprefix(f"s3://{bucket}/")
+    for file in mlm_folder.iterdir():
+        mailbox.s3.upload_file(str(file), bucket, f"{folder}/model/{file.name}")
+    mailbox.s3.put_object(Bucket=bucket, Key="stack/web/spec.json", Body=b"{}")
+    calls, session = [], boto3.Session()
+    session.events.register(
+        "provide-client-params", lambda model, params, **_: calls.append((model.name, dict(params)))
+    )
+    monkeypatch.setattr(boto3, "DEFAULT_SESSION", session)
+
+    bootstrap.fetch(f"s3://{bucket}/stack/web/spec.json", hashlib.sha256(b"{}").hexdigest())
+    load(f"s3://{bucket}/{folder}")
+    gate.open.clear()
+    mailbox.send({"inputs": "a"})
+    with working(mailbox, batcher, results_prefix("web")):
+        wait_until(lambda: any(name == "ChangeMessageVisibilityBatch" for name, _ in calls))
+
+    account = Account("123456789012", "us-east-1")
+    policy = {"Statement": task_statements("web", ServiceSettings(model=model), account, bucket, None, mailbox.url)}
+    assert {"ListObjectsV2", "GetObject", "PutObject", "DeleteMessage"} <= {name for name, _ in calls}
+    for name, request in calls:
+        if "QueueUrl" in request:
+            assert allows(policy, f"sqs:{name.removesuffix('Batch')}", request["QueueUrl"]), name
+        elif name == "ListObjectsV2":
+            assert allows(policy, "s3:ListBucket", account.s3_arn(bucket), {"s3:prefix": request["Prefix"]}), request
+        else:
+            assert allows(policy, f"s3:{name.replace('Head', 'Get')}", account.s3_arn(f"{bucket}/{request['Key']}"))
+    for key in ("stack/web/spec.json", "runs/a/model/config.json", "blobs/a"):
+        assert not allows(policy, "s3:PutObject", account.s3_arn(f"{bucket}/{key}"))
