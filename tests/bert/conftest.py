@@ -22,3 +22,10 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def topics(tmp_path_factory):
     return write_csv(tmp_path_factory.mktemp("topics") / "topics.csv", labelled_rows(60))
+
+
+@pytest.fixture
+def on_cpu(monkeypatch):
+    """Also on a machine with a GPU."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)

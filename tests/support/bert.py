@@ -95,10 +95,15 @@ def _rank(variables, arguments):
     sys.exit(main(*arguments))
 
 
-def start_ranks(action, folder, ranks, **options):
-    """Real processes, forked from one that has imported torch and transformers already."""
+def forks():
+    """Makes real processes quickly, from one that has imported torch and transformers already."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["transformers.models.bert.modeling_bert", "rankyard.runner.bert.train"])
+    return context
+
+
+def start_ranks(action, folder, ranks, **options):
+    context = forks()
     variables, settings = _contract(folder, options)
     variables |= {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     variables |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}

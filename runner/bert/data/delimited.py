@@ -85,16 +85,17 @@ def _dialect(source: Source, lines: list[str], familiar: set[str]) -> tuple[str,
     if filled and plain(filled[0].strip('"')) in familiar:  # One column, whatever its texts hold.
         return dialects[0]
 
-    def merit(dialect: tuple[str, bool]) -> tuple[bool, float]:
+    def merit(dialect: tuple[str, bool]) -> tuple[bool, float, int]:
+        """Whether it shows a header, how regular a table it makes, and how far it gets."""
         sample = _sample(source, lines, *dialect)
         if not sample:
-            return False, 0
+            return False, 0, 0
         width = _usual_width(sample)
         if not dialect[1] and all(any(map(_QUOTED.fullmatch, cells)) for _, cells in sample if len(cells) == width):
-            return False, 0  # Its writer put quotes around every text.
+            return False, 0, 0  # Its writer put quotes around every text.
         named = any(len(cells) > 1 and familiar & set(map(plain, cells)) for _, cells in sample[:_TITLE_LINES])
         regular = sum(len(cells) == width for _, cells in sample) / len(sample)
-        return named, regular if width > 1 and regular > 0.5 else 0
+        return (named, regular, sample[-1][0]) if width > 1 and regular > 0.5 else (named, 0, 1)
 
     return max(dialects, key=merit)  # A tie goes to the first, which is the one that the file's name promises.
 

@@ -1,0 +1,52 @@
+"""prepare, train, evaluate and predict in containers, on the emulated Batch."""
+
+import json
+
+import boto3
+import pytest
+
+from tests.support.bert import RunFolder, labelled_rows, write_csv
+from tests.support.rig import rankyard
+
+
+def on_stack(*arguments):
+    result = rankyard(*arguments, "--stack=dev", "--json", timeout=500)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)["id"], result.stderr
+
+
+def prepared(stack):
+    found = boto3.client("s3").list_objects_v2(Bucket=stack.bucket, Prefix="prepared/")["Contents"]
+    return {item["Key"]: item["LastModified"] for item in found}
+
+
+@pytest.mark.timeout(900)
+def test_from_raw_files_to_predictions(batch_stack, tiny, tmp_path):
+    rows = labelled_rows(90)
+    (tmp_path / "data").mkdir()
+    for n in range(3):
+        write_csv(tmp_path / f"data/part-{n}.csv", rows[n * 30 : n * 30 + 30])
+    data = f"--data={tmp_path}/data"
+
+    on_stack("prepare", "--task=classify", data, f"--model={tiny}", "--nodes=2")
+    cache = prepared(batch_stack)
+    assert sum(key.endswith("/DONE") for key in cache) == 3
+
+    flags = ["--max-steps=120", "--learning-rate=3e-3", "--nodes=2", f"--output={tmp_path}/trained"]
+    run_id, log = on_stack("train", "--task=classify", data, f"--model={tiny}", *flags)
+    trained = RunFolder(tmp_path / "trained")
+    assert trained.summary["world_size"] == 2 and trained.summary["last_loss"] < trained.summary["first_loss"] / 2
+    assert "text from column" not in log, "training read the raw files again"
+
+    on_stack("evaluate", f"--model={run_id}", data, f"--output={tmp_path}/scored")
+    result = RunFolder(tmp_path / "scored").summary["eval"]
+    assert result["examples"] == 90 and prepared(batch_stack) == cache
+    record = json.loads((tmp_path / "scored/run.json").read_text())
+    assert record["job"]["inputs"]["model"] == f"s3://{batch_stack.bucket}/runs/{run_id}/model/"
+
+    model = f"--model={run_id}/checkpoints/step-120"
+    on_stack("predict", model, data, "--nodes=2", f"--output={tmp_path}/predicted")
+    predictions = RunFolder(tmp_path / "predicted").lines("predictions.jsonl")
+    assert [line["text"] for line in predictions] == [text for text, _ in rows]
+    right = sum(line["label"] == label for line, (_, label) in zip(predictions, rows, strict=True))
+    assert right / 90 == result["accuracy"]
