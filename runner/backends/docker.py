@@ -68,7 +68,7 @@ def plan(order: Order) -> Plan:
     job = order.job
     machine.require_secrets(job)
     inputs, mounts = _inputs(order)
-    resume = order.resume and Input(order.resume.location)
+    resume = Input(order.resume.location) if order.resume else None
     if resume and not resume.address.startswith("s3://"):
         mounts.append(_mount(Path(resume.address), "/rankyard/resume", "readonly"))
         resume = Input("/rankyard/resume")
@@ -76,7 +76,7 @@ def plan(order: Order) -> Plan:
         if given.address.startswith("s3://") and not order.target.pass_credentials:
             raise RankyardError(f"The containers need AWS credentials to read {given.address}. Add --pass-credentials.")
     gpus, ranks, notices = machine.share_gpus(job, machine.visible_gpus())
-    image = image_for_docker(job, order.target, build=order.build and not order.dry_run)
+    image = image_for_docker(job, order.target, build=order.build, dry_run=order.dry_run)
     spec = spec_for(
         job,
         order.run_id,

@@ -72,9 +72,16 @@ def describe(run: Run, status: Status) -> str:
     return printable("\n".join([*lines, f"Files: {run.location}"]))
 
 
+def _summary(run: Run) -> Any:
+    try:
+        return json.loads(run.read("summary.json") or "null")
+    except ValueError:  # A user's program may write anything under that name.
+        return None
+
+
 def conclude(run: Run, status: Status, as_json: bool, fetched: Path | None = None) -> None:
     """Exit with the run's result."""
     say(describe(run, status) + (f"\nFetched to: {fetched}" if fetched else ""))
     if as_json:
-        print(json.dumps(as_dict(run, status), indent=2))
+        print(json.dumps(as_dict(run, status) | {"summary": _summary(run)}, indent=2))
     raise typer.Exit(status.exit_code)

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from ..errors import RankyardError
 from .spec import Input
-from .stores import Entry, S3Store, Source, read_address
+from .stores import Entry, S3Store, Source, read_address, sha256_of
 
 WILDCARD = re.compile(r"[*?[]")
 PREPARED_MARKER = "DONE"
@@ -39,11 +39,22 @@ class Listing:
         return hashlib.sha256(recipe.encode() + self.to_json()).hexdigest()
 
 
+def _require_hash(address: str, found: str) -> None:
+    if not address.endswith(f"/{found}"):
+        raise RankyardError(f"{address} does not match the hash that names it. Delete it, and submit again.")
+
+
+def read_blob(address: str) -> bytes:
+    content = read_address(address)
+    _require_hash(address, hashlib.sha256(content).hexdigest())
+    return content
+
+
 class ListedBlobs(Source):
     """Files that the client uploaded. Each one's version is its hash, and so its name among the blobs."""
 
     def __init__(self, address: str) -> None:
-        values = json.loads(read_address(address))
+        values = json.loads(read_blob(address))
         self.listing = Listing({name: Entry(*entry) for name, entry in values["files"].items()}, values["single"])
         self._blobs = S3Store(address.rpartition("/")[0])
 
@@ -55,7 +66,8 @@ class ListedBlobs(Source):
         return self._blobs.open(entry.version, start) if entry else None
 
     def get(self, name: str, path: Path) -> None:
-        self._blobs.get(self.listing.files[name].version, path)
+        self._blobs.get(digest := self.listing.files[name].version, path)
+        _require_hash(f"s3://{self._blobs.bucket}/{self._blobs.prefix}{digest}", sha256_of(path))
 
 
 def open_input(given: Input, client: Any = None) -> tuple[Source, Listing]:

@@ -46,6 +46,11 @@ class Mpi:
         self._process: subprocess.Popen[bytes] | None = None
         self.quiet = False  # Once the ranks are being stopped, Open MPI's complaints about that are noise.
 
+    def separate_shared_memory(self) -> dict[str, str]:
+        """For ranks. Open MPI names its segments by host and local rank, so nodes on one machine would collide."""
+        users = ("btl_sm" if self._version >= 5 else "btl_vader", "osc_sm", "osc_rdma")
+        return {f"OMPI_MCA_{user}_backing_directory": str(self._private) for user in users}
+
     def start_mpirun(self, sockets: list[str], ranks_per_node: int, interface: str | None) -> None:
         """`interface` leads to the other nodes, and is None when all of them are on this machine."""
         size = len(sockets) * ranks_per_node

@@ -1,6 +1,5 @@
 """Puts the source, the inputs and a checkpoint on this node before its ranks start."""
 
-import hashlib
 import io
 import os
 import tarfile
@@ -8,11 +7,11 @@ from pathlib import Path
 
 from ..errors import RankyardError
 from . import checkpoints
-from .inputs import Listing, already_prepared, open_input, share_of
+from .inputs import Listing, already_prepared, open_input, read_blob, share_of
 from .log import Log
 from .secrets import fetch_secrets
 from .spec import Blob, Input, Spec
-from .stores import S3Store, Source, Store, in_parallel, open_store, path_within, read_address
+from .stores import S3Store, Source, Store, in_parallel, open_store, path_within
 from .uploads import Uploader
 
 
@@ -54,10 +53,7 @@ class Stage:
         self._log.conceal(secrets.values())
         self.variables |= secrets
         if isinstance(source := self._spec.source, Blob):
-            content = read_address(source.address)
-            if hashlib.sha256(content).hexdigest() != source.sha256:
-                raise RankyardError(f"{source.address} does not have the expected hash. Delete it, and submit again.")
-            unpack(content, self.source_dir)
+            unpack(read_blob(source.address), self.source_dir)
         for name, given in self._spec.inputs.items():
             remote = given.address.startswith("s3://")
             self.variables[variable_for("INPUT", name)] = str(self._download(name, given)) if remote else given.address
@@ -94,8 +90,9 @@ class Stage:
         return listing.files.keys() - ready.keys()
 
     def _earlier_run(self) -> Source | None:
-        resume = self._spec.resume
-        return resume and (open_input(resume)[0] if resume.listed else open_store(resume.address))
+        if (resume := self._spec.resume) is None:
+            return None
+        return open_input(resume)[0] if resume.listed else open_store(resume.address)
 
     def choose_checkpoint(self) -> tuple[str, bool] | None:
         """On the main node: restore the newest whole checkpoint. Gives its folder, and whether it is this run's."""

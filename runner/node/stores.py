@@ -148,7 +148,8 @@ def node_client(service: str, region: str | None = None) -> Any:
     from botocore.config import Config
 
     patient = Config(retries={"mode": "standard", "total_max_attempts": 6}, connect_timeout=10, max_pool_connections=64)
-    return boto3.Session().client(service, region, config=patient)
+    make: Any = boto3.Session().client
+    return make(service, region, config=patient)
 
 
 class S3Store(Store):

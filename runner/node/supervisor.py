@@ -122,6 +122,8 @@ class Supervisor:
         self._world = {"MASTER_ADDR": order["master_address"], "MASTER_PORT": str(order["master_port"])}
         if interface := interface_with(order["address"]):
             self._world |= dict.fromkeys(_INTERFACE_VARIABLES, interface)
+        if self._mpi and self._place.nodes_here > 1:
+            self._world |= self._mpi.separate_shared_memory()
         self._launched.set()
         self._link.send("ready")
 
@@ -163,7 +165,8 @@ class Supervisor:
     def _watch_activity(self) -> None:
         """Tell the main node of output, new files and uploads, as a run with none of them has stalled."""
         self._launched.wait()
-        seen, checked = [], time.monotonic()
+        seen: object = []
+        checked = time.monotonic()
         while not self._stopping.wait(min(self._spec.stall_timeout / 4, 10)):
             folders = [self._stage.run_dir, self._place.scratch / "prepared"]
             files = [item for each in folders for item in finished_files(each).items() if not LOG_NAME.match(item[0])]

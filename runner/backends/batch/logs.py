@@ -79,13 +79,19 @@ class BatchLogs:
             self._job_id = job["jobId"]
             return self._find_streams()
         ends = [attempt.get("stoppedAt", 0) for attempt in job.get("attempts", [])]
+        # The parent's attempts are its main node's.
+        for number, tried in enumerate(job.get("attempts", []), 1):
+            self._note(number, 0, tried)
         for node in nodes:
-            for tried in [*node.get("attempts", []), node]:
-                if (name := tried.get("container", {}).get("logStreamName")) and "startedAt" in tried:
-                    key = 1 + sum(end < tried["startedAt"] for end in ends), node["nodeDetails"]["nodeIndex"]
-                    if self._attempt in (None, key[0]) and all(name != held.name for held in self._streams.values()):
-                        self._streams.setdefault(key, Stream(self._group, name))
+            for tried in (each for each in [*node.get("attempts", []), node] if "startedAt" in each):
+                self._note(1 + sum(end < tried["startedAt"] for end in ends), node["nodeDetails"]["nodeIndex"], tried)
         return float("inf") if job["status"] in ("SUCCEEDED", "FAILED") else len(ends)
+
+    def _note(self, attempt: int, node: int, tried: Json) -> None:
+        name = tried.get("container", {}).get("logStreamName")
+        wanted = node in self._nodes and self._attempt in (None, attempt)
+        if name and wanted and all(name != held.name for held in self._streams.values()):
+            self._streams.setdefault((attempt, node), Stream(self._group, name))
 
     def read(self) -> Iterator[LogLine]:
         over = self._find_streams()

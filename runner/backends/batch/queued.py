@@ -86,21 +86,23 @@ def why_queued(aws: Aws, record: RunRecord, job: Json) -> str:
     pool = record.batch.pool
     evidence = Evidence(time.time() - job["createdAt"] / 1000, job.get("statusReason", ""))
 
-    def read(what: str, ask: Callable[[], Answer], otherwise: Answer) -> Answer:
+    def read(what: str, ask: Callable[[], Answer]) -> Answer | None:
         try:
             return ask()
         except ClientError:
             evidence.unread.append(what)
-            return otherwise
+            return None
 
     evidence.quota = vcpu_quota(aws, pool.node.instance_type)
     evidence.unread += [] if evidence.quota else ["the vCPU quota"]
-    evidence.broken = read("the pool's state", lambda: _broken_part(aws, pool), "")
-    evidence.scaling_error = read("scaling errors", lambda: _scaling_error(aws, pool, job["createdAt"] / 1000), "")
-    active = read("the running jobs", lambda: _described(aws, _listed(aws, pool, "STARTING", "RUNNING")), [])
+    evidence.broken = read("the pool's state", lambda: _broken_part(aws, pool)) or ""
+    evidence.scaling_error = read("scaling errors", lambda: _scaling_error(aws, pool, job["createdAt"] / 1000)) or ""
+    active = read("the running jobs", lambda: _described(aws, _listed(aws, pool, "STARTING", "RUNNING"))) or []
     evidence.running = [each["jobName"] for each in active]
     evidence.nodes_in_use = sum(each.get("nodeProperties", {}).get("numNodes", 1) for each in active)
-    waiting = sorted(read("the queue", lambda: _listed(aws, pool, "RUNNABLE"), []), key=lambda each: each["createdAt"])
+    waiting = sorted(
+        read("the queue", lambda: _listed(aws, pool, "RUNNABLE")) or [], key=lambda each: each["createdAt"]
+    )
     evidence.ahead = [each["jobName"] for each in waiting if each["createdAt"] < job["createdAt"]]
     return cause(evidence, record.pool, pool, record.nodes)
 

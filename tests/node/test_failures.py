@@ -1,0 +1,67 @@
+"""Whom to blame, what the log keeps, and what is left of a run's limits."""
+
+import os
+import threading
+
+import pytest
+
+from rankyard.runner.node.attempts import Attempt
+from rankyard.runner.node.failures import RankExit, blame
+from rankyard.runner.node.log import Log
+from rankyard.runner.node.main_node import remaining
+from rankyard.runner.node.spec import Spec
+
+ECHO = "RuntimeError: [/pytorch/third_party/gloo/gloo/transport/tcp/pair.cc:534] Connection closed by peer"
+
+
+@pytest.mark.parametrize(
+    ("lines", "kind", "retried"),
+    [
+        (["ValueError: bad"], "program", False),
+        (["ncclSystemError: in an earlier warning", "KeyError: 'x'"], "program", False),
+        (["torch.OutOfMemoryError: CUDA out of memory."], "memory", False),
+        (["OSError: [Errno 28] No space left on device"], "disk", False),
+        (["NVRM: Xid (PCI:0000:00:1e): 79, GPU has fallen off the bus."], "gpu", True),
+        (["torch.distributed.DistBackendError: NCCL error", "ncclRemoteError: a call failed"], "transport", True),
+        ([ECHO], "transport", True),
+    ],
+)
+def test_a_ranks_last_words_decide_the_retry(lines, kind, retried):
+    failure = blame([RankExit(5, 1, 0, lines)], ranks_per_node=2)
+    assert (failure.kind, failure.worth_a_retry, failure.node) == (kind, retried, 2)
+
+
+def test_the_first_failure_of_its_own_is_blamed():
+    exits = [RankExit(0, 1, 1.0, [ECHO]), RankExit(2, 1, 3.0, ["later"]), RankExit(1, -9, 2.0, [], True)]
+    assert (blame(exits, 1).rank, blame(exits, 1).kind) == (1, "memory")
+
+
+def test_a_rank_that_left_early_is_an_error_in_the_program():
+    failure = blame([RankExit(1, 0, 1.0, []), RankExit(0, 1, 2.0, [ECHO])], 1)
+    assert not failure.worth_a_retry and "waiting for rank 1" in failure.message
+
+
+def test_limits_count_earlier_attempts_and_keep_time_to_save():
+    def left(**limits):
+        earlier = [Attempt(1, 0, 100, ended=100), Attempt(2, 500, 600)]  # The second was lost after its last record.
+        seconds, failure = remaining(Spec("run", ["p"], 1, 1, "", "", **limits), earlier)
+        return seconds, failure.kind
+
+    assert left(timeout=1000, paid_seconds=2000) == (790, "timeout")
+    assert left(timeout=1000, paid_seconds=1000) == (760, "cost")
+
+
+def test_lines_survive_odd_bytes_and_no_part_of_a_secret_does():
+    log, (reading, writing) = Log(), os.pipe()
+    log.conceal(["first-half\nsecond-half"])
+    content = b"10%\r100%\r\n\xff\nfirst-half\nsecond-half\n" + b"-second-half" * 20_000 + b"\nno end"
+
+    def write():
+        for start in range(0, len(content), 1001):
+            os.write(writing, content[start : start + 1001])
+        os.close(writing)
+
+    threading.Thread(target=write).start()
+    lines = [line for read in log.lines_from(reading) for line in read]
+    assert lines[:4] == ["100%", "\ufffd", "***", "***"] and lines[-1] == "no end"
+    assert "".join(lines[4:-1]) == "-***" * 20_000 and max(map(len, lines)) <= 15_000
