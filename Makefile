@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint bench docs lock
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[infra,bert,serve,tensorboard,dev]'
+	touch $@
+
+demo: install
+	$(BIN)/rankyard train --task mlm --data examples/demo.txt --model google/bert_uncased_L-2_H-128_A-2 \
+		--nodes 2 --max-steps 60 --learning-rate 5e-4 --name demo
+
+# Whole files go to a worker, as a file's tests share a stack. Much of the time is waiting, hence more workers than cores.
+test: install
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+# mypy cannot follow the editable install's mapping of folders to packages, so links show it.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/typing/rankyard
+	ln -sfn ../../../components build/typing/rankyard/components
+	ln -sfn ../../../runner build/typing/rankyard/runner
+	$(BIN)/mypy -p rankyard.components -p rankyard.runner
+	$(BIN)/lint-imports
+
+# DATA is a folder with wikitext-2/ and banking77/: see docs/benchmarks.md.
+bench: install
+	@status=0; \
+	$(BIN)/python -m benchmarks.trainer $(if $(DATA),--data "$(DATA)") || status=1; \
+	$(BIN)/python -m benchmarks.serve || status=1; \
+	$(BIN)/python -m benchmarks.client || status=1; \
+	exit $$status
+
+docs: install
+	$(BIN)/python -m tests.support.reference
+	$(BIN)/python -m rankyard.runner.project.schema
+
+# Without local versions such as +cpu, and without the CUDA libraries, which torch pins itself.
+lock: install
+	$(BIN)/python -m pip freeze --exclude-editable | grep -viE '^(nvidia|cuda|triton)' | sed 's/+.*//' > constraints.txt
