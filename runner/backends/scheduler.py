@@ -53,12 +53,18 @@ class Scheduler:
             killed = record.failure and record.failure.kind == "lost" and code in (-9, 137)
             if record.state != "failed" or not (code == RETRY_EXIT_CODE or killed):
                 break
+        self._tidy(succeeded=record.state == "succeeded")
+
+    def _tidy(self, succeeded: bool) -> None:
         # A node that was killed, or could not upload, leaves the only copy of its files here.
         scratch = self._folder / WORK / "scratch"
-        unsaved = record.state != "succeeded" and any(path.is_file() for path in scratch.glob("*/run/**/*"))
-        for path in (self._folder / WORK).iterdir():
-            if not (unsaved and path == scratch):
-                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+        unsaved = not succeeded and any(path.is_file() for path in scratch.glob("*/run/**/*"))
+        # The lock goes last, as the run is over once it has gone.
+        for path in sorted((self._folder / WORK).iterdir(), key=lambda path: path.name == "lock"):
+            if not path.is_dir():
+                path.unlink(missing_ok=True)
+            elif not (unsaved and path == scratch):
+                shutil.rmtree(path, ignore_errors=True)
         with contextlib.suppress(OSError):
             (self._folder / WORK).rmdir()
 

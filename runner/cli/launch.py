@@ -32,7 +32,11 @@ def launch(
     if dry_run:
         print(json.dumps(plan.to_dict(), indent=2))
         return
-    run = start(order, plan)
+    try:
+        run = start(order, plan)
+    except KeyboardInterrupt:
+        say(f"\nInterrupted while submitting. To be sure that nothing started: rankyard status {plan.record.id}")
+        raise typer.Exit(130) from None
     if detach:
         if output and run.record.batch:
             say(f"Once it is over, fetch it with: rankyard download {run.id} --output {output}")

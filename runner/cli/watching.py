@@ -51,6 +51,10 @@ def follow(run: Run, lines_on_stdout: bool = True, with_lines: bool = True, time
     except StillWaiting as error:
         say(str(error))
         raise typer.Exit(STILL_WAITING_EXIT_CODE) from None
+    except Exception:
+        if run.record.batch:  # Such as a lost network, or credentials that expired overnight.
+            say(f"Run {run.id} can no longer be watched. {run.still_on()}")
+        raise
 
 
 def as_dict(run: Run, status: Status) -> dict[str, Any]:

@@ -97,6 +97,11 @@ class Mpi:
         agent.recv(1)
 
     def start_daemon(self, command: str) -> None:
+        # Open MPI writes its own folder into this shell command unquoted, so it gets a name that needs no quotes.
+        folder = str(Path(self._mpirun).resolve().parents[1])
+        if shlex.quote(folder) != folder:
+            (alias := self._private / "openmpi").symlink_to(folder)
+            command = command.replace(folder, str(alias))
         self._start("Open MPI's daemon", ["/bin/sh", "-c", command])
 
     def _start(self, name: str, command: list[str]) -> None:

@@ -56,8 +56,14 @@ def test_the_contract_holds_on_every_node(tmp_path, batch_stack):
     assert done.returncode == 0, done.stdout + done.stderr
     for rank in range(2):
         assert json.loads((tmp_path / f"out/{rank}.json").read_text()) == {
-            "sum": 2, "arguments": AWKWARD, "batches": 2, "key": f"node-{rank}", "lengths": [14, 11],
-            "interfaces": ["eth0"] * 3, "local": "local", "remote": "remote",
+            "sum": 2,
+            "arguments": AWKWARD,
+            "batches": 2,
+            "key": f"node-{rank}",
+            "lengths": [14, 11],
+            "interfaces": ["eth0"] * 3,
+            "local": "local",
+            "remote": "remote",
         }
         assert done.stdout.count(f"[node {rank} rank {rank}] secrets *** ***") == 1
     keys = [item["Key"] for item in s3.list_objects_v2(Bucket=batch_stack.bucket)["Contents"]]

@@ -52,8 +52,12 @@ def test_every_rank_gets_the_contract_and_its_files_are_kept(tmp_path):
     for rank, seen in enumerate(ranks):
         variables = seen.pop("environment")
         assert seen == {
-            "sum": 15, "arguments": AWKWARD, "cwd": str(folder),
-            "one": "text", "folder": ["a.txt", "b.csv"], "some": ["b.csv"],
+            "sum": 15,
+            "arguments": AWKWARD,
+            "cwd": str(folder),
+            "one": "text",
+            "folder": ["a.txt", "b.csv"],
+            "some": ["b.csv"],
         }
         names = ("RANK", "OMPI_COMM_WORLD_RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "WORLD_SIZE")
         assert [int(variables[name]) for name in names] == [rank, rank, rank % 2, rank % 2, 6]
