@@ -83,6 +83,14 @@ def _volume_problems(disks: DiskSettings) -> list[str]:
     return found
 
 
+def template_name(name: str, disks: DiskSettings) -> str:
+    """Another volume type gets another launch template.
+
+    In a new version of the same one, the provider would keep gp3's throughput, and no instance could launch.
+    """
+    return name if disks.root_volume_type == "gp3" else f"{name}-{disks.root_volume_type}"
+
+
 def root_volume(disks: DiskSettings, ami: Ami) -> aws.ec2.LaunchTemplateBlockDeviceMappingArgs:
     """On the AMI's own root device: any other name would add a second disk that nothing mounts."""
     iops, throughput = disks.root_volume_iops, disks.root_volume_throughput

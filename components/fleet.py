@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from .amis import Ami, look_up_ami
 from .component import Component, Tags
-from .disks import DiskSettings, disk_problems, root_volume
+from .disks import DiskSettings, disk_problems, root_volume, template_name
 from .instance_types import InstanceType, look_up_instance_type, unknown_instance_type
 from .policies import Account
 from .role import Role
@@ -109,7 +109,7 @@ class GpuFleet(Component):
         profile = aws.iam.InstanceProfile(self._label, role=self.instance_role.name, opts=self.child())
         gpu_support = {"ECS_ENABLE_GPU_SUPPORT": "true"} if instance.gpus else {}
         return aws.ec2.LaunchTemplate(
-            self._label,
+            template_name(self._label, settings),
             image_id=settings.ami or self._first_seen(ami, instance),
             instance_type=instance.name,
             iam_instance_profile={"arn": profile.arn},

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 
 import pulumi
 import pulumi_aws as aws
@@ -11,10 +12,12 @@ from ..runner.bundle import bootstrap_command, own_code
 from .component import Component
 
 SPEC_FORMAT = 1
+RUN_MODEL = r"[\w-]+-\d{8}-\d{6}-[0-9a-f]{6}(/model|/checkpoints/step-\d+)?/?"
 
 
 def model_address(model: str, bucket: str) -> str:
-    return f"s3://{bucket}/{model}" if model.startswith("runs/") else model
+    """A run's id, perhaps with a checkpoint after it, becomes its address. Anything else is one already."""
+    return f"s3://{bucket}/runs/{model}" if re.fullmatch(RUN_MODEL, model) else model
 
 
 class ServerBundle(Component):

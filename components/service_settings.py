@@ -14,6 +14,7 @@ from .image import ImageSettings, image_problems
 from .instance_types import InstanceType, look_up_instance_type
 from .load_balancer_settings import LoadBalancerSettings
 from .queue_scaling import ScalingSettings
+from .server_bundle import RUN_MODEL
 from .settings import Settings, Text, VariableName, matching
 from .work_queue import QueueSettings, queue_problems
 
@@ -21,8 +22,8 @@ DEFAULT_MODEL = "google-bert/bert-base-uncased"
 ModelName = Annotated[
     str,
     matching(
-        r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[^*?$]*)?|runs/\w[\w./-]*|\w[\w.-]*(/\w[\w.-]*)?",
-        "a model is a name on the hub, runs/ID, runs/ID/checkpoints/step-N or an s3:// prefix. Upload a folder to S3",
+        rf"s3://[a-z0-9][a-z0-9.-]{{1,61}}[a-z0-9](/[^*?$]*)?|{RUN_MODEL}|(?!last$|runs/)\w[\w.-]*(/\w[\w.-]*)?",
+        "a model is a name on the hub, a run's whole id or an s3:// prefix. Upload a folder to S3",
     ),
 ]
 SecretReference = Annotated[
@@ -54,7 +55,7 @@ class VolumeSettings(Settings):
 class ServiceSettings(Settings):
     model: ModelName | None = Field(
         None,
-        description="What rankyard's server serves: a name on the hub, `runs/ID`, `runs/ID/checkpoints/step-N` "
+        description="What rankyard's server serves: a name on the hub, a run's id, `ID/checkpoints/step-N` "
         f"or an s3:// prefix. Default: {DEFAULT_MODEL}.",
     )
     image: ImageSettings = Field(ImageSettings(), description="Your own runs as it is, unless `model` is set.")

@@ -38,6 +38,12 @@ def test_a_custom_ami_gets_one_mapping_on_its_own_root_device():
     assert mapping["ebs"].items() >= {"volumeSize": 500, "iops": 6000, "throughput": 1000, "kmsKeyId": KEY}.items()
 
 
+def test_another_volume_type_does_not_inherit_gp3s_throughput(default):
+    template = cluster(rootVolumeType="gp2").one("LaunchTemplate")
+    assert not template["blockDeviceMappings"][0]["ebs"].keys() & {"iops", "throughput"}
+    assert template.urn != default.one("LaunchTemplate").urn
+
+
 def test_a_new_upstream_ami_does_not_reach_the_template():
     made = cluster(outputs={"Parameter": {"insecureValue": "ami-of-last-year"}})
     pin = made.one("Parameter")

@@ -8,6 +8,7 @@ import pulumi
 import pytest
 
 from rankyard.components.settings import SettingsError
+from rankyard.runner.record import new_run_id
 from tests.support import pulumi_mocks as mocks
 from tests.support.iam import allows
 from tests.support.pulumi_mocks import ACCOUNT, DIGEST, OWN_VPC, REGION, deploy_stack
@@ -73,8 +74,9 @@ def test_the_default_task_is_our_server_on_one_gpu(whole):
 
 
 def test_another_model_or_image_digest_rolls_the_service(whole):
-    trained = stack(model="runs/a-1", loadBalancer={}, queue={})
-    assert spec(trained)["model"] == f"s3://{trained.result['bucket']}/runs/a-1"
+    checkpoint = f"{new_run_id('mlm')}/checkpoints/step-5"
+    trained = stack(model=checkpoint, loadBalancer={}, queue={})
+    assert spec(trained)["model"] == f"s3://{trained.result['bucket']}/runs/{checkpoint}"
     assert container(trained)["command"] != container(whole)["command"]
     rebuilt = stack(image={"tag": "v1"}, outputs={"Image": {"repoDigest": "repository@sha256:new"}})
     assert container(rebuilt)["image"] == "repository@sha256:new"
@@ -94,7 +96,6 @@ def test_rollouts_keep_capacity_roll_back_and_are_waited_for(whole):
 def test_a_rollback_fails_the_update():
     with pytest.raises(pulumi.RunError, match="went back to web:1"):
         stack(outputs={"Service": {"taskDefinition": "arn:task-definition/web:1"}})
-    pulumi.runtime.settings.SETTINGS.outputs.clear()
 
 
 def test_the_task_count_is_left_to_scaling_only_when_there_is_some(whole):
@@ -222,6 +223,7 @@ PUBLIC = {"public": True, "certificateArn": CERTIFICATE, "sourceRanges": ["0.0.0
         ({"gpus": 2, "vcpus": 8}, "2 problems"),
         ({"memoryMiB": 1024, "sharedMemoryMiB": 2048}, "sharedMemoryMiB is 2048"),
         ({"model": "a/b", "command": ["x"]}, "command runs something else"),
+        ({"model": "last"}, "a run's whole id"),
         ({"model": "./model"}, "Upload a folder to S3"),
         ({"secrets": {"A": "secretsmanager:tok"}}, "no such secret"),
         ({"scaling": STEPS}, "there is no queue"),

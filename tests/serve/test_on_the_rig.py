@@ -16,7 +16,7 @@ import pytest
 from tests.support.rig import free_port, rankyard, wait_until
 from tests.support.tiny_model import make_tiny_model
 
-BUCKET = "serving"
+BUCKET, RUN = "serving", "classify-20261225-120000-abcdef"
 pytestmark = pytest.mark.timeout(900)
 
 
@@ -44,7 +44,7 @@ def stack(pulumi_cli, cpu_image, tmp_path_factory):
     boto3.client("s3").create_bucket(Bucket=BUCKET)
     subnets = boto3.client("ec2").describe_subnets()["Subnets"][:2]
     service = {
-        "model": "runs/trained",
+        "model": RUN,
         "port": free_port(),
         "environment": {"EMPTY": "", "OMP_NUM_THREADS": "1"},
         "volumes": [{"path": "/scratch", "hostPath": "/mnt/scratch"}, {"path": "/data", "fileSystemId": "fs-0a"}],
@@ -70,7 +70,7 @@ def trained_run(stack, tmp_path):
     done = rankyard("train", "--task", "classify", "--data", tmp_path / "data.csv", "--model", model, *settings)
     assert done.returncode == 0, done.stderr
     for file in (output / "model").iterdir():
-        boto3.client("s3").upload_file(str(file), BUCKET, f"runs/trained/model/{file.name}")
+        boto3.client("s3").upload_file(str(file), BUCKET, f"runs/{RUN}/model/{file.name}")
 
 
 @contextlib.contextmanager

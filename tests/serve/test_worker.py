@@ -11,6 +11,7 @@ import boto3
 import pytest
 
 from rankyard.components.policies import Account
+from rankyard.components.server_bundle import model_address
 from rankyard.components.service_policies import results_prefix, task_statements
 from rankyard.components.service_settings import ServiceSettings
 from rankyard.runner.errors import RankyardError
@@ -115,10 +116,10 @@ def test_a_queue_that_cannot_be_read_stops_the_server_at_its_start(mailbox, batc
         worker.Worker(batcher, mailbox.url + "-absent", "s3://results")
 
 
-@pytest.mark.parametrize("model", ["runs/a", "s3://{bucket}/models/a"])
+@pytest.mark.parametrize("model", ["a-20261225-120000-abcdef", "s3://{bucket}/models/a"])
 def test_the_task_role_allows_every_call_that_the_server_makes(mailbox, batcher, gate, mlm_folder, monkeypatch, model):
     bucket, model = mailbox.name, model.format(bucket=mailbox.name)
-    folder = model.removeprefix(f"s3://{bucket}/")
+    folder = model_address(model, bucket).removeprefix(f"s3://{bucket}/")
     for file in mlm_folder.iterdir():
         mailbox.s3.upload_file(str(file), bucket, f"{folder}/model/{file.name}")
     mailbox.s3.put_object(Bucket=bucket, Key="stack/web/spec.json", Body=b"{}")
