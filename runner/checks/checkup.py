@@ -6,7 +6,6 @@ from ..cli.failures import message_for
 from ..errors import RankyardError
 from ..job import Job
 from ..launch import plan
-from ..node.spec import NodeError
 from ..target import Target
 from . import machine
 from .findings import Checkup, Finding
@@ -51,6 +50,6 @@ def _check_machine(job: Job, target: Target) -> list[Finding]:
 def _check_local_plan(job: Job, target: Target) -> Finding:
     try:
         spec = plan(job, target).spec
-    except (RankyardError, NodeError) as error:
+    except RankyardError as error:
         return Finding.refusal("Fit", error)
     return Finding("Fit", "pass", f"It would run as {spec.nodes} node(s) with {spec.ranks_per_node} rank(s) each.")

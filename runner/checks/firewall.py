@@ -35,7 +35,9 @@ def check_security_groups(aws: Aws, pool: PoolOutputs) -> Iterator[Finding]:
     }
     # MPI, NCCL and Gloo listen on whichever ports are free.
     if closed := [direction for direction, found in between_nodes.items() if not _opens(found, 1024, 65535)]:
-        detail = f"{named} has no {' or '.join(closed)} rule for its own members on TCP 1024-65535, so nodes cannot join."
+        detail = (
+            f"{named} has no {' or '.join(closed)} rule for its own members on TCP 1024-65535, so nodes cannot join."
+        )
         yield Finding(_NAME, "fail", detail, f"Allow all traffic from and to {ids[0]} itself. {_RESTORE}")
     else:
         yield Finding(_NAME, "pass", f"{named} lets its members reach each other.")

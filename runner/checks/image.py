@@ -11,7 +11,6 @@ from ..job import PROJECT_IMAGE, Job
 from ..node.stores import in_parallel
 from ..outputs import PoolOutputs
 from ..target import Target
-from ..units import show_bytes
 from .findings import Finding
 
 _NAME = "Image"
@@ -52,5 +51,5 @@ def check_image(job: Job, target: Target, pool: PoolOutputs) -> tuple[Finding, I
     if faults:
         return Finding(_NAME, "fail", f"{name} cannot run a job.", " ".join(faults)), size
     contents = "Only --probe can see what it holds." if faults is None else "It has Python, boto3 and Open MPI."
-    detail = f"{name} is there, for {pool.node.architecture}, and is {show_bytes(size.packed)} packed. {contents}"
+    detail = f"It is in {repository.name.repository}, for {pool.node.architecture}. {contents}"
     return Finding(_NAME, "pass", detail), size

@@ -11,7 +11,6 @@ from ..errors import RankyardError
 from ..images.resolve import image_for_batch, image_for_docker
 from ..job import Job
 from ..launch import submit
-from ..node.spec import NodeError
 from ..outputs import PoolOutputs
 from ..run import Run, StillWaiting
 from ..target import Target
@@ -33,7 +32,7 @@ def probe(job: Job, target: Target) -> list[Finding]:
     with tempfile.TemporaryDirectory(prefix="rankyard-probe-") as folder:
         try:
             run = submit(_probe_job(job, target, pool, nodes), target, output=folder)
-        except (RankyardError, NodeError) as error:
+        except RankyardError as error:
             return [Finding.refusal("Probe job", error)]
         findings = [_await(run)]
         seen = {node: found for node in range(nodes) if (found := _read(run, f"node-{node}"))}

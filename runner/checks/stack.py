@@ -10,7 +10,6 @@ from ..cost import price_per_hour
 from ..errors import RankyardError
 from ..job import Job
 from ..launch import order_for
-from ..node.spec import NodeError
 from ..outputs import StackOutputs
 from ..target import Target
 from . import access, capacity
@@ -72,7 +71,7 @@ def _check_job(job: Job, target: Target, stack: StackOutputs) -> Iterator[Findin
             else:
                 input_size = sum(size.raw + size.prepared for size in sizes.values())
             refuse(fit.data_problems(job, stack, sizes))
-        except (RankyardError, NodeError) as error:
+        except RankyardError as error:
             yield Finding.refusal("Fit", error)
         else:
             yield Finding("Fit", "pass", f"Pool {name} takes {job.nodes} of at most {pool.max_nodes} nodes.")

@@ -1,5 +1,6 @@
 """Line charts as inline SVG. Only numbers go in: titles and legends are the page's, which escapes them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,6 @@ from markupsafe import Markup
 from pygal.style import Style
 
 from .facts import RunFacts
-from .metrics import Curve
 
 _TITLES = {
     "loss": "Training loss",
@@ -19,8 +19,10 @@ _TITLES = {
     "learning_rate": "Learning rate",
 }
 _CONSTANT = {"eval/examples"}
+_FROM_ZERO = {"tokens_per_second", "learning_rate"}
 MOST_CHARTS = 24
 _STRETCHES = 250
+_MEANS = 50
 _MOST_DOTS = 30
 
 
@@ -36,47 +38,65 @@ def metric_names(runs: Sequence[RunFacts]) -> list[str]:
 
 
 def draw(name: str, runs: Sequence[RunFacts]) -> Chart:
-    """One metric of every run, on the same axes."""
-    curves = [run.metrics.curves.get(name) for run in runs]
+    """One metric of every run, on the same axes. A long curve is drawn faintly, under its mean."""
+    faint, bold = [], []
+    for index, run in enumerate(runs):
+        if (curve := run.metrics.curves.get(name)) and len(curve.steps) > 2 * _MEANS:
+            faint.append((f"serie-{index} faint", curve.thinned(_STRETCHES)))
+            bold.append((f"serie-{index}", curve.means(_MEANS)))
+        elif curve:
+            bold.append((f"serie-{index}", curve.thinned(_STRETCHES)))
+    lines = faint + bold
+    steps, values = zip(*(point for _, points in lines for point in points), strict=True)
+    first, last = min(0, *steps), max(1, *steps)
+    heights = ticks(min(*values, 0) if name in _FROM_ZERO else min(values), max(values))
     chart = pygal.XY(
-        width=520,
-        height=290,
-        margin=12,
-        margin_right=24,
+        width=480,
+        height=260,
+        margin=6,
+        margin_right=18,
         show_legend=False,
-        show_x_guides=False,
-        max_scale=6,
-        min_scale=3,
         truncate_label=-1,
-        xrange=_step_range([curve for curve in curves if curve]),
-        value_formatter=short_number,
-        x_value_formatter=short_number,
-        style=Style(label_font_size=12, major_label_font_size=12),
+        xrange=(first, last),
+        range=(heights[0], heights[-1]),
+        x_labels=[step for step in ticks(first, last) if first <= step <= last and step == int(step)],
+        y_labels=heights,
+        value_formatter=_short,
+        x_value_formatter=_short,
+        style=Style(label_font_size=14, major_label_font_size=14),
         js=[],
         css=[],
     )
-    for curve in curves:  # Empty ones too, so that a run has the same colour in every chart.
-        points = curve.thinned(_STRETCHES) if curve else []
+    for _, points in lines:
         chart.add("", points, show_dots=len(points) <= _MOST_DOTS, dots_size=3)
-    chart.add_xml_filter(_bare)
+    chart.add_xml_filter(lambda root: _restyled(root, [classes for classes, _ in lines]))
     return Chart(_TITLES.get(name, name), Markup(chart.render(is_unicode=True, disable_xml_declaration=True)))
 
 
-def short_number(value: float) -> str:
-    for size, suffix in ((1e15, None), (1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= size:
-            return f"{value / size:.4g}{suffix}" if suffix else f"{value:.4g}"
-    return f"{value:.4g}"
+def ticks(low: float, high: float) -> list[float]:
+    """A few round numbers that span the range. pygal's own are such as 0.08 and 800, and stop short of the ends."""
+    if high - low <= abs(high) * 1e-4 or high - low < 1e-100:
+        margin = abs(high) / 10 if abs(high) > 1e-90 else 1
+        low, high = low - margin, high + margin
+    unit = 10.0 ** math.floor(math.log10((high - low) / 6))
+    gap = next(unit * factor for factor in (1, 2, 5, 10, 20) if unit * factor * 6 >= high - low)
+    return [gap * count for count in range(math.floor(low / gap), math.ceil(high / gap) + 1)]
 
 
-def _step_range(curves: list[Curve]) -> tuple[float, float]:
-    return min(0, *(curve.steps[0] for curve in curves)), max(1, *(curve.steps[-1] for curve in curves))
+def _short(value: float) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if size <= abs(value) < 1e12:
+            return f"{value / size:.6g}{suffix}"
+    return f"{value:.6g}"
 
 
-def _bare(root: Any) -> Any:
-    """Drop pygal's script, styles and tooltips. The page has one style sheet for all charts, and runs no script."""
+def _restyled(root: Any, classes: list[str]) -> Any:
+    """Drop pygal's script, styles and tooltips, and give each line the classes that the page's style sheet knows."""
     for parent in list(root.iter()):
         for child in list(parent):
-            if child.tag in ("defs", "desc", "title") or "tooltip-overlay" in child.get("class", ""):
+            words = child.get("class", "").split()
+            if child.tag in ("defs", "desc", "title") or "tooltip-overlay" in words:
                 parent.remove(child)
+            elif "series" in words:
+                child.set("class", f"series {classes[int(words[1].removeprefix('serie-'))]}")
     return root

@@ -72,7 +72,7 @@ def gather(run: Run) -> RunFacts:
     return RunFacts(
         id=run.id,
         state=status.state,
-        reason=status.reason,
+        reason="\n".join([status.reason, *(status.failure.lines if status.failure else [])]),
         command=record.job.get("command", []),
         nodes=record.nodes,
         place=places.get(record.backend) or f"{record.instance_type} in {record.stack}, pool {record.pool}",

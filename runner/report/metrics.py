@@ -6,6 +6,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 MOST_CURVES = 200
@@ -31,6 +32,11 @@ class Curve:
             stretch = range(start, min(start + length, count))
             chosen |= {min(stretch, key=self.values.__getitem__), max(stretch, key=self.values.__getitem__)}
         return [(self.steps[index], self.values[index]) for index in sorted(chosen)]
+
+    def means(self, stretches: int) -> list[tuple[float, float]]:
+        count = len(self.steps)
+        parts = [slice(count * part // stretches, count * (part + 1) // stretches) for part in range(stretches)]
+        return [(fmean(self.steps[part]), fmean(self.values[part])) for part in parts]
 
 
 @dataclass

@@ -109,7 +109,9 @@ class MpiSum:
 
     def __init__(self) -> None:
         mpirun = Path(importlib.import_module("rankyard.runner.node.mpi").find_mpirun()[0])
-        beside = sorted(mpirun.parents[1].glob("lib*/libmpi.so*")) + sorted(mpirun.parents[1].glob("lib/libmpi.*dylib"))
+        beside = sorted(mpirun.parents[1].glob("lib*/libmpi.so.*")) + sorted(
+            mpirun.parents[1].glob("lib/libmpi.*dylib")
+        )
         self._mpi = ctypes.CDLL(str(beside[0]) if beside else "libmpi.so.40", ctypes.RTLD_GLOBAL)
         self._mpi.MPI_Init(None, None)
         names = ("ompi_mpi_float", "ompi_mpi_op_sum", "ompi_mpi_comm_world")
