@@ -4,12 +4,13 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import cpu, gpu
+from . import cpu, data, gpu
+from .measure import scratch
 
 _ON_CPU = {"mlm": cpu.masked_lm, "classify": cpu.classification, "accuracy": cpu.accuracy, "prepare": cpu.preparing}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.trainer", description=__doc__)
-parser.add_argument("--data", type=Path, help="a folder with wikitext-2/valid.txt and banking77/{train,test}.csv")
+parser.add_argument("--data", type=Path, help="a folder with wikitext-2/ and banking77/; default: made-up data")
 parser.add_argument("--only", choices=[*_ON_CPU, "gpu"], action="append", help="run just this; may be repeated")
 parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--gpu-batch-size", type=int, default=256)
@@ -18,11 +19,12 @@ parser.add_argument("--gpu-defaults", action="store_true", help="also run Traine
 options = parser.parse_args()
 
 met = []
-for name in options.only or [*_ON_CPU, "gpu"]:
-    if name == "gpu":
-        met.append(gpu.bert_base(options.repeats, options.gpu_batch_size, options.gpu_max_length, options.gpu_defaults))
-    elif options.data:
-        met.append(_ON_CPU[name](options.data.resolve(), options.repeats))
-    else:
-        parser.error(f"{name} needs --data. docs/benchmarks.md says where the data comes from.")
+with scratch() as folder:
+    files = data.real(options.data.resolve()) if options.data else data.made_up(folder)
+    for name in options.only or [*_ON_CPU, "gpu"]:
+        if name == "gpu":
+            sizes = options.gpu_batch_size, options.gpu_max_length
+            met.append(gpu.bert_base(options.repeats, *sizes, options.gpu_defaults))
+        else:
+            met.append(_ON_CPU[name](files, options.repeats))
 sys.exit(0 if all(met) else 1)

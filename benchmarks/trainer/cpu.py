@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from statistics import median
 
+from .data import Data
 from .measure import Work, compare, ours, rankyard, scratch, trainer, verdict
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
@@ -21,36 +22,39 @@ def _has_bf16() -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def masked_lm(data: Path, repeats: int) -> bool:
-    work = Work("mlm", _model(), data / "wikitext-2" / "valid.txt", steps=20, warm_steps=3)
+def masked_lm(data: Data, repeats: int) -> bool:
+    work = Work("mlm", _model(), data.prose, steps=20, warm_steps=3)
     contestants = {
         "rankyard": lambda: ours(work),
         "Trainer, defaults": lambda: trainer(work),
         "Trainer, best": lambda: trainer(work, bf16=_has_bf16(), torch_compile=True),
     }
-    found = compare("Masked LM, BERT-Tiny, WikiText-2, batch 32, length 128, 20 steps", contestants, repeats)
+    found = compare(f"Masked LM, BERT-Tiny, {data.prose_name}, batch 32, length 128, 20 steps", contestants, repeats)
     us, default = found["rankyard"], found["Trainer, defaults"]
     print(f"- Times Trainer's best, once warm: {us['steady'] / found['Trainer, best']['steady']:.3f}")
     fast = verdict("Times Trainer's default speed", us["speed"] / default["speed"], least=5)
     return verdict("Times Trainer's default memory", us["memory"] / default["memory"], most=1) and fast
 
 
-def classification(data: Path, repeats: int) -> bool:
-    work = Work("classify", _model(), data / "banking77" / "train.csv", steps=200, warm_steps=20)
+def classification(data: Data, repeats: int) -> bool:
+    work = Work("classify", _model(), data.questions, steps=200, warm_steps=20)
     contestants = {
         "rankyard": lambda: ours(work),
         "Trainer, defaults": lambda: trainer(work),
         "Trainer, best": lambda: trainer(work, bf16=_has_bf16(), train_sampling_strategy="group_by_length"),
     }
-    found = compare("Classification, BERT-Tiny, Banking77, batch 32, 200 steps", contestants, repeats)
+    found = compare(f"Classification, BERT-Tiny, {data.questions_name}, batch 32, 200 steps", contestants, repeats)
     speeds = {name: figures["speed"] for name, figures in found.items()}
     print(f"- Times Trainer's best: {speeds['rankyard'] / speeds['Trainer, best']:.3f}")
     return verdict("Times Trainer's default speed", speeds["rankyard"] / speeds["Trainer, defaults"], least=1.5)
 
 
-def accuracy(data: Path, repeats: int) -> bool:
+def accuracy(data: Data, repeats: int) -> bool:
     """Once: a run repeats itself exactly."""
-    files = [f"--data={data}/banking77/train.csv", f"--eval-data={data}/banking77/test.csv", f"--model={_model()}"]
+    if not data.test_questions:
+        print("\nAccuracy is not measured, as that needs the real data: see --data.")
+        return True
+    files = [f"--data={data.questions}", f"--eval-data={data.test_questions}", f"--model={_model()}"]
     with scratch() as folder:
         figures = rankyard(folder, "train", "--task=classify", *files, "--epochs=8", "--learning-rate=5e-4")
         result = json.loads((folder / "run" / "summary.json").read_text())["eval"]
@@ -58,8 +62,8 @@ def accuracy(data: Path, repeats: int) -> bool:
     return verdict(f"Accuracy on {result['examples']:,} test rows", result["accuracy"], least=0.87)
 
 
-def preparing(data: Path, repeats: int) -> bool:
-    text, found = (data / "wikitext-2" / "valid.txt").read_bytes(), []
+def preparing(data: Data, repeats: int) -> bool:
+    text, found = data.prose.read_bytes(), []
     print(f"\n### Preparing one file\n\nMedians of {repeats}.\n\n| MB | end to end, s | peak RAM, MiB |\n|---|---|---|")
     for copies in (5, 50):
         runs = []

@@ -54,4 +54,5 @@ def main(action: str, *arguments: str) -> int:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(main(*sys.argv[1:]))

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Self
+from typing import Any
 
 from ..errors import RankyardError
 
@@ -59,9 +59,9 @@ class Settings:
         ]
 
     @classmethod
-    def parse(cls, arguments: Sequence[str]) -> Self:
+    def parse(cls, arguments: Sequence[str]) -> "Settings":
         known = {flag(field.name): field for field in fields(cls)}
-        values = {}
+        values: dict[str, Any] = {}
         for name, _, text in (argument.partition("=") for argument in arguments):
             if name not in known:
                 raise RankyardError(f"{name} is not a setting that this rankyard knows. Upgrade rankyard.")

@@ -119,9 +119,9 @@ def test_text_is_one_row_a_line_and_a_huge_line_is_cut_between_words(read):
     [
         ("a.csv", "", "a.csv, line 1: the file is empty"),
         ("a.csv", "text,label\n\n", "a.csv, line 1: the file is empty"),
-        ("a.csv", CSV + "one, two,card\n", "a.csv, line 5: this row has 3 fields, but the table has 2"),
-        ("a.csv", CSV + "only text\n", "a.csv, line 5: this row has 1 field"),
-        ("a.csv", "text,label\none, two,a\nthree, four,b\n", "a.csv, line 2: this row has 3 fields"),
+        ("a.csv", CSV + "one, two,card\n", "a.csv, line 5: the table has 2 column.*this row has 3"),
+        ("a.csv", CSV + "only text\n", "a.csv, line 5: .*this row has 1"),
+        ("a.csv", "text,label\none, two,a\nthree, four,b\n", "a.csv, line 2: .*this row has 3"),
         ("a.csv", CSV + "no label,\n", "a.csv, line 5: column 'label' has no label"),
         ("a.csv", CSV + '"never closed,card\nmore,top\n', "a.csv, line 5: the quotes"),
         ("a.csv", CSV.encode("cp1252"), "a.csv, line 4: this is not UTF-8"),

@@ -18,7 +18,7 @@ def key_for(*parts: int | str) -> int:
 
 def random_bits(key: int, counters: NDArray[Any]) -> NDArray[np.uint64]:
     """The SplitMix64 sequence that starts at `key`, read at the given positions."""
-    bits = counters.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    bits: NDArray[np.uint64] = counters.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))

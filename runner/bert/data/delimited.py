@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from ...errors import RankyardError
 from .columns import NUMBER, plain
@@ -38,7 +39,7 @@ def read_delimited(source: Source, familiar: set[str]) -> tuple[list[str], Itera
             if len(cells) < len(header or range(width)) or any(cells[width:]):
                 raise source.fault(
                     line,
-                    f"this row has {len(cells)} fields, but the table has {width}. "
+                    f"the table has {width} column(s), but this row has {len(cells)}. "
                     f"Fill in what is missing, or put double quotes around text that holds {separator!r}.",
                 )
             if header and any(cells[len(header) :]):
@@ -49,7 +50,7 @@ def read_delimited(source: Source, familiar: set[str]) -> tuple[list[str], Itera
 
 
 def _records(source: Source, lines: Iterable[str], separator: str, quoted: bool) -> Iterator[Record]:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
     line = 1
     try:

@@ -50,7 +50,7 @@ class Source:
             with opener(self.path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
                 while line := file.readline(limit):
                     if _NOT_TEXT.search(line):
-                        raise self.fault(number, "this is not UTF-8 text. Save the file as UTF-8.")
+                        raise self.fault(number, "this is not UTF-8 text, or holds a NUL. Save the file as UTF-8.")
                     yield line
                     number += line.endswith("\n")
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:

@@ -40,7 +40,7 @@ def load_model(folder: Path, settings: Settings, labels: Sequence[str] | None, *
 
 
 def _from_folder(folder: Path, labels: Sequence[str] | None, fresh: bool) -> Any:
-    kind = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModelForMaskedLM
+    kind: Any = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModelForMaskedLM
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if labels:

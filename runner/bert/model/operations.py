@@ -64,10 +64,11 @@ class Operations:
         """The summed cross-entropy of `layer(x)`."""
         if x.is_cuda and self.dtype != torch.bfloat16:  # fp16 cannot hold small probabilities until they are scaled.
             return functional.cross_entropy(self.linear(x, layer).float(), labels, reduction="sum")
-        weight, bias = layer.weight, layer.bias
+        weight: Tensor = layer.weight
+        bias: Tensor = layer.bias
         if x.is_cuda and (extra := -len(bias) % 64):  # Tensor cores need aligned sizes, which 30,522 is not.
             weight, bias = functional.pad(weight, (0, 0, 0, extra)), functional.pad(bias, (0, extra), value=-1e30)
-        loss: Tensor = _VocabularyLoss.apply(x.to(self.dtype), weight, bias, labels, self)
+        loss: Tensor = _VocabularyLoss.apply(x.to(self.dtype), weight, bias, labels, self)  # type: ignore[no-untyped-call]
         return loss
 
     def losses_and_gradient(self, logits: Tensor, labels: Tensor) -> Tensor:

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-untyped-call"
 """An encoder layer for recent NVIDIA GPUs, in which each tensor crosses memory as few times as it can.
 
 Everything between two matrix products is one Triton kernel, which computes in fp32. Dropout masks are never stored:
