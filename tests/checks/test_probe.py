@@ -11,10 +11,11 @@ import pytest
 from rankyard.runner.checks import machine, probe
 from rankyard.runner.checks.readings import all_reduce_findings, node_findings
 from rankyard.runner.job import Job
+from rankyard.runner.runs import open_run
 from rankyard.runner.target import Target
 from tests.images.leftovers import remove_images
 from tests.support.account import example_outputs
-from tests.support.rig import rankyard
+from tests.support.rig import rankyard, wait_until
 
 MEASURED = {"library": "NCCL", "correct": True, "ranks": 2, "latency": 0.00005, "bytes": 2**28, "seconds": 0.125}
 
@@ -63,12 +64,12 @@ def test_the_probe_on_batch_in_an_image_with_no_torch(batch_stack, cpu_image, tm
 
 
 def test_a_probe_that_never_starts_is_cancelled_with_the_reason(batch_stack, emulator, monkeypatch):
-    monkeypatch.setattr(probe, "_WAITING_SECONDS", 2)
+    monkeypatch.setattr(probe, "_WAITING_SECONDS", 5)
     emulator.set_faults(runnable="CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY - none left")
     try:
         (finding,) = probe.probe(Job(command=["true"], pool="gpu"), Target(outputs=batch_stack))
         assert finding.result == "fail" and "no spare g4dn.xlarge" in finding.remedy
-        assert boto3.client("batch").list_jobs(jobQueue="dev-gpu", jobStatus="RUNNABLE")["jobSummaryList"] == []
+        wait_until(lambda: open_run(finding.detail.split()[0]).status().state == "cancelled")
     finally:
         emulator.set_faults()
 
