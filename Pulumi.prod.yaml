@@ -22,7 +22,7 @@ config:
     rootVolumeGiB: 200
     nvme: docker
   rankyard:service:
-    model: google-bert/bert-base-uncased # After training: runs/ID
+    model: google-bert/bert-base-uncased # After training: a run's id.
     loadBalancer:
       public: false
     queue:

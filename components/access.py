@@ -46,8 +46,7 @@ def access_statements(access: AccessSettings, account: Account) -> list[Statemen
 def read_statements(addresses: Sequence[str], account: Account) -> list[Statement]:
     prefixes: dict[str, list[str]] = {}
     for bucket, prefix in map(_split, dict.fromkeys(addresses)):
-        # A folder is also listed by its bare name, to learn whether it is a file or a folder.
-        prefixes.setdefault(bucket, []).extend([f"{prefix}*", *([prefix[:-1]] if prefix.endswith("/") else [])])
+        prefixes.setdefault(bucket, []).append(f"{prefix}*")
     statements = allow(["s3:GetObject"], _objects(addresses, account))
     for bucket, patterns in prefixes.items():
         condition = None if "*" in patterns else {"StringLike": {"s3:prefix": patterns}}

@@ -78,6 +78,8 @@ def load_settings() -> StackSettings:
     values, found = _configured_values()
     settings, invalid = parse_settings(values)
     refuse([*found, *invalid, *_problems_on_aws(settings)])
+    if not settings.pools and not settings.fleet:
+        pulumi.log.warn("This stack has no pools and no fleet, so nothing can run on it. Start from Pulumi.dev.yaml.")
     only_pool = next(iter(settings.pools)) if len(settings.pools) == 1 else None
     defaults = {
         "default_pool": settings.default_pool or only_pool,

@@ -10,7 +10,7 @@ import pulumi_aws as aws
 from ..runner.outputs import PoolOutputs
 from .access import access_statements
 from .component import Component, Tags
-from .disks import root_volume
+from .disks import root_volume, template_name
 from .job_definition import SHARED_IN_CONTAINER, Container, node_properties
 from .policies import Account, Statement, job_statements, mount_file_system, read_secrets, use_keys
 from .pool_settings import PoolSettings, node_shape, place
@@ -94,7 +94,7 @@ class BatchPool(Component):
             for card in range(self._node.efa_interfaces)
         ]
         return aws.ec2.LaunchTemplate(
-            self._label,
+            template_name(self._label, self.settings),
             block_device_mappings=[root_volume(self.settings, self._placement.ami)],
             user_data=user_data(self.settings.nvme),
             metadata_options={"http_endpoint": "enabled", "http_tokens": "required"},

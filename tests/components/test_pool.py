@@ -183,7 +183,7 @@ def test_the_job_role_reaches_the_granted_data_and_no_more():
     assert allows(policy, "ssm:GetParameter", f"arn:aws:ssm:{REGION}:{ACCOUNT}:parameter/ml/dev/token")
     assert not allows(policy, "ssm:GetParameter", f"arn:aws:ssm:{REGION}:{ACCOUNT}:parameter/ml/prod/token")
     assert not allows(policy, "s3:GetObject", f"{s3}data/corpus-private/a.txt")
-    assert not allows(policy, "s3:ListBucket", f"{s3}data", {"s3:prefix": ""})
+    assert not allows(policy, "s3:ListBucket", f"{s3}data", {"s3:prefix": "corpus"})
     assert not allows(policy, "s3:PutObject", f"{s3}data/corpus/a.txt")
     assert not any(allows(policy, "s3:PutObject", f"{s3}runs/{key}") for key in ("stack/outputs.json", "blobs/code"))
     assert not allows(policy, "s3:DeleteObject", f"{s3}runs/runs/a/model/model.safetensors")

@@ -19,7 +19,7 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoReque
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
-from . import ecr, moto_gaps
+from . import calls, ecr, moto_gaps
 from .batch import Json, Refused, require
 from .jobs import MultiNodeBatch
 from .node import NETWORK
@@ -81,6 +81,9 @@ def set_faults(request: Request) -> Response:
 def answer(request: Request) -> Response:
     if request.path == "/_emulator/faults":
         return set_faults(request)
+    if request.path == "/_emulator/calls":
+        return reply({"calls": calls.recorded})
+    calls.record(request)
     if scope := re.search(r"/([a-z0-9-]+)/batch/aws4_request", request.headers.get("Authorization", "")):
         return batch_call(scope[1], request)
     return Response.from_app(moto, request.environ, buffered=True)

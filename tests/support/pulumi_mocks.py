@@ -205,6 +205,7 @@ def deploy(program, *, config=None, stack="dev", secret_keys=(), look_ups=None, 
     }
 
     async def run():
+        settings.SETTINGS.outputs.clear()  # A program that raised leaves some, which belong to a closed loop.
         settings.set_root_resource(None)
         pulumi.runtime.set_mocks(answers, "rankyard", stack, preview=False, monitor=_Monitor(answers, deployment))
         pulumi.runtime.set_all_config(texts, list(secret_keys))
