@@ -35,7 +35,9 @@ class PredictRequest(_Strict):
     inputs: Annotated[list[Text], Field(min_length=1, max_length=MAX_INPUTS), BeforeValidator(_as_texts)] = Field(
         description="A text, a `{text, text_pair}` object, or a list of them."
     )
-    top_k: int = Field(5, ge=1, le=100, description="How many labels or tokens to return for each, best first.")
+    top_k: int = Field(
+        5, ge=1, le=100, strict=False, description="How many labels or tokens to return for each, best first."
+    )
     id: str | None = Field(
         None, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$", description="Returned as it is. It names a queued result."
     )

@@ -95,8 +95,8 @@ def test_bad_requests_get_422(url, body, message):
     assert reply.status_code == 422 and message in reply.json()["detail"]
 
 
-def test_a_body_saved_on_windows_reads_as_a_clean_one(url):
-    reply = client.post(f"{url}/predict", content='\ufeff{\r\n"inputs": "card"}\r\n'.encode())
+def test_a_body_as_other_tools_write_it_reads_as_a_clean_one(url):
+    reply = client.post(f"{url}/predict", content='\ufeff{\r\n"inputs": "card", "top_k": 5.0}\r\n'.encode())
     assert reply.json() == post(url, inputs="card").json()
 
 
