@@ -16,6 +16,7 @@ parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--gpu-batch-size", type=int, default=256)
 parser.add_argument("--gpu-max-length", type=int, default=128)
 parser.add_argument("--gpu-defaults", action="store_true", help="also run Trainer's defaults on the GPU: slow fp32")
+parser.add_argument("--cpu-compile", action="store_true", help="give Trainer torch.compile in mlm: slow to start")
 options = parser.parse_args()
 
 met = []
@@ -25,6 +26,8 @@ with scratch() as folder:
         if name == "gpu":
             sizes = options.gpu_batch_size, options.gpu_max_length
             met.append(gpu.bert_base(options.repeats, *sizes, options.gpu_defaults))
+        elif name == "mlm":
+            met.append(cpu.masked_lm(files, options.repeats, options.cpu_compile))
         else:
             met.append(_ON_CPU[name](files, options.repeats))
 sys.exit(0 if all(met) else 1)

@@ -22,16 +22,18 @@ def _has_bf16() -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def masked_lm(data: Data, repeats: int) -> bool:
+def masked_lm(data: Data, repeats: int, compiled: bool = False) -> bool:
+    """Compiling makes Trainer faster once it is warm, but takes longer than these 20 steps."""
     work = Work("mlm", _model(), data.prose, steps=20, warm_steps=3)
+    best = "Trainer, compiled" if compiled else "Trainer, best"
     contestants = {
         "rankyard": lambda: ours(work),
         "Trainer, defaults": lambda: trainer(work),
-        "Trainer, best": lambda: trainer(work, bf16=_has_bf16(), torch_compile=True),
+        best: lambda: trainer(work, bf16=_has_bf16(), torch_compile=compiled),
     }
     found = compare(f"Masked LM, BERT-Tiny, {data.prose_name}, batch 32, length 128, 20 steps", contestants, repeats)
     us, default = found["rankyard"], found["Trainer, defaults"]
-    print(f"- Times Trainer's best, once warm: {us['steady'] / found['Trainer, best']['steady']:.3f}")
+    print(f"- Times the speed of {best}, once warm: {us['steady'] / found[best]['steady']:.3f}")
     fast = verdict("Times Trainer's default speed", us["speed"] / default["speed"], least=5)
     return verdict("Times Trainer's default memory", us["memory"] / default["memory"], most=1) and fast
 

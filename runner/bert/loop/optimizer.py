@@ -26,8 +26,8 @@ class Optimizer:
         decaying = {"params": [p for p in parameters.values() if p.ndim > 1], "weight_decay": settings.weight_decay}
         steady = {"params": [p for p in parameters.values() if p.ndim <= 1], "weight_decay": 0.0}
         self.adamw: Any = torch.optim.AdamW([decaying, steady], settings.learning_rate, fused=True)
-        # Only fp16 changes it. The loss is a sum, so it starts out as large as a scaled mean.
-        self.loss_scale = torch.ones((), device=gradients.flat.device)
+        # For fp16 alone. It starts low because the loss is a sum, which is already far larger than a mean.
+        self.loss_scale = torch.tensor(16.0 if scales else 1.0, device=gradients.flat.device)
 
     def step(self, rate: float) -> Tensor:
         """Turn the summed gradients into a mean, clip it and apply it. Returns its norm before clipping."""
