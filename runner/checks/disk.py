@@ -42,7 +42,7 @@ def check_disk(
     root: dict[str, int | None] = {
         "the system": _SYSTEM,
         # While an image is pulled, the disk holds it both packed and unpacked.
-        "the unpacked image": image and image.unpacked,
+        "the unpacked image": image.unpacked if image else None,
         "its download": image.packed if image else 0,
     }
     work: dict[str, int | None] = {"inputs": inputs}

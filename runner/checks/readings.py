@@ -58,7 +58,7 @@ def _gpus(nodes: dict[int, Reading], expected: int) -> Finding:
     if any(len(gpus) < expected for gpus in found.values()):
         remedy = "Check that the AMI has NVIDIA's driver, and that the image leaves NVIDIA_VISIBLE_DEVICES alone."
         return Finding("GPUs", "fail", f"{detail} Each should have {expected}.", remedy)
-    return Finding("GPUs", "pass", detail)
+    return Finding("GPUs", "pass", detail if any(found.values()) else "The nodes have none, and the job needs none.")
 
 
 def all_reduce_findings(measured: Reading, nodes: int, pool: PoolOutputs | None) -> Iterator[Finding]:
