@@ -36,9 +36,9 @@ def make_inputs(folder: Path, tokens: int) -> None:
 def operations_per_token(length: int) -> float:
     """The matrix products that rankyard really does, forward and backward. Recomputing and padding do not count."""
     masked = 0.15 * (length - 2) / length
-    every_layer = 3 * _HIDDEN**2 + 2 * length * _HIDDEN
-    after_attention = 9 * _HIDDEN**2 * (_LAYERS - 1 + masked)  # The last layer does this on masked places only.
-    return 6 * (_LAYERS * every_layer + after_attention + masked * _HIDDEN * (_HIDDEN + _VOCABULARY))
+    projections = _LAYERS * 3 * _HIDDEN**2
+    rest = (_LAYERS - 1 + masked) * (2 * length * _HIDDEN + 9 * _HIDDEN**2)  # The last layer: masked places only.
+    return 6 * (projections + rest + masked * _HIDDEN * (_HIDDEN + _VOCABULARY))
 
 
 def bert_base(repeats: int, batch_size: int, max_length: int, with_defaults: bool) -> bool:

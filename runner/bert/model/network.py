@@ -66,10 +66,10 @@ class StockNetwork:
         qkv, x = do.project(x, weight, torch.cat([part.bias for part in layer.query_key_value]))
         if batch.kept is not None:
             qkv = qkv.new_zeros(batch.ids.numel(), qkv.shape[1]).index_copy_(0, batch.kept, qkv)
-        mixed = do.attend(qkv, batch, self.parts.heads, self._rate(layer.attention_dropout))
-        if layer is self.parts.layers[-1]:  # After the last attention, only the places that the head reads matter.
-            places = batch.chosen if batch.kept is None else torch.searchsorted(batch.kept, batch.chosen)
-            mixed, x = mixed.index_select(0, batch.chosen), x.index_select(0, places)
+        is_last = layer is self.parts.layers[-1]  # Of its outputs, only those that the head reads matter.
+        mixed = do.attend(qkv, batch, self.parts.heads, self._rate(layer.attention_dropout), only_chosen=is_last)
+        if is_last:
+            x = x.index_select(0, batch.chosen if batch.kept is None else torch.searchsorted(batch.kept, batch.chosen))
         elif batch.kept is not None:
             mixed = mixed.index_select(0, batch.kept)
         x = do.add_norm(mixed, layer.mix, self._rate(layer.mix_dropout), x, layer.mix_norm)

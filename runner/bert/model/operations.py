@@ -46,10 +46,13 @@ class Operations:
     def add_norm(self, x: Tensor, layer: nn.Linear, dropout: float, residual: Tensor, norm: nn.LayerNorm) -> Tensor:
         return self.norm(residual + self.dropout(self.linear(x, layer), dropout), norm)
 
-    def attend(self, qkv: Tensor, batch: Batch, heads: int, dropout: float) -> Tensor:
-        """From [rows * width, 3 * hidden] to [rows * width, hidden]."""
+    def attend(self, qkv: Tensor, batch: Batch, heads: int, dropout: float, only_chosen: bool) -> Tensor:
+        """From [rows * width, 3 * hidden] to [rows * width, hidden], or to just the batch's chosen places."""
         rows, width = batch.ids.shape
-        query, key, value = (part.transpose(1, 2) for part in qkv.view(rows, width, 3, heads, -1).unbind(2))
+        query, key, value = qkv.view(rows * width, 3, heads, -1).unbind(1)
+        if only_chosen:
+            query = query.index_select(0, batch.chosen)
+        query, key, value = (part.unflatten(0, (rows, -1)).transpose(1, 2) for part in (query, key, value))
         visible = batch.is_real()[:, None, None, :] if batch.padded else None
         if qkv.is_cuda or not dropout:
             mixed = functional.scaled_dot_product_attention(query, key, value, visible, dropout)
@@ -58,7 +61,7 @@ class Operations:
             if visible is not None:
                 scores = scores + torch.where(visible, 0, -torch.inf).to(scores.dtype)
             mixed = self.dropout(scores.softmax(-1), dropout) @ value
-        return mixed.transpose(1, 2).reshape(rows * width, -1)
+        return mixed.transpose(1, 2).reshape(-1, qkv.shape[1] // 3)
 
     def vocabulary_loss(self, x: Tensor, layer: nn.Linear, labels: Tensor) -> Tensor:
         """The summed cross-entropy of `layer(x)`."""

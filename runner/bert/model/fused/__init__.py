@@ -34,11 +34,11 @@ class FusedOperations(Operations):
         result: Tensor = AddNorm.apply(x, layer.bias, residual, norm.weight, norm.bias, norm.eps, dropout)
         return result
 
-    def attend(self, qkv: Tensor, batch: Batch, heads: int, dropout: float) -> Tensor:
+    def attend(self, qkv: Tensor, batch: Batch, heads: int, dropout: float, only_chosen: bool) -> Tensor:
         if not attention.fits(batch.ids.shape[1], qkv.shape[1] // 3 // heads):
-            return super().attend(qkv, batch, heads, dropout)
+            return super().attend(qkv, batch, heads, dropout, only_chosen)
         result: Tensor = attention.ShortAttention.apply(qkv, batch.lengths, heads, dropout)
-        return result
+        return result.index_select(0, batch.chosen) if only_chosen else result
 
     def losses_and_gradient(self, logits: Tensor, labels: Tensor) -> Tensor:
         return losses_and_gradient(logits, labels)
