@@ -56,6 +56,7 @@ def spec_for(job: Job, run_id: str, **particular: Any) -> Spec:
         run_id=run_id,
         command=job.command,
         nodes=job.nodes,
+        cpus=job.resources.cpu,
         environment=job.environment,
         secrets=job.secrets,
         built_in=isinstance(job, BuiltInJob),

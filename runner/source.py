@@ -26,7 +26,8 @@ class SourceFiles:
 
 
 def source_files(folder: Path) -> SourceFiles:
-    root, found, sizes = folder.resolve(), SourceFiles(), {}
+    root, found = folder.resolve(), SourceFiles()
+    sizes: dict[str, int] = {}
     pending, total = [(root, _rules_above(root))], 0
     # Well past the limit, the rest would only delay the refusal.
     while pending and not (total > LARGEST_SOURCE and len(sizes) > 50_000):

@@ -1,6 +1,7 @@
 """Keeps every test away from AWS and from the user's own state, and shares the fixtures in tests/support."""
 
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,8 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     HF_HUB_OFFLINE="1",
 )
+# A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = ["tests.support.rig", "tests.support.account"]
 

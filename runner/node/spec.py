@@ -36,6 +36,7 @@ class Spec:
     key: str  # Where the secret is kept with which nodes prove themselves to each other.
     source: Blob | str | None = None  # An archive, or a folder on the node.
     code: Blob | None = None  # rankyard itself, for the bootstrap.
+    cpus: float | None = None  # What the job asked for on each node, if less than all.
     environment: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)
     secrets_from_environment: bool = False

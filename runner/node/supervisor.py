@@ -47,6 +47,14 @@ def failure_from(error: Exception, kind: str, doing: str, node: int) -> Failure:
     return Failure(kind, f"Node {node} failed {doing}: {detail}", node)
 
 
+def _physical_cores() -> int:
+    """An EC2 vCPU is often half a core, and two threads of matrix products on one core only get in each other's way."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    siblings = [Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings") for cpu in os.sched_getaffinity(0)]
+    return len({path.read_text() if path.exists() else path for path in siblings})
+
+
 class Supervisor:
     def __init__(self, spec: Spec, place: Place, store: Store, log: Log, link: Link) -> None:
         self._spec, self._place, self._log, self._link = spec, place, log, link
@@ -138,9 +146,10 @@ class Supervisor:
 
     def _order_for(self, rank: int) -> Message:
         spec, place = self._spec, self._place
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        cores = _physical_cores()
+        share = min(cores / place.nodes_here, spec.cpus or cores) / spec.ranks_per_node
         defaults = {
-            "OMP_NUM_THREADS": max(1, cores // (spec.ranks_per_node * place.nodes_here)),
+            "OMP_NUM_THREADS": max(1, int(share)),
             "PYTHONUNBUFFERED": 1,
             "PYTHONFAULTHANDLER": 1,  # Prints every thread's stack on the SIGABRT that ends a stall.
             "TMPDIR": tempfile.gettempdir(),

@@ -86,6 +86,8 @@ def answer(request: Request) -> Response:
     calls.record(request)
     if scope := re.search(r"/([a-z0-9-]+)/batch/aws4_request", request.headers.get("Authorization", "")):
         return batch_call(scope[1], request)
+    if "/pricing/aws4_request" in request.headers.get("Authorization", ""):
+        return reply({"message": "the emulator has no Pricing API"}, 400, "UnknownOperationException")
     return Response.from_app(moto, request.environ, buffered=True)
 
 

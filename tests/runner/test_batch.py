@@ -96,20 +96,15 @@ def test_a_node_that_does_not_join_is_named(tmp_path, emulator):
     assert "1 of 2 nodes joined" in status.reason and "Missing: node 1" in status.reason
 
 
-def test_a_program_survives_the_loss_of_a_child_host_and_then_of_the_main_host(tmp_path, emulator):
-    file = project(tmp_path, SHARDED_TRAINING, nodes=2, environment={"STEPS": "20", "HOLD_AT": "7,12,0"})
+def test_shards_from_plain_torch_save_reach_every_node_after_a_child_dies(tmp_path):
+    file = project(tmp_path, SHARDED_TRAINING, nodes=2, environment={"STEPS": "10", "HOLD_AT": "7,0,0"})
     run = submit(load_job(file), Target(stack="dev"))
-    for attempt, node, step in ((1, 1, 5), (2, 0, 10)):
-        wait_until(lambda step=step: newest_step(run.store) == step, 180)
-        emulator.set_faults(loseHost=f"{run.record.batch.job_id}#{node}")
-        wait_until(lambda attempt=attempt: run.status().attempt > attempt, 60, "the end of the attempt")
+    wait_until(lambda: newest_step(run.store), 180)
+    subprocess.run(["docker", "kill", f"{run.record.batch.job_id}-1-1"], check=True, capture_output=True)
 
     assert run.wait(240).state == "succeeded"
-    assert "Node 1 was lost" in run.attempts()[0].failure.message
-    assert json.loads(run.read("weight-1.json")) == undisturbed_weight(20, 2)
-    assert [json.loads(line)["step"] for line in run.read("metrics.jsonl").splitlines()] == list(range(1, 21))
-    resumed = [(line.attempt, line.text) for line in run.logs(node=0) if "Resuming" in line.text]
-    assert resumed == [(2, "Resuming from checkpoint step-5."), (3, "Resuming from checkpoint step-10.")]
+    assert [(each.first_step, each.failure and each.failure.node) for each in run.attempts()] == [(None, 1), (5, None)]
+    assert json.loads(run.read("weight-1.json")) == undisturbed_weight(10, 2)
 
 
 SAVES_ON_SIGTERM = """

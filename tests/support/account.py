@@ -66,6 +66,8 @@ def _make_pool(pool, log_group):
     container = {
         "image": pool.image,
         "command": ["false"],
+        # These nodes share one machine's cores, on which more threads would only spin against each other.
+        "environment": [{"name": "OMP_NUM_THREADS", "value": "1"}],
         "linuxParameters": {"sharedMemorySize": pool.node.shared_memory_mib, "initProcessEnabled": True},
         "logConfiguration": {"logDriver": "awslogs", "options": {"awslogs-group": log_group}},
     }
