@@ -7,7 +7,11 @@ from typing import Any
 
 import boto3
 from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
 
+# Every way in which a call can fail. The last is what a proxy's error page raises.
+FAILED_CALL = (BotoCoreError, ClientError, ResponseParserError)
 _PATIENT = Config(retries={"mode": "standard", "total_max_attempts": 8}, connect_timeout=10, max_pool_connections=32)
 _HASTY = Config(retries={"mode": "standard", "total_max_attempts": 1}, connect_timeout=5, read_timeout=20)
 

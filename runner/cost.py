@@ -3,9 +3,7 @@
 import json
 import time
 
-from botocore.exceptions import BotoCoreError, ClientError
-
-from .aws import Aws
+from .aws import FAILED_CALL, Aws
 from .folders import cache_folder
 from .node.stores import FolderStore
 from .outputs import PoolOutputs
@@ -43,7 +41,7 @@ def _look_up(aws: Aws, instance_type: str) -> float | None:
     filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in wanted.items()]
     try:
         reply = aws.hasty_client("pricing", _PRICING_REGION).get_products(ServiceCode="AmazonEC2", Filters=filters)
-    except (BotoCoreError, ClientError):
+    except FAILED_CALL:
         return None
     prices = {
         float(dimension["pricePerUnit"].get("USD", 0))

@@ -3,9 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from botocore.exceptions import BotoCoreError, ClientError
-
-from .aws import Aws
+from .aws import FAILED_CALL, Aws
 
 _FAMILIES = {
     "dl": ("L-6E869C2A", "DL"),
@@ -41,7 +39,7 @@ def vcpu_quota(aws: Aws, instance_type: str) -> Quota | None:
         if re.match(rf"({pattern})\d", instance_type):
             try:
                 reply = aws.hasty_client("service-quotas").get_service_quota(ServiceCode="ec2", QuotaCode=code)
-            except (BotoCoreError, ClientError):
+            except FAILED_CALL:
                 return None
             return Quota(int(reply["Quota"]["Value"]), code, family)
     return None

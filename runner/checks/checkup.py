@@ -1,7 +1,6 @@
 """Chooses the checks that suit a target, and runs them."""
 
-from botocore.exceptions import BotoCoreError, ClientError
-
+from ..aws import FAILED_CALL
 from ..cli.failures import message_for
 from ..errors import RankyardError
 from ..job import Job
@@ -22,7 +21,7 @@ def run_checks(job: Job | None, target: Target, *, pool: str | None = None, with
     else:
         try:
             stack, _ = target.stack_outputs, target.aws.caller
-        except (BotoCoreError, ClientError) as error:
+        except FAILED_CALL as error:
             finding = Finding.refusal("Credentials", message_for(error) or error)
             return Checkup(f"stack {target.stack or target.outputs}", {"Access": [finding]})
         assert stack is not None

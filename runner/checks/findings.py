@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
 
 from ..errors import RankyardError
 
@@ -46,6 +47,11 @@ def guarded(name: str, check: Callable[[], Finding | Iterable[Finding]]) -> list
         return [
             *findings,
             Finding(name, "unknown", str(error), "Check again. If this stays, run `pulumi refresh` and `pulumi up`."),
+        ]
+    except ResponseParserError:
+        return [
+            *findings,
+            Finding(name, "unknown", "AWS's reply could not be read.", "Check any proxy, then check again."),
         ]
     except (BotoCoreError, RankyardError) as error:
         return [*findings, Finding(name, "unknown", str(error), "Put that right, then check again.")]

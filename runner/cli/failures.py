@@ -1,6 +1,7 @@
 """Words for the errors that are the user's to put right. Anything else is our bug, and keeps its traceback."""
 
 from botocore import exceptions as aws
+from botocore.parsers import ResponseParserError
 
 from ..errors import RankyardError
 from ..terminal import printable
@@ -28,6 +29,8 @@ def _describe(error: Exception) -> str | None:
             return f"{error}. Ask for the stack's submitterPolicyArn to be attached to you."
         case aws.ConnectionError() | aws.HTTPClientError():
             return f"{error}. Check your network and region, then try again."
+        case ResponseParserError():
+            return "AWS's reply could not be read. Check any proxy and AWS_ENDPOINT_URL, then try again."
         case aws.ClientError() | aws.BotoCoreError():
             return str(error)
         case OSError(filename=str() as path):

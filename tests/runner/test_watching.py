@@ -3,8 +3,10 @@
 import datetime
 import json
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
+from botocore.parsers import ResponseParserError
 from botocore.stub import Stubber
 
 from rankyard.runner.aws import Aws
@@ -13,6 +15,8 @@ from rankyard.runner.backends.batch.logs import Stream
 from rankyard.runner.backends.batch.queued import Evidence, cause
 from rankyard.runner.backends.batch.watcher import failure_of
 from rankyard.runner.backends.stored_logs import StoredLogs
+from rankyard.runner.checks.findings import guarded
+from rankyard.runner.cli.failures import message_for
 from rankyard.runner.cost import price_per_hour
 from rankyard.runner.node.stores import FolderStore
 from rankyard.runner.quota import Quota, vcpu_quota
@@ -127,3 +131,13 @@ def test_each_family_has_its_own_quota(instance_type, code):
         stub.add_response("get_service_quota", {"Quota": {"Value": 8.0}}, {"ServiceCode": "ec2", "QuotaCode": code})
         stub.add_client_error("get_service_quota", "AccessDeniedException")
         assert (vcpu_quota(aws, instance_type).vcpus, vcpu_quota(aws, instance_type)) == (8, None)
+
+
+def test_an_error_page_in_place_of_a_reply_is_a_message_and_never_a_pass():
+    iam = Aws().client("iam")
+    page = SimpleNamespace(status_code=502, headers={}, content=b"<!doctype html><title>Bad gateway", raw=None)
+    iam.meta.events.register("before-send", lambda **_: page)
+    with pytest.raises(ResponseParserError) as raised:
+        iam.list_roles()
+    assert "could not be read" in message_for(raised.value)
+    assert [finding.result for finding in guarded("Permissions", iam.list_roles)] == ["unknown"]

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from botocore.exceptions import ClientError
-
-from ...aws import Aws
+from ...aws import FAILED_CALL, Aws
 from ...outputs import PoolOutputs
 from ...quota import Quota, vcpu_quota
 from ...record import RunRecord
@@ -89,7 +87,7 @@ def why_queued(aws: Aws, record: RunRecord, job: Json) -> str:
     def read(what: str, ask: Callable[[], Answer]) -> Answer | None:
         try:
             return ask()
-        except ClientError:
+        except FAILED_CALL:
             evidence.unread.append(what)
             return None
 
