@@ -16,7 +16,7 @@ demo: install
 
 # Whole files go to a worker, as a file's tests share a stack. Much of the time is waiting, hence more workers than cores.
 test: install
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder --durations 15 $(ARGS)
 
 # mypy cannot follow the editable install's mapping of folders to packages, so links show it.
 lint: install

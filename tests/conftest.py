@@ -26,6 +26,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest_plugins = ["tests.support.rig", "tests.support.account"]
 
 
+def pytest_collection_modifyitems(items):
+    """Whole stacks take longest, mostly in the provider's fixed waits, so they start first and overlap the rest."""
+    first = ("test_prod.py", "test_dev.py", "test_examples.py")
+    items.sort(key=lambda item: item.path.name not in first)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_home():
     with tempfile.TemporaryDirectory(prefix="rankyard-home-") as folder, pytest.MonkeyPatch.context() as patch:

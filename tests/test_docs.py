@@ -1,0 +1,61 @@
+"""The manual says what is true: its tables are current, its links lead somewhere, and its commands run."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.reference import commands, regenerated
+from tests.support.rig import ROOT
+from tests.support.tiny_model import make_tiny_model
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+TESTED = re.compile(r"<!-- tested -->\n```(sh|python)\n(.*?)```", re.DOTALL)
+HUB_MODEL = re.compile(r"google[\w-]*/bert[\w-]+")
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@each([page for page in PAGES if "<!-- generated" in page.read_text()])
+def test_generated_tables_are_current(page):
+    assert page.read_text() == regenerated(page), "run `make docs`"
+
+
+@each(PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_command_that_is_shown_exists_with_its_flags():
+    flags = {name: {word for each in command.params for word in each.opts} for name, command in commands()}
+    text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
+    blocks = "\n".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    shown = [
+        shlex.split(line, comments=True) for line in re.findall(r"^(?:\S*/)?rankyard (\w.*)", blocks, re.MULTILINE)
+    ]
+    assert len(shown) > 20
+    for words in shown:
+        name = " ".join(words[: 2 if words[0] == "stack" else 1])
+        assert {word.partition("=")[0] for word in words if word.startswith("-")} <= flags[name], words
+
+
+@each([page for page in PAGES if TESTED.search(page.read_text())])
+def test_marked_examples_run(page, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    make_tiny_model(tmp_path / "tiny")
+    environment = os.environ | {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
+    for language, code in TESTED.findall(page.read_text()):
+        command = [*(["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]), HUB_MODEL.sub("./tiny", code)]
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, f"{code}\n{done.stdout}\n{done.stderr}"
