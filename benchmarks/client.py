@@ -1,6 +1,6 @@
 """python -m benchmarks.client: start-up beside TorchX, the base install's size, and the time from an edit to a job.
 
-Both clients are installed into temporary environments of their own. The last part needs the rig (CONTRIBUTING.md).
+Both clients are installed into temporary environments of their own. The last part needs Docker (CONTRIBUTING.md).
 """
 
 import os
@@ -111,7 +111,7 @@ def main() -> int:
         if base_image := os.environ.get("OFFLINE_BASE_IMAGE"):
             met.append(edit_to_submit(rankyard, folder, base_image))
         else:
-            print("Edit to submitted: not measured, as it needs the rig and OFFLINE_BASE_IMAGE.")
+            print("Edit to submitted: not measured, as it needs Docker and OFFLINE_BASE_IMAGE.")
     return 0 if all(met) else 1
 
 
