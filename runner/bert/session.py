@@ -13,8 +13,9 @@ from .data.datasets import Dataset, PackedText, Sentences
 from .data.shards import Shard
 from .data.vocabulary import Vocabulary
 from .hardware import choose_dtype
+from .model.choosing import make_network
 from .model.loading import load_model, require_vocabulary_fits
-from .model.network import Network, make_network
+from .model.network import Network
 from .model_files import folder_reader, is_classifier, label_names, read_config
 from .settings import Settings
 from .world import World

@@ -9,7 +9,7 @@ from torch.nn import functional
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from rankyard.runner.bert.model import network
+from rankyard.runner.bert.model import choosing
 from rankyard.runner.bert.model.fused import FusedOperations, add_norm, attention, cross_entropy, gelu
 from tests.support.parity import Fixed, assert_same_as_transformers, random_model
 
@@ -26,7 +26,7 @@ def assert_same(ours, theirs, inputs, pull):
 def whole_models():
     product = torch.mm  # Only its CUDA form takes out_dtype.
     with (
-        mock.patch.object(network, "Operations", FusedOperations),
+        mock.patch.object(choosing, "Operations", FusedOperations),
         mock.patch.object(torch, "mm", lambda a, b, out_dtype: product(a, b)),
     ):
         for family, task, width in (("bert", "mlm", 70), ("distilbert", "classify", 24)):

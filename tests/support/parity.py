@@ -6,7 +6,7 @@ import transformers
 
 from rankyard.runner.bert.data.datasets import IGNORED, Examples
 from rankyard.runner.bert.model.batch import make_batch
-from rankyard.runner.bert.model.network import make_network
+from rankyard.runner.bert.model.choosing import make_network
 from tests.support.tiny_model import tiny_config
 
 

@@ -8,7 +8,7 @@ from rankyard.runner.bert.loop import gradients as gradient_module
 from rankyard.runner.bert.loop.gradients import TARGETS, Gradients
 from rankyard.runner.bert.loop.passes import Passes
 from rankyard.runner.bert.model.batch import make_batch
-from rankyard.runner.bert.model.network import make_network
+from rankyard.runner.bert.model.choosing import make_network
 from rankyard.runner.bert.world import World
 from tests.support import parity
 

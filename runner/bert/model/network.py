@@ -1,8 +1,6 @@
 """The forward pass: a quick one for the stock models, and any other model's own."""
 
-import importlib.util
 import inspect
-import shutil
 from typing import Any
 
 import torch
@@ -12,7 +10,7 @@ from torch.nn import functional
 from ..data.datasets import IGNORED
 from .batch import Batch
 from .operations import Operations
-from .parts import Layer, Parts, stock_parts
+from .parts import Layer, Parts
 
 
 class StockNetwork:
@@ -123,24 +121,3 @@ class OwnNetwork:
 
 
 Network = StockNetwork | OwnNetwork
-
-
-def make_network(model: Any, dtype: torch.dtype, *, is_masked_lm: bool, is_users_own: bool = False) -> Network:
-    # A user's function may have changed a stock model in ways that cannot be seen from here.
-    if is_users_own or (parts := stock_parts(model)) is None:
-        return OwnNetwork(model, dtype, is_masked_lm)
-    if dtype == torch.bfloat16 and _can_fuse(model.device):
-        from .fused import FusedOperations
-
-        return StockNetwork(model, parts, FusedOperations(dtype))
-    return StockNetwork(model, parts, Operations(dtype))
-
-
-def _can_fuse(device: torch.device) -> bool:
-    """Triton comes with torch's CUDA builds, and needs a C compiler for its launcher."""
-    return (
-        device.type == "cuda"
-        and torch.cuda.get_device_capability(device) >= (8, 0)
-        and importlib.util.find_spec("triton") is not None
-        and bool(shutil.which("gcc") or shutil.which("clang"))
-    )
