@@ -55,4 +55,8 @@ def main(action: str, *arguments: str) -> int:
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(main(*sys.argv[1:]))
+    if code := main(*sys.argv[1:]):
+        sys.exit(code)
+    # A Gloo thread that is still freeing a tensor aborts Python's shutdown, which would fail a finished run.
+    sys.stdout.flush()
+    os._exit(0)

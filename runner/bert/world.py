@@ -38,7 +38,7 @@ class World:
         return cls(rank, size, device, world.group if shared else dist.new_group(backend="nccl", timeout=_PATIENCE))
 
     def leave(self) -> None:
-        """Wait for rank 0's files: mpirun ends every rank as soon as one has failed or been stopped."""
+        """Wait for rank 0's files: the launcher stops every rank soon after one has failed."""
         if self.size > 1:
             dist.barrier()
             dist.destroy_process_group()

@@ -31,6 +31,7 @@ def test_the_contract_holds_on_every_node(tmp_path, batch_stack):
     import shutil, torch, torch.distributed as dist
     dist.init_process_group("gloo")
     dist.all_reduce(total := torch.ones(1))
+    dist.destroy_process_group()
     batches = torch.utils.data.DataLoader(torch.zeros(2, 20_000_000), num_workers=1)  # 80 MB each.
     print("secrets", os.environ["TOKEN"], os.environ["OTHER"])
     (run_dir / f"{rank}.json").write_text(json.dumps({

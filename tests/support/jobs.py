@@ -41,6 +41,7 @@ for step in range(first, int(os.environ["STEPS"]) + 1):
     while step == int(os.environ.get("HOLD_AT", "0,0,0").split(",")[attempt - 1]):
         print("holding", os.getpid())
         time.sleep(1)
+dist.destroy_process_group()
 (run_dir / f"weight-{rank}.json").write_text(json.dumps(weight.tolist()))
 """
 
