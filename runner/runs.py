@@ -13,6 +13,7 @@ from .node.stores import FolderStore
 from .record import RunRecord, run_in
 from .run import NoSuchRun, Run, person
 from .target import Target
+from .terminal import say
 
 FORMAT = 1
 _STAMP = slice(-22, None)  # An id ends with the time of its submission.
@@ -77,6 +78,20 @@ def _openable(candidates: list[_Known], target: Target) -> Iterator[Run]:
             continue
 
 
+def _reachable(candidates: list[_Known], target: Target) -> Iterator[Run]:
+    """One account whose credentials have expired must not hide every other run."""
+    from .aws import FAILED_CALL
+
+    failed = set()
+    for known in candidates:
+        if (place := (known.stack, known.region, known.profile)) not in failed:
+            try:
+                yield from _openable([known], target)
+            except FAILED_CALL as error:
+                failed.add(place)
+                say(f"The runs on stack {known.stack} are left out, as it cannot be reached: {error}")
+
+
 def _on_stack(target: Target) -> Iterator[Run]:
     outputs = target.stack_outputs
     runs = _openable(_in_bucket(target), target)
@@ -86,7 +101,7 @@ def _on_stack(target: Target) -> Iterator[Run]:
 def list_runs(target: Target | None = None, limit: int = 20) -> list[Run]:
     """The newest: everyone's on the target's stack, or else those that this machine started."""
     target = target or Target()
-    runs = _on_stack(target) if target.backend == "batch" else _openable(_remembered(), target)
+    runs = _on_stack(target) if target.backend == "batch" else _reachable(_remembered(), target)
     return sorted(islice(runs, limit), key=lambda run: -run.record.created)
 
 

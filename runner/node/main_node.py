@@ -75,6 +75,7 @@ class MainNode:
 
     def _note_launch(self) -> None:
         self._record.launched = time.time()
+        in_background(self._try_to_save)
 
     def _save(self) -> None:
         with self._saving:
@@ -84,5 +85,8 @@ class MainNode:
     def _keep_record_fresh(self) -> None:
         while not self._record.ended:
             time.sleep(_RECORD_SECONDS)
-            with contextlib.suppress(Exception):  # The next one will do.
-                self._save()
+            self._try_to_save()
+
+    def _try_to_save(self) -> None:
+        with contextlib.suppress(Exception):  # The next one will do.
+            self._save()

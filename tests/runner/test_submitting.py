@@ -143,6 +143,15 @@ def test_another_persons_run_is_cancelled_only_by_force(tmp_path):
     wait_until(lambda: run.status().state == "cancelled")
 
 
+def test_a_stack_that_cannot_be_reached_hides_no_other_run(tmp_path):
+    on_stack = submit(Job(command=["p"]), Target(stack="dev"))
+    local = submit(Job(command=["true"]), output=tmp_path / "out")
+    local.wait()
+    done = rankyard("jobs", env={"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""})
+    assert done.returncode == 0 and local.id in done.stdout and on_stack.id not in done.stdout
+    assert done.stderr.count("The runs on stack rankyard/dev are left out") == 1
+
+
 def test_a_download_goes_on_after_an_interruption_and_is_verified(tmp_path, monkeypatch):
     run, content = submit(Job(command=["p"]), Target(stack="dev")), bytes(range(256)) * 12288
     run.store.write("model/weights", content)
