@@ -7,26 +7,26 @@ from ..runner.errors import missing_extra
 if not all(find_spec(package) for package in ("pulumi", "pulumi_aws", "pulumi_docker")):
     raise missing_extra("infra", "Using the components")
 
-from .access import AccessSettings
-from .cluster import Cluster
+from .batch.pool import BatchPool
+from .batch.pool_settings import PoolSettings, default_image
 from .config import StackSettings, load_settings, stack_name, stack_tags
-from .ecs_stack import build_ecs
-from .fleet import FleetSettings, GpuFleet
+from .ecs.cluster import Cluster
+from .ecs.fleet import FleetSettings, GpuFleet
+from .ecs.load_balancer import LoadBalancer
+from .ecs.load_balancer_settings import HealthCheckSettings, LoadBalancerSettings
+from .ecs.queue_scaling import QueueScaling, ScalingSettings, Step
+from .ecs.service import Service
+from .ecs.service_settings import ServiceSettings, VolumeSettings
+from .ecs.serving import build_ecs
+from .ecs.work_queue import QueueSettings, WorkQueue
+from .iam.access import AccessSettings
 from .image import Image, Images, ImageSettings
-from .load_balancer import LoadBalancer
-from .load_balancer_settings import HealthCheckSettings, LoadBalancerSettings
 from .network import Network, NetworkSettings
-from .pool import BatchPool
-from .pool_settings import PoolSettings, default_image
 from .published_outputs import PublishedOutputs
-from .queue_scaling import QueueScaling, ScalingSettings, Step
 from .registry import Registry, RegistrySettings
-from .service import Service
-from .service_settings import ServiceSettings, VolumeSettings
 from .settings import SettingsError
 from .shared_folder import SharedFolder
 from .storage import Storage, StorageSettings
-from .work_queue import QueueSettings, WorkQueue
 
 __all__ = [
     "AccessSettings",

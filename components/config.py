@@ -10,11 +10,11 @@ import pulumi
 from pulumi.runtime import config as pulumi_config
 from pydantic import Field, ValidationError
 
+from ..runner.base.validation import Location, problems
 from ..runner.errors import did_you_mean
-from ..runner.validation import Location, problems
-from .ecs_stack import EcsSettings, ecs_problems
+from .batch.pool_settings import PoolSettings, pool_problems
+from .ecs.serving import EcsSettings, ecs_problems
 from .network import NetworkSettings, network_problems, network_zones
-from .pool_settings import PoolSettings, pool_problems
 from .registry import RegistrySettings, registry_problems
 from .settings import Text, matching, refuse
 from .storage import StorageSettings, storage_problems

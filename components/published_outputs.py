@@ -8,8 +8,8 @@ import pulumi_aws as aws
 
 from ..runner.outputs import ClusterOutputs, PoolOutputs, ServiceOutputs, StackOutputs, camel_key, outputs_parameter
 from .component import Component, Tags
-from .policies import Account, Statement, document
-from .user_policies import image_builder_statements, submitter_statements
+from .iam.policies import Account, Statement, document
+from .iam.user_policies import image_builder_statements, submitter_statements
 
 
 class PublishedOutputs(Component):

@@ -7,9 +7,9 @@ from typing import Annotated
 import pulumi
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
+from ..runner.base.units import parse_seconds
 from ..runner.errors import RankyardError
 from ..runner.outputs import camel_key
-from ..runner.units import parse_seconds
 
 
 class Settings(BaseModel):

@@ -6,7 +6,7 @@ import pulumi
 import pulumi_aws as aws
 
 from .component import Component, Tags, after
-from .policies import document
+from .iam.policies import document
 
 _NFS_PORT = 2049
 

@@ -7,7 +7,7 @@ import pulumi_aws as aws
 from pydantic import Field, field_validator, model_validator
 
 from .component import Component, Tags, after
-from .policies import document
+from .iam.policies import document
 from .settings import KmsKeyArn, Settings, matching
 
 BucketName = Annotated[

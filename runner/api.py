@@ -4,19 +4,19 @@ run = submit(Job(command=["python3", "p.py"], source=Path("."), nodes=2), Target
 status = run.wait(on_line=print)
 """
 
+from .backends.plan import Plan
+from .backends.status import LogLine, Status
+from .bert_jobs.jobs import evaluate_job, predict_job, prepare_job, train_job
+from .contract.attempts import Attempt
+from .contract.failures import Failure
 from .errors import RankyardError
-from .job import Job, Resources
-from .jobfile import load_job
+from .jobs.job import Job, Resources
+from .jobs.jobfile import load_job
 from .launch import plan, submit
-from .node.attempts import Attempt
-from .node.failures import Failure
 from .outputs import StackOutputs
-from .plan import Plan
-from .run import Run, StillWaiting
-from .runs import list_runs, open_run
-from .status import LogLine, Status
+from .runs.find import list_runs, open_run
+from .runs.run import Run, StillWaiting
 from .target import Target
-from .training.jobs import evaluate_job, predict_job, prepare_job, train_job
 
 __all__ = [
     "Attempt",

@@ -5,14 +5,15 @@ import os
 from pathlib import Path
 from typing import Protocol, cast
 
+from .backends.plan import Plan
+from .backends.record import new_run_id
+from .backends.submission import Order
+from .contract.checkpoints import newest_step
+from .contract.run_folder import require_free
 from .errors import RankyardError
-from .job import Job
-from .node.checkpoints import newest_step
-from .order import Order
-from .plan import Plan
-from .record import new_run_id, require_free
-from .run import Run
-from .runs import open_run
+from .jobs.job import Job
+from .runs.find import open_run
+from .runs.run import Run
 from .target import Target
 
 

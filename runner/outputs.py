@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
+from .base.validation import problems
 from .errors import RankyardError, did_you_mean, require_known_format
-from .validation import problems
 
 FORMAT = 1
 

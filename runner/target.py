@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .contract.stores import S3Store
 from .errors import RankyardError, did_you_mean
-from .node.stores import S3Store
 from .outputs import StackOutputs, outputs_parameter
 
 if TYPE_CHECKING:
-    from .aws import Aws
+    from .base.aws import Aws
 
 BACKENDS = ("local", "docker", "batch")
 
@@ -47,7 +47,7 @@ class Target:
 
     def aws_for(self, profile: str | None, region: str | None) -> "Aws":
         """Clients for a run in this region. Its profile serves unless the user has chosen one."""
-        from .aws import Aws  # A local run needs no boto3.
+        from .base.aws import Aws  # A local run needs no boto3.
 
         key = self.profile or profile, region or self.region
         if key not in self._sessions:

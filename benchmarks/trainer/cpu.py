@@ -11,7 +11,7 @@ MODEL = "google/bert_uncased_L-2_H-128_A-2"
 
 
 def _model() -> Path:
-    from rankyard.runner.training.models import resolve_model
+    from rankyard.runner.bert_jobs.models import resolve_model
 
     return Path(resolve_model(MODEL).location)
 

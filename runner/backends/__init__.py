@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from ..status import LogLine, Status
+from .status import LogLine, Status
 
 
 class Watcher(Protocol):

@@ -5,18 +5,18 @@ import io
 import os
 from pathlib import Path
 
+from ..base.folders import cache_folder
+from ..base.units import MIB, parse_mebibytes
 from ..bundle import own_code
+from ..contract.archives import unpack
+from ..contract.run_folder import WORK
+from ..contract.spec import Input
 from ..errors import RankyardError
-from ..folders import cache_folder
 from ..images.resolve import image_for_docker
-from ..job import BuiltInJob
-from ..node.spec import Input
-from ..node.staging import unpack
-from ..order import Order
-from ..plan import Plan, record_for, spec_for
-from ..units import MIB, parse_mebibytes
+from ..jobs.job import BuiltInJob
 from . import machine
-from .scheduler import WORK
+from .plan import Plan, record_for, spec_for
+from .submission import Order
 
 _RUN = "/rankyard/run"
 _CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION")

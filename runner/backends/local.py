@@ -5,12 +5,12 @@ import shutil
 import sys
 import sysconfig
 
-from ..node.mpi import find_mpirun
-from ..node.spec import Input
-from ..order import Order
-from ..plan import Plan, record_for, spec_for
+from ..contract.openmpi import find_mpirun
+from ..contract.run_folder import WORK
+from ..contract.spec import Input
 from . import machine
-from .scheduler import WORK
+from .plan import Plan, record_for, spec_for
+from .submission import Order
 
 
 def plan(order: Order) -> Plan:

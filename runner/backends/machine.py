@@ -11,16 +11,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+from ..contract.attempts import read_attempts
+from ..contract.failures import Failure
+from ..contract.run_folder import RECORD_NAME, WORK, require_free
+from ..contract.stores import FolderStore
 from ..errors import RankyardError
-from ..job import BuiltInJob, Job
-from ..node.attempts import read_attempts
-from ..node.failures import Failure
-from ..node.stores import FolderStore
-from ..plan import Plan
-from ..record import RECORD_NAME, RunRecord, require_free
-from ..status import Status
+from ..jobs.job import BuiltInJob, Job
 from . import scheduler
-from .scheduler import WORK
+from .plan import Plan
+from .record import RunRecord
+from .status import Status
 from .stored_logs import StoredLogs
 
 LONGEST_JOIN_SECONDS = 60  # Here no node waits for an instance, and all start at once.

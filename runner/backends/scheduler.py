@@ -8,7 +8,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -17,22 +16,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..node.attempts import Attempt, read_attempts
-from ..node.failures import Failure, how_it_ended
-from ..node.link import in_background
-from ..node.log import log_name
-from ..node.ranks import LAST_LINES
-from ..node.spec import RETRY_EXIT_CODE, Spec
-from ..node.stores import FolderStore
+from ..contract.attempts import Attempt, read_attempts
+from ..contract.failures import LAST_LINES, Failure, how_it_ended
+from ..contract.ports import free_port
+from ..contract.run_folder import WORK, log_name
+from ..contract.spec import RETRY_EXIT_CODE, Spec
+from ..contract.stores import FolderStore
+from ..contract.threads import in_background
 
-WORK = ".rankyard"  # In the run's folder: what is needed only while it runs.
 _KILL_SECONDS = 30
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 class Scheduler:
@@ -77,7 +69,7 @@ class Scheduler:
                 for command in self._request["before"]:
                     if code := subprocess.run(command, stdout=subprocess.DEVNULL, stderr=log, timeout=120).returncode:
                         return code
-            port = _free_port()
+            port = free_port()
             nodes.extend(self._start(index, node, number, port) for index, node in enumerate(self._request["nodes"]))
             while nodes[0].poll() is None and not self._cancel_file.exists():
                 time.sleep(0.05)

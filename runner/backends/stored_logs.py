@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
-from ..node.log import LOG_NAME
-from ..node.stores import Source
-from ..status import LogLine
+from ..contract.run_folder import LOG_NAME
+from ..contract.stores import Source
+from .status import LogLine
 
 
 class StoredLogs:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from botocore.exceptions import ClientError
 
-from ..aws import Aws
+from ..base.aws import Aws
 from ..outputs import PoolOutputs, StackOutputs
 from .findings import Finding, is_denied
 

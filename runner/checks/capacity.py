@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..aws import Aws
+from ..backends.batch.quota import vcpu_quota
+from ..base.aws import Aws
 from ..outputs import PoolOutputs
-from ..quota import vcpu_quota
 from .findings import Finding
 
 _RESTORE = "Run `pulumi up --refresh` to restore it."

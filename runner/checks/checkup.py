@@ -1,9 +1,9 @@
 """Chooses the checks that suit a target, and runs them."""
 
-from ..aws import FAILED_CALL
-from ..cli.failures import message_for
+from ..base.aws import FAILED_CALL
+from ..base.messages import message_for
 from ..errors import RankyardError
-from ..job import Job
+from ..jobs.job import Job
 from ..launch import plan
 from ..target import Target
 from . import machine

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from ..aws import Aws
-from ..node.stores import S3Store
+from ..base.aws import Aws
+from ..base.units import GIB, show_bytes
+from ..contract.stores import S3Store
 from ..outputs import PoolOutputs, StackOutputs
-from ..units import GIB, show_bytes
 from .findings import Finding
 from .image import ImageSize
 

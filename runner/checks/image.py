@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from ..contract.threads import in_parallel
 from ..errors import RankyardError
 from ..images.contents import architecture_fault, content_faults
 from ..images.engine import local_image
 from ..images.registry import Unreadable, open_repository
 from ..images.resolve import NOT_PUSHED_YET, image_for_batch
-from ..job import PROJECT_IMAGE, Job
-from ..node.stores import in_parallel
+from ..jobs.job import PROJECT_IMAGE, Job
 from ..outputs import PoolOutputs
 from ..target import Target
 from .findings import Finding

@@ -8,10 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from ..base.units import GIB, show_bytes
+from ..contract.openmpi import find_mpirun
 from ..errors import RankyardError, missing_extra
 from ..images.engine import docker_problem
-from ..node.mpi import find_mpirun
-from ..units import GIB, show_bytes
 from .findings import Finding
 
 _ASK_TORCH = "import json, torch; print(json.dumps([torch.__version__, torch.cuda.device_count()]))"

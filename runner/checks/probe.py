@@ -6,16 +6,16 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ..cost import price_per_hour
+from ..backends.batch.price import price_per_hour
+from ..base.terminal import say
+from ..base.units import show_seconds
 from ..errors import RankyardError
 from ..images.resolve import image_for_batch, image_for_docker
-from ..job import Job
+from ..jobs.job import Job
 from ..launch import submit
 from ..outputs import PoolOutputs
-from ..run import Run, StillWaiting
+from ..runs.run import Run, StillWaiting
 from ..target import Target
-from ..terminal import say
-from ..units import show_seconds
 from .findings import Finding
 from .readings import all_reduce_findings, node_findings
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..job import Job
+from ..base.units import GIB, MIB, show_bytes
+from ..jobs.job import Job
 from ..outputs import PoolOutputs
-from ..units import GIB, MIB, show_bytes
 from .findings import Finding
 
 Reading = dict[str, Any]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..aws import Aws
+from ..base.aws import Aws
 from ..outputs import PoolOutputs
 from .findings import Finding
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from .. import fit
-from ..backends.batch.cargo import gather
+from ..backends.batch import fit
+from ..backends.batch.price import price_per_hour
 from ..backends.batch.request import Facts, account_problems, refuse
-from ..cost import price_per_hour
+from ..backends.batch.uploads import gather
 from ..errors import RankyardError
-from ..job import Job
+from ..jobs.job import Job
 from ..launch import order_for
 from ..outputs import StackOutputs
 from ..target import Target

@@ -23,12 +23,12 @@ def check(
     """Find what would stop a job, here or on a stack."""
     import json
 
+    from ..base.terminal import printable, say
     from ..checks.checkup import run_checks
     from ..checks.findings import LABELS
-    from ..jobfile import load_job
+    from ..jobs.jobfile import load_job
     from ..report.page import require_page_path, write_page
     from ..target import Target
-    from ..terminal import printable, say
 
     if output:
         require_page_path(output)

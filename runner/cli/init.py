@@ -28,8 +28,8 @@ def init(
     import dataclasses
     import json
 
+    from ..base.terminal import printable, say
     from ..project.scaffold import initialise
-    from ..terminal import printable, say
 
     outcome = initialise(
         Path.cwd(), sources=sources or [], base_image=base_image, extra_index_url=extra_index_url, force=force

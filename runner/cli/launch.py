@@ -5,11 +5,11 @@ from pathlib import Path
 
 import typer
 
-from ..job import Job
+from ..base.terminal import say
+from ..jobs.job import Job
 from ..launch import backend_for, order_for, start
-from ..run import Run
+from ..runs.run import Run
 from ..target import Target
-from ..terminal import say
 from .watching import conclude, follow
 
 

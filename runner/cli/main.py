@@ -36,7 +36,7 @@ def main() -> None:
     try:
         app(prog_name="rankyard")
     except Exception as error:
-        from .failures import message_for
+        from ..base.messages import message_for
 
         if (message := message_for(error)) is None:
             raise

@@ -25,14 +25,14 @@ def report(
     """Write one page about a run, or compare several."""
     import json
 
+    from ..base.terminal import printable, say
     from ..errors import RankyardError
     from ..report.facts import gather
     from ..report.page import require_page_path
     from ..report.runs_page import MOST_RUNS, write_report
     from ..report.tensorboard import write_events
-    from ..runs import open_run
+    from ..runs.find import open_run
     from ..target import Target
-    from ..terminal import printable, say
 
     if len(names) > MOST_RUNS:
         raise RankyardError(f"{len(names)} runs were named, but a page compares at most {MOST_RUNS}. Name fewer.")

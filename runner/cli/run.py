@@ -38,7 +38,7 @@ def run(
     region: options.Region = None,
 ) -> None:
     """Run any MPI or PyTorch program from a job file. Flags override the file."""
-    from ..jobfile import load_job
+    from ..jobs.jobfile import load_job
     from ..target import Target
     from .launch import launch
 

@@ -10,11 +10,11 @@ import typer
 from . import options
 
 if TYPE_CHECKING:
-    from ..run import Run
+    from ..runs.run import Run
 
 
 def _open(name: str, stack: str | None, outputs: Path | None, profile: str | None, region: str | None) -> "Run":
-    from ..runs import open_run
+    from ..runs.find import open_run
     from ..target import Target
 
     return open_run(name, Target(None, stack, outputs, profile, region))
@@ -29,10 +29,10 @@ def jobs(
     region: options.Region = None,
 ) -> None:
     """List the runs that you started here, or everyone's on a stack."""
-    from ..node.stores import in_parallel
-    from ..runs import list_runs
+    from ..base.terminal import printable, say
+    from ..contract.threads import in_parallel
+    from ..runs.find import list_runs
     from ..target import Target
-    from ..terminal import printable, say
     from .watching import as_dict, show_cost
 
     runs = list_runs(Target(None, stack, outputs, profile, region), limit)
@@ -84,7 +84,7 @@ def logs(
     region: options.Region = None,
 ) -> None:
     """Print a run's logs. With --json, one object a line."""
-    from ..terminal import printable
+    from ..base.terminal import printable
 
     for line in _open(name, stack, outputs, profile, region).logs(follow, node, rank, attempt):
         print(json.dumps(vars(line)) if as_json else printable(str(line)), flush=follow)
@@ -100,9 +100,9 @@ def wait(
     region: options.Region = None,
 ) -> None:
     """Wait for a run, and exit with its result. The run is never cancelled."""
+    from ..base.terminal import say
+    from ..base.units import parse_seconds
     from ..errors import RankyardError
-    from ..terminal import say
-    from ..units import parse_seconds
     from .watching import conclude, follow
 
     try:
@@ -128,7 +128,7 @@ def cancel(
 ) -> None:
     """Stop a run, and wait until it has stopped. Its ranks get time to save their work."""
     from ..errors import RankyardError
-    from ..run import StillWaiting
+    from ..runs.run import StillWaiting
     from .watching import as_dict, describe
 
     run = _open(name, stack, outputs, profile, region)
@@ -150,7 +150,7 @@ def download(
     region: options.Region = None,
 ) -> None:
     """Fetch a run's folder, verified by hash. Run it again to go on after an interruption."""
-    from ..terminal import printable
+    from ..base.terminal import printable
 
     run = _open(name, stack, outputs, profile, region)
     folder = run.download(output or Path("runs", run.id))

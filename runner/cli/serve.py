@@ -25,10 +25,10 @@ def serve(
 
     if not all(map(find_spec, ("fastapi", "uvicorn", "torch", "transformers"))):
         raise missing_extra("serve", "Serving")
-    from ..node.stores import S3Store
+    from ..bert_jobs.models import resolve_model
+    from ..contract.stores import S3Store
     from ..serve import server, sources
     from ..target import Target
-    from ..training.models import resolve_model
 
     found = resolve_model(model, Target(stack=stack, outputs=outputs, profile=profile, region=region))
     # The store's client has the profile and region of the run or the stack.

@@ -44,9 +44,9 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Overwrite files.")] = False,
 ) -> None:
     """Write a Pulumi project with the stacks dev and prod."""
-    from ..aws import Aws
+    from ..base.aws import Aws
+    from ..base.terminal import printable, say
     from ..stack import init_project
-    from ..terminal import printable, say
 
     for path in init_project(folder, name=name, region=region or Aws().region, force=force):
         print(printable(str(path)))
@@ -57,8 +57,8 @@ def list_(folder: Folder = None, as_json: Json = False) -> None:
     """List the project's stacks."""
     import json
 
+    from ..base.terminal import printable
     from ..stack import list_stacks
-    from ..terminal import printable
 
     stacks = list_stacks(folder)
     if as_json:
@@ -94,7 +94,7 @@ def up(
     as_json: Json = False,
 ) -> None:
     """Create or update a stack."""
-    from ..terminal import say
+    from ..base.terminal import say
 
     def confirm(changes: "list[Change]") -> None:
         say(_listed(changes))
@@ -139,8 +139,8 @@ def destroy(
 
 
 def _open(name: str, folder: Path | None, profile: str | None) -> "Stack":
+    from ..base.terminal import say
     from ..stack import Stack
-    from ..terminal import say
 
     stack = Stack(name, folder, profile=profile, progress=say)
     say(f"Stack {name} of {stack.folder}")
@@ -159,7 +159,7 @@ def _ask(question: str) -> None:
 
 
 def _listed(changes: "list[Change]") -> str:
-    from ..terminal import printable
+    from ..base.terminal import printable
 
     return printable("\n".join(map(str, changes))) or "No changes."
 

@@ -8,8 +8,8 @@ from . import options
 from . import training_options as own
 
 if TYPE_CHECKING:
-    from ..job import Job
-    from ..run import Run
+    from ..jobs.job import Job
+    from ..runs.run import Run
     from ..target import Target
 
 _TARGET = ("backend", "stack", "outputs", "profile", "region", "pass_credentials")
@@ -82,8 +82,8 @@ def train(
     With --resume, every flag that is left out is as in that run, and so is where it runs.
     """
     flags = dict(locals())
-    from ..runs import open_run
-    from ..training.jobs import train_job
+    from ..bert_jobs.jobs import train_job
+    from ..runs.find import open_run
 
     target = _target(flags)
     earlier = flags["resume"] = open_run(resume, target) if resume else None
@@ -130,7 +130,7 @@ def evaluate(
 ) -> None:
     """Measure a model's loss and accuracy, into the run's summary.json."""
     flags = dict(locals())
-    from ..training.jobs import evaluate_job
+    from ..bert_jobs.jobs import evaluate_job
 
     target = _target(flags)
     _launch(evaluate_job(target=target, **_own(flags)), target, flags)
@@ -170,7 +170,7 @@ def predict(
 ) -> None:
     """Label each row, or fill in its mask, into the run's predictions.jsonl."""
     flags = dict(locals())
-    from ..training.jobs import predict_job
+    from ..bert_jobs.jobs import predict_job
 
     target = _target(flags)
     _launch(predict_job(target=target, **_own(flags)), target, flags)
@@ -209,7 +209,7 @@ def prepare(
 ) -> None:
     """Tokenise data once, into a cache that later runs use."""
     flags = dict(locals())
-    from ..training.jobs import prepare_job
+    from ..bert_jobs.jobs import prepare_job
 
     target = _target(flags)
     _launch(prepare_job(target=target, **_own(flags)), target, flags)

@@ -10,9 +10,9 @@ from typing import Any
 
 import typer
 
-from ..run import Run, StillWaiting
-from ..status import LogLine, Status
-from ..terminal import printable, say
+from ..backends.status import LogLine, Status
+from ..base.terminal import printable, say
+from ..runs.run import Run, StillWaiting
 
 _STEP = re.compile(r"step (\d+)/(\d+)\b(.*)")
 STILL_WAITING_EXIT_CODE = 124

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterable
 
+from ..base.terminal import say
 from ..errors import RankyardError
 from ..target import Target
-from ..terminal import say
 from .dockerfile import Stage, shipped_stages
 from .engine import LocalImage, docker, docker_with_progress, local_image, require_docker
 from .fingerprint import LABEL, read_stages, rebuilds_on_every_edit

@@ -1,8 +1,8 @@
 """What `rankyard build` and `rankyard push` do. Settings are remembered only once they have worked."""
 
+from ..base.terminal import say
 from ..errors import RankyardError
 from ..target import Target
-from ..terminal import say
 from .build import build_image, next_tag, push_image
 from .contents import content_faults, require_contents
 from .engine import local_image, local_tags, require_docker

@@ -2,8 +2,8 @@
 
 import uuid
 
+from ..base.folders import cache_folder
 from ..errors import RankyardError
-from ..folders import cache_folder
 from ..outputs import NodeShape
 from .engine import LocalImage, docker
 

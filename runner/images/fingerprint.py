@@ -8,8 +8,9 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from ..contract.files import sha256_of
+from ..contract.run_folder import run_in
 from ..errors import RankyardError
-from ..record import run_in
 from .dockerfile import Copy, Stage, parse_stages
 from .settings import FILE, Project
 
@@ -85,5 +86,4 @@ def _content(path: Path) -> bytes:
     link = os.fsencode(path.readlink()) if path.is_symlink() else b""
     if not path.is_file():
         return link
-    with path.open("rb") as file:
-        return link + hashlib.file_digest(file, "sha256").digest() + bytes([path.stat().st_mode & 0o100])
+    return link + bytes.fromhex(sha256_of(path)) + bytes([path.stat().st_mode & 0o100])

@@ -11,10 +11,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from ..aws import Aws
+from ..base.aws import Aws
+from ..base.terminal import say
 from ..errors import RankyardError
 from ..outputs import StackOutputs
-from ..terminal import say
 from .engine import docker
 from .names import DOCKER_HUB, ImageName, ecr_home
 

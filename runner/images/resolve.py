@@ -1,10 +1,10 @@
 """From the image that a job names to the one that it runs in, building and pushing only what has changed."""
 
+from ..base.terminal import say
 from ..errors import RankyardError
-from ..job import PROJECT_IMAGE, Job
+from ..jobs.job import PROJECT_IMAGE, Job
 from ..outputs import NodeShape, PoolOutputs
 from ..target import Target
-from ..terminal import say
 from .build import build_image, pinned_names, push_image
 from .contents import architecture_fault, require_contents
 from .engine import LocalImage, docker_with_progress, local_image, require_docker

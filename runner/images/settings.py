@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from ..base.validation import problems
 from ..errors import RankyardError, require_known_format
-from ..validation import problems
 from .names import TAG, ImageName, slug
 
 FILE = "rankyard-image.json"

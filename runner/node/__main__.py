@@ -12,12 +12,16 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+from ..contract.files import sha256_of
+from ..contract.ports import JOIN_PORT
+from ..contract.run_folder import log_name
+from ..contract.spec import Spec
+from ..contract.stores import S3Store, open_store, read_address
+from ..contract.threads import in_background
 from ..errors import RankyardError
-from .link import Link, Stranger, in_background, introduce
-from .log import Log, log_name
+from .link import Link, Stranger, introduce
+from .log import Log
 from .main_node import MainNode
-from .spec import JOIN_PORT, Spec
-from .stores import S3Store, open_store, read_address, sha256_of
 from .supervisor import Place, Supervisor
 
 

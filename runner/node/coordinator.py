@@ -7,10 +7,12 @@ import socket
 import time
 from collections.abc import Callable, Collection
 
-from .failures import Failure, RankExit, blame, how_it_ended
-from .link import Link, Message, Stranger, admit, in_background
+from ..contract.failures import Failure, RankExit, blame, how_it_ended
+from ..contract.ports import free_port
+from ..contract.spec import GRACE_SECONDS, Spec
+from ..contract.threads import in_background
+from .link import Link, Message, Stranger, admit
 from .log import Log
-from .spec import GRACE_SECONDS, Spec
 
 _START_SECONDS = 300  # For mpirun to start every rank.
 _UPLOAD_SECONDS = 6 * 3600  # For the last upload of a node that still answers.
@@ -22,12 +24,6 @@ _CANCELLED = Failure("cancelled", "The run was stopped.")
 class _Ended(Exception):
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("", 0))
-        return int(probe.getsockname()[1])
 
 
 class Coordinator:
@@ -94,7 +90,7 @@ class Coordinator:
             raise _Ended(Failure("join", message, missing[0]))
         # Each download has a deadline of its own, and a lost node ends the wait.
         self._wait(lambda: len(staged) == spec.nodes)
-        world = {"master_address": self._addresses[0], "master_port": _free_port()}
+        world = {"master_address": self._addresses[0], "master_port": free_port()}
         for node, link in self._links.items():
             link.send("prepare", checkpoint=staged[0]["checkpoint"], address=self._addresses[node], **world)
         self._wait(lambda: len(self._replies["ready"]) == spec.nodes)

@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ..contract.threads import in_background
+
 Message = dict[str, Any]
 SILENCE_SECONDS = 25
 _BEAT_SECONDS = 2
@@ -69,12 +71,6 @@ def introduce(connection: socket.socket, key: bytes, attempt: int, node: int) ->
     proof = _proof(key, "child", attempt, node, theirs, ours)
     connection.sendall(encode({"nonce": ours, "node": node, "proof": proof}))
     _require(_greeting(connection, deadline, proof=str)["proof"], _proof(key, "main", attempt, node, theirs, ours))
-
-
-def in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=work, args=arguments, daemon=True)
-    thread.start()
-    return thread
 
 
 class Link:

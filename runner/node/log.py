@@ -2,20 +2,15 @@
 
 import contextlib
 import os
-import re
 import sys
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-OWN_LABEL = "rankyard"
-LOG_NAME = re.compile(r"logs/attempt-(\d+)/node-(\d+)\.log")
+from ..contract.run_folder import OWN_LABEL
+
 _LONGEST_LINE = 15_000  # CloudWatch would split a longer one, and the rest would lose its label.
 _HELD_BACK = 8192  # The end of an unfinished line, which may be the start of a secret.
-
-
-def log_name(attempt: int, node: int) -> str:
-    return f"logs/attempt-{attempt}/node-{node}.log"
 
 
 class Log:

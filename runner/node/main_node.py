@@ -6,14 +6,14 @@ import threading
 import time
 from dataclasses import replace
 
-from .attempts import Attempt, read_attempts
-from .checkpoints import newest_step
+from ..contract.attempts import Attempt, read_attempts
+from ..contract.checkpoints import newest_step
+from ..contract.failures import Failure
+from ..contract.spec import RETRY_EXIT_CODE, Spec
+from ..contract.stores import Store
+from ..contract.threads import in_background
 from .coordinator import Coordinator
-from .failures import Failure
-from .link import in_background
 from .log import Log
-from .spec import RETRY_EXIT_CODE, Spec
-from .stores import Store
 
 _RECORD_SECONDS = 10
 _SAVING_SECONDS = 30  # Kept back from the cost limit, for the last checkpoint and its upload.

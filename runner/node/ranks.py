@@ -11,11 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .failures import RankExit
-from .link import Message, encode, in_background
+from ..contract.failures import LAST_LINES, RankExit
+from ..contract.threads import in_background
+from .link import Message, encode
 from .log import Log
-
-LAST_LINES = 20
 
 
 def signal_group(pid: int, number: int) -> None:

@@ -1,39 +1,23 @@
 """Puts the source, the inputs and a checkpoint on this node before its ranks start."""
 
-import io
 import os
-import tarfile
 from pathlib import Path
 
+from ..contract import checkpoints
+from ..contract.archives import unpack
+from ..contract.files import path_within
+from ..contract.inputs import Listing, already_prepared, open_input, read_blob, share_of
+from ..contract.secrets import fetch_secrets
+from ..contract.spec import Blob, Input, Spec
+from ..contract.stores import S3Store, Source, Store, open_store
+from ..contract.threads import in_parallel
 from ..errors import RankyardError
-from . import checkpoints
-from .inputs import Listing, already_prepared, open_input, read_blob, share_of
 from .log import Log
-from .secrets import fetch_secrets
-from .spec import Blob, Input, Spec
-from .stores import S3Store, Source, Store, in_parallel, open_store, path_within
 from .uploads import Uploader
 
 
 def variable_for(kind: str, name: str) -> str:
     return f"RANKYARD_{kind}_{name.upper().replace('-', '_')}"
-
-
-def unpack(content: bytes, folder: Path) -> None:
-    """Files and links only, and all of them inside the folder."""
-    root = folder.resolve()
-    with tarfile.open(fileobj=io.BytesIO(content)) as archive:
-        for member in archive:
-            path = path_within(root, member.name)
-            target = path.parent / member.linkname if member.issym() else path
-            if not all(place.resolve().is_relative_to(root) for place in (path, target)):
-                raise RankyardError(f"{member.name} in the source leads out of its folder. Remove that link.")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if member.issym():
-                path.symlink_to(member.linkname)
-            elif member.isfile() and (file := archive.extractfile(member)):
-                path.write_bytes(file.read())
-                path.chmod(member.mode & 0o755)
 
 
 class Stage:

@@ -13,16 +13,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..contract.failures import Failure
+from ..contract.files import finished_files
+from ..contract.run_folder import LOG_NAME
+from ..contract.spec import GRACE_SECONDS, Spec
+from ..contract.stores import S3Store, Store
+from ..contract.threads import in_background
 from ..errors import RankyardError
-from .failures import Failure
 from .interfaces import interface_with
-from .link import Link, Message, in_background
-from .log import LOG_NAME, Log
+from .link import Link, Message
+from .log import Log
 from .mpi import Mpi
 from .ranks import Ranks
-from .spec import GRACE_SECONDS, Spec
 from .staging import Stage
-from .stores import S3Store, Store, finished_files
 from .uploads import RunUploader
 
 _ORPHAN_GRACE_SECONDS = 5

@@ -8,9 +8,12 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from . import checkpoints
-from .inputs import PREPARED_MARKER
-from .stores import Entry, Store, finished_files, in_parallel, sha256_of
+from ..contract import checkpoints
+from ..contract.files import Entry, finished_files, sha256_of
+from ..contract.inputs import PREPARED_MARKER
+from ..contract.run_folder import METRICS
+from ..contract.stores import Store
+from ..contract.threads import in_parallel
 
 _LAUNCHERS_OWN = re.compile(r"run\.json|attempts/\d+\.json|\.rankyard/.*")
 _BYTES_PER_SECOND = 1 << 20  # A file that keeps changing, such as a log, is sent again no faster than this.
@@ -116,8 +119,8 @@ class RunUploader(Uploader):
         if not self._send(files, files, at_rest=True):
             return
         # A resumed run keeps the metrics up to its checkpoint, so they must be stored before it counts.
-        if (self.folder / checkpoints.METRICS).exists():
-            self._send([checkpoints.METRICS], finished_files(self.folder), at_rest=False)
+        if (self.folder / METRICS).exists():
+            self._send([METRICS], finished_files(self.folder), at_rest=False)
         hashes = {name: self._hashes.get(folder + name) or sha256_of(self.folder / folder / name) for name in inside}
         name, content = checkpoints.manifest(self._node, self._attempt, hashes)
         self.store.write(folder + name, content)

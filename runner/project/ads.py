@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import RankyardError
 from ..images.names import unaccented
-from ..job import Job
+from ..jobs.job import Job
 from .conversion import Conversion
 
 _OCI = "it means nothing on AWS"

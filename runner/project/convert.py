@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import yaml
 
+from ..base.units import MIB, show_bytes
 from ..errors import RankyardError
-from ..units import MIB, show_bytes
 from . import ads, aws_do_docker
 from .conversion import Conversion
 from .shell import read_assignments

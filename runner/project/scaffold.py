@@ -12,7 +12,7 @@ from ..errors import RankyardError
 from ..images import settings
 from ..images.build import INDEX_VARIABLE
 from ..images.names import ImageName, slug
-from ..job import PROJECT_IMAGE, Job
+from ..jobs.job import PROJECT_IMAGE, Job
 from . import requirements
 from .conversion import Conversion
 from .convert import convert

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from ..job import Job
+from ..jobs.job import Job
 
 PUBLISHED = Path(__file__).with_name("job.schema.json")
 

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import yaml
 
-from ..terminal import printable
+from ..base.terminal import printable
 
 SCHEMA_FILE = "rankyard-job.schema.json"
 _TEMPLATES = jinja2.Environment(

@@ -7,7 +7,7 @@ import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..run import Run
+from ..runs.run import Run
 from .metrics import Metrics, number, read_metrics
 from .ranks import RankTime, rank_times
 from .timeline import Span, timeline

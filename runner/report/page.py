@@ -7,9 +7,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from ..base.terminal import printable
+from ..base.units import show_seconds
 from ..errors import RankyardError
-from ..terminal import printable
-from ..units import show_seconds
 
 
 def _as_text(value: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..node.attempts import Attempt
+from ..contract.attempts import Attempt
 
 
 @dataclass(frozen=True)

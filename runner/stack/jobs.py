@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..aws import Aws
+from ..base.aws import Aws
 from ..errors import RankyardError
 from .changes import Change
 from .state import Queue, State

@@ -7,10 +7,10 @@ from torch.nn import functional
 
 from rankyard.runner.bert.loop import gradients, passes
 from rankyard.runner.bert.world import World
+from rankyard.runner.contract.ports import free_port
 from rankyard.runner.errors import RankyardError
 from tests.support.bert import run_here, run_ranks
 from tests.support.parity import Fixed, assert_same_as_transformers, random_model
-from tests.support.rig import free_port
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 fused = pytest.mark.skipif(

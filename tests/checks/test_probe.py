@@ -10,8 +10,8 @@ import pytest
 
 from rankyard.runner.checks import machine, probe
 from rankyard.runner.checks.readings import all_reduce_findings, node_findings
-from rankyard.runner.job import Job
-from rankyard.runner.runs import open_run
+from rankyard.runner.jobs.job import Job
+from rankyard.runner.runs.find import open_run
 from rankyard.runner.target import Target
 from tests.images.leftovers import remove_images
 from tests.support.account import example_outputs

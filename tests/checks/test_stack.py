@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import boto3
 import pytest
 
-from rankyard.components.policies import Account, document
-from rankyard.components.user_policies import submitter_statements
+from rankyard.components.iam.policies import Account, document
+from rankyard.components.iam.user_policies import submitter_statements
+from rankyard.runner.base.units import GIB
 from rankyard.runner.checks.checkup import run_checks
 from rankyard.runner.checks.disk import Checkpoints, check_disk
 from rankyard.runner.checks.image import ImageSize
 from rankyard.runner.images.engine import docker
-from rankyard.runner.job import Job
+from rankyard.runner.jobs.job import Job
 from rankyard.runner.target import Target
-from rankyard.runner.units import GIB
 from tests.checks.network import make_network
 from tests.report.browser import browser
 from tests.support.account import example_outputs, publish

@@ -12,14 +12,14 @@ import zipfile
 import boto3
 import pytest
 
+from rankyard.runner.backends.batch.definitions import derived_definition, register
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.images import commands
-from rankyard.runner.images.definitions import derived_definition, register
 from rankyard.runner.images.engine import local_image, local_tags
 from rankyard.runner.images.registry import open_repository
 from rankyard.runner.images.resolve import NOT_PUSHED_YET, image_for_batch, image_for_docker
 from rankyard.runner.images.settings import FILE, Project
-from rankyard.runner.job import Job
+from rankyard.runner.jobs.job import Job
 from rankyard.runner.project.scaffold import initialise
 from rankyard.runner.target import Target
 from tests.images.leftovers import remove_images

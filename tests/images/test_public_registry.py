@@ -9,7 +9,7 @@ import pytest
 
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.images.resolve import image_for_batch
-from rankyard.runner.job import Job
+from rankyard.runner.jobs.job import Job
 from rankyard.runner.target import Target
 from tests.support.account import example_outputs
 

@@ -5,11 +5,11 @@ import threading
 
 import pytest
 
-from rankyard.runner.node.attempts import Attempt
-from rankyard.runner.node.failures import RankExit, blame
+from rankyard.runner.contract.attempts import Attempt
+from rankyard.runner.contract.failures import RankExit, blame
+from rankyard.runner.contract.spec import Spec
 from rankyard.runner.node.log import Log
 from rankyard.runner.node.main_node import remaining
-from rankyard.runner.node.spec import Spec
 
 ECHO = "RuntimeError: [/pytorch/third_party/gloo/gloo/transport/tcp/pair.cc:534] Connection closed by peer"
 

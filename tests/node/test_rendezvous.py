@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rankyard.runner.contract.spec import Spec
 from rankyard.runner.node.coordinator import Coordinator
 from rankyard.runner.node.link import Link, Stranger, admit, introduce
 from rankyard.runner.node.log import Log
-from rankyard.runner.node.spec import Spec
 
 KEY = b"k" * 32
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -9,7 +9,7 @@ import yaml
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.images.dockerfile import parse_stages, shipped_stages
 from rankyard.runner.images.settings import Project
-from rankyard.runner.jobfile import load_job
+from rankyard.runner.jobs.jobfile import load_job
 from rankyard.runner.project.scaffold import initialise
 from rankyard.runner.project.schema import PUBLISHED, schema_text
 from tests.support.rig import rankyard

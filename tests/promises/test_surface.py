@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from rankyard.components import StackSettings
 from rankyard.runner.api import Job, StackOutputs
-from rankyard.runner.training.options import DataOptions, ModelOptions, TrainOptions
+from rankyard.runner.bert_jobs.options import DataOptions, ModelOptions, TrainOptions
 from tests.support.reference import commands, keys
 
 RELEASED = Path(__file__).with_name("surface.txt")

@@ -6,18 +6,18 @@ import sys
 import boto3
 import pytest
 
+from rankyard.runner.backends.record import BatchPlace, RunRecord
+from rankyard.runner.contract.attempts import Attempt
+from rankyard.runner.contract.failures import Failure
+from rankyard.runner.contract.stores import FolderStore, S3Store
 from rankyard.runner.errors import RankyardError
-from rankyard.runner.node.attempts import Attempt
-from rankyard.runner.node.failures import Failure
-from rankyard.runner.node.stores import FolderStore, S3Store
-from rankyard.runner.record import BatchPlace, RunRecord
 from rankyard.runner.report.facts import gather
 from rankyard.runner.report.metrics import read_metrics
 from rankyard.runner.report.ranks import rank_times
 from rankyard.runner.report.runs_page import write_report
 from rankyard.runner.report.tensorboard import write_events
 from rankyard.runner.report.timeline import timeline
-from rankyard.runner.runs import open_run
+from rankyard.runner.runs.find import open_run
 from tests.report.browser import browser
 from tests.support.rig import rankyard
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import httpx
 
-from tests.support.rig import free_port, rankyard, wait_until
+from rankyard.runner.contract.ports import free_port
+from tests.support.rig import rankyard, wait_until
 
 
 def test_it_listens_while_loading_serves_and_drains_on_sigterm(mlm_folder):

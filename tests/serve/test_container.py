@@ -13,7 +13,8 @@ import boto3
 import httpx
 import pytest
 
-from tests.support.rig import free_port, rankyard, wait_until
+from rankyard.runner.contract.ports import free_port
+from tests.support.rig import rankyard, wait_until
 from tests.support.tiny_model import make_tiny_model
 
 BUCKET, RUN = "serving", "classify-20261225-120000-abcdef"

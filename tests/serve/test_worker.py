@@ -10,12 +10,12 @@ import uuid
 import boto3
 import pytest
 
-from rankyard.components.policies import Account
-from rankyard.components.server_bundle import model_address
-from rankyard.components.service_policies import results_prefix, task_statements
-from rankyard.components.service_settings import ServiceSettings
+from rankyard.components.ecs.server_bundle import model_address
+from rankyard.components.ecs.service_policies import results_prefix, task_statements
+from rankyard.components.ecs.service_settings import ServiceSettings
+from rankyard.components.iam.policies import Account
+from rankyard.runner.contract import bootstrap
 from rankyard.runner.errors import RankyardError
-from rankyard.runner.node import bootstrap
 from rankyard.runner.serve import worker
 from rankyard.runner.serve.loading import load
 from tests.support.iam import allows

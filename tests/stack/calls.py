@@ -6,7 +6,7 @@ import urllib.request
 
 import boto3
 
-from rankyard.components.policies import Account
+from rankyard.components.iam.policies import Account
 
 _ACCOUNT = Account("123456789012", "us-east-1")
 

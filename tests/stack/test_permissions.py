@@ -9,8 +9,8 @@ import boto3
 import pytest
 
 from rankyard import components as ry
-from rankyard.components.policies import Account
-from rankyard.components.user_policies import image_builder_statements, submitter_statements
+from rankyard.components.iam.policies import Account
+from rankyard.components.iam.user_policies import image_builder_statements, submitter_statements
 from tests.stack.calls import recorded_calls
 from tests.support.account import make_stack
 from tests.support.iam import allows

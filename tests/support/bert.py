@@ -9,7 +9,10 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-from tests.support.rig import free_port
+import pytest
+
+from rankyard.runner.contract.ports import free_port
+from tests.support.tiny_model import make_tiny_model
 
 TOPICS = {"animal": "cat dog bird fish", "colour": "red green blue", "money": "card money bank"}
 FILLER = ["the", "a", "and", "of", "to", "in", "is", "it", "was", "on", "my", "very", "big", "small"]
@@ -130,3 +133,18 @@ def exit_codes(processes):
 def run_ranks(action, folder, ranks, **options):
     assert exit_codes(start_ranks(action, folder, ranks, **options)) == [0] * ranks
     return RunFolder(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return make_tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return write_text(tmp_path_factory.mktemp("corpus") / "corpus.txt", 120)
+
+
+@pytest.fixture(scope="session")
+def topics(tmp_path_factory):
+    return write_csv(tmp_path_factory.mktemp("topics") / "topics.csv", labelled_rows(60))

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...aws import Aws
-from ...node.stores import Store
-from ...record import RunRecord
-from ...status import LogLine
+from ...base.aws import Aws
+from ...contract.stores import Store
+from ..record import RunRecord
+from ..status import LogLine
 from ..stored_logs import StoredLogs
 
 Json = dict[str, Any]

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from ...aws import FAILED_CALL, Aws
+from ...base.aws import FAILED_CALL, Aws
+from ...base.units import show_seconds
 from ...outputs import PoolOutputs
-from ...quota import Quota, vcpu_quota
-from ...record import RunRecord
-from ...units import show_seconds
+from ..record import RunRecord
+from .quota import Quota, vcpu_quota
 
 Json = dict[str, Any]
 Answer = TypeVar("Answer")

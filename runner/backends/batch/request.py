@@ -3,16 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ... import fit
-from ...blobs import Parcel
 from ...bundle import bootstrap_command
+from ...contract.spec import RETRY_EXIT_CODE, Blob, Input
 from ...errors import RankyardError
-from ...job import BuiltInJob, Job
-from ...node.spec import RETRY_EXIT_CODE, Blob, Input
+from ...jobs.job import BuiltInJob, Job
 from ...outputs import StackOutputs
-from ...plan import Plan, record_for, spec_for
-from ...quota import Quota
-from ...record import BatchPlace
+from ..plan import Parcel, Plan, record_for, spec_for
+from ..record import BatchPlace
+from . import fit
+from .quota import Quota
 
 # Batch retries when no rule matches, so the last rule must match everything.
 _RETRY_RULES = [

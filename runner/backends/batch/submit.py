@@ -8,17 +8,17 @@ from typing import Any
 
 from botocore.exceptions import ClientError, ConnectionError, HTTPClientError
 
-from ... import blobs, fit
-from ...aws import Aws
-from ...cost import price_per_hour
+from ...base.aws import Aws
+from ...contract.run_folder import RECORD_NAME
+from ...contract.stores import S3Store
 from ...errors import RankyardError
-from ...node.stores import S3Store
-from ...order import Order
-from ...plan import Plan
-from ...quota import vcpu_quota
-from ...record import RECORD_NAME
-from .cargo import gather
+from ..plan import Plan
+from ..submission import Order
+from . import blobs, fit
+from .price import price_per_hour
+from .quota import vcpu_quota
 from .request import Facts, account_problems, make_plan, refuse
+from .uploads import gather
 from .watcher import jobs_named
 
 _SEND_PAUSES = (0.5, 1, 2, 4, 8, 16)
@@ -39,8 +39,8 @@ def plan(order: Order) -> Plan:
     cargo = gather(order, outputs)
     refuse(fit.data_problems(job, outputs, cargo.sizes))
     if job.image:
-        from ...images.definitions import derived_definition
         from ...images.resolve import image_for_batch
+        from .definitions import derived_definition
 
         image = image_for_batch(job, order.target, pool, build=order.build, push=order.push, dry_run=order.dry_run)
         definition = None if image == pool.image else derived_definition(aws, pool, image)
@@ -56,7 +56,7 @@ def submit(order: Order, planned: Plan) -> None:
     keys, _, key_name = planned.spec.key.rpartition("/")
     S3Store(keys, run.client).write(key_name, os.urandom(32))
     if planned.definition:
-        from ...images.definitions import register
+        from .definitions import register
 
         register(aws, planned.definition)
     # Before the job too, so that it can be found and cancelled whenever this process dies.

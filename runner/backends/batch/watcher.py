@@ -4,12 +4,12 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from ...aws import Aws
-from ...node.attempts import Attempt, read_attempts
-from ...node.failures import Failure
-from ...node.stores import Store
-from ...record import RunRecord
-from ...status import Status
+from ...base.aws import Aws
+from ...contract.attempts import Attempt, read_attempts
+from ...contract.failures import Failure
+from ...contract.stores import Store
+from ..record import RunRecord
+from ..status import Status
 from .logs import BatchLogs, describe_nodes
 from .queued import why_queued
 

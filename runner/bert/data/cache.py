@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ...contract.files import remembered_sha256
 from ...errors import RankyardError
 from ..settings import Settings, flag
 from .files import Source, find_sources
 from .shards import Shard, write_shard
 from .vocabulary import Vocabulary
 
-_WORTH_REMEMBERING = 64 * 2**20
 _PROGRESS_SECONDS = 15
 
 
@@ -58,28 +58,10 @@ def _whole(staged: str) -> Iterator[Path]:
 
 def _cached(source: Source, preparation: str) -> Path:
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rankyard", "prepared")
-    key = f"{preparation} {source.format} {source.gzipped} {_content_hash(source.path, root)}"
+    with _locked(root / "hashes") as hashes:  # One rank reads a large file, and the others find its hash.
+        content = remembered_sha256(source.path, hashes)
+    key = f"{preparation} {source.format} {source.gzipped} {content}"
     return root / hashlib.sha256(key.encode()).hexdigest()[:32]
-
-
-def _content_hash(path: Path, root: Path) -> str:
-    """A large file is read for this only once, while nothing about it changes."""
-    status = path.stat()
-    if status.st_size < _WORTH_REMEMBERING:
-        return _sha256(path)
-    with _locked(root / "hashes") as folder:
-        note = folder / f"{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
-        if not note.exists() or not note.stat().st_size:
-            note.write_text(_sha256(path))
-        return note.read_text()
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 @contextmanager

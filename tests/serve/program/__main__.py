@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pulumi
 
-from rankyard.components.cluster import Cluster
-from rankyard.components.fleet import FleetSettings
+from rankyard.components.ecs.cluster import Cluster
+from rankyard.components.ecs.fleet import FleetSettings
+from rankyard.components.ecs.service import Service
+from rankyard.components.ecs.service_settings import ServiceSettings
 from rankyard.components.network import Network, NetworkSettings
-from rankyard.components.service import Service
-from rankyard.components.service_settings import ServiceSettings
 
 given = json.loads(Path("settings.json").read_text())
 tags = {"team": "search"}

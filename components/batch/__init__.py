@@ -1,0 +1,1 @@
+"""Pools of nodes for jobs, on AWS Batch."""

@@ -1,0 +1,97 @@
+"""The node properties of a pool's multi-node job definition, as a pure function."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...runner.outputs import NodeShape
+
+SCRATCH_IN_CONTAINER = "/scratch"
+SHARED_IN_CONTAINER = "/shared"
+# Submitters replace the command with the bootstrap of their own release.
+_NO_COMMAND = ["python3", "-c", "raise SystemExit('Submit this job with rankyard run, or give it a command.')"]
+_LIMITS = {"memlock": -1, "nofile": 1024000, "stack": 67108864}
+_EFA_VARIABLES = {"FI_PROVIDER": "efa", "FI_EFA_FORK_SAFE": "1"}  # Data loaders fork.
+
+
+@dataclass(frozen=True)
+class Container:
+    node: NodeShape
+    image: str
+    job_role_arn: str
+    execution_role_arn: str
+    region: str
+    log_group: str
+    log_prefix: str
+    environment: Mapping[str, str]
+    host_scratch: str | None = None
+    file_system_id: str | None = None
+
+
+def node_properties(container: Container) -> dict[str, Any]:
+    """One open range, which is what lets a submitter ask for any number of nodes."""
+    return {
+        "mainNode": 0,
+        "numNodes": 1,
+        "nodeRangeProperties": [{"targetNodes": "0:", "container": _properties(container)}],
+    }
+
+
+def _properties(container: Container) -> dict[str, Any]:
+    node = container.node
+    amounts = {"VCPU": node.vcpus, "MEMORY": node.memory_mib, "GPU": node.gpus}
+    logging = {
+        "awslogs-group": container.log_group,
+        "awslogs-region": container.region,
+        "awslogs-stream-prefix": container.log_prefix,
+        "mode": "blocking",  # The default drops lines when a job is talkative.
+    }
+    properties = {
+        "image": container.image,
+        "command": _NO_COMMAND,
+        "instanceType": node.instance_type,
+        "jobRoleArn": container.job_role_arn,
+        "executionRoleArn": container.execution_role_arn,
+        "resourceRequirements": [{"type": kind, "value": str(amount)} for kind, amount in amounts.items() if amount],
+        "environment": _environment(container),
+        "linuxParameters": _linux_parameters(node),
+        "ulimits": [{"name": name, "softLimit": limit, "hardLimit": limit} for name, limit in _LIMITS.items()],
+        "logConfiguration": {"logDriver": "awslogs", "options": logging},
+        "privileged": node.gaudis > 0,  # Gaudi's device files differ between drivers, so they cannot be listed.
+        **_volumes(container),
+    }
+    return {key: value for key, value in properties.items() if value}
+
+
+def _environment(container: Container) -> list[dict[str, str]]:
+    variables = {
+        **(_EFA_VARIABLES if container.node.efa_interfaces else {}),
+        "HABANA_VISIBLE_DEVICES": "all" if container.node.gaudis else "",
+        "RANKYARD_SCRATCH": SCRATCH_IN_CONTAINER if container.host_scratch else "",
+        "RANKYARD_SHARED_DIR": SHARED_IN_CONTAINER if container.file_system_id else "",
+        **container.environment,
+    }
+    # Batch drops an empty variable, so sending one would show as a change in every preview.
+    return [{"name": name, "value": value} for name, value in sorted(variables.items()) if value]
+
+
+def _linux_parameters(node: NodeShape) -> dict[str, Any]:
+    paths = [f"/dev/infiniband/uverbs{index}" for index in range(node.efa_interfaces)]
+    devices = [{"hostPath": path, "containerPath": path, "permissions": ["READ", "WRITE", "MKNOD"]} for path in paths]
+    parameters = {"initProcessEnabled": True, "sharedMemorySize": node.shared_memory_mib}
+    return parameters | ({"devices": devices} if devices else {})
+
+
+def _volumes(container: Container) -> dict[str, Any]:
+    volumes: dict[str, dict[str, Any]] = {}
+    if container.host_scratch:
+        volumes[SCRATCH_IN_CONTAINER] = {"name": "scratch", "host": {"sourcePath": container.host_scratch}}
+    if container.file_system_id:
+        efs = {
+            "fileSystemId": container.file_system_id,
+            "transitEncryption": "ENABLED",
+            "authorizationConfig": {"iam": "ENABLED"},
+        }
+        volumes[SHARED_IN_CONTAINER] = {"name": "shared", "efsVolumeConfiguration": efs}
+    mounts = [{"sourceVolume": volume["name"], "containerPath": path} for path, volume in volumes.items()]
+    return {"volumes": list(volumes.values()), "mountPoints": mounts}

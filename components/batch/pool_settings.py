@@ -1,0 +1,165 @@
+"""A Batch pool's settings, and what they come to once AWS has been asked about the instance type and the AMI."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Annotated
+
+import pulumi
+from pydantic import Field, field_validator
+
+from ...runner.outputs import NodeShape
+from ..ec2.amis import Ami, look_up_ami
+from ..ec2.disks import DiskSettings, disk_problems
+from ..ec2.instance_types import InstanceType, look_up_instance_type, unknown_instance_type
+from ..iam.access import AccessSettings
+from ..image import DefaultImage, ImageSettings, image_problems
+from ..settings import Seconds, Text, VariableName, matching, refuse
+
+CapacityReservation = Annotated[
+    str,
+    matching(
+        r"cr-[0-9a-f]+|arn:[\w-]+:resource-groups:\S+",
+        "a reservation is named by its id, like cr-0abc123, or by the ARN of a resource group",
+    ),
+]
+
+
+class PoolSettings(DiskSettings):
+    instance_type: str = Field(description="The EC2 instance type. Each node has one instance to itself.")
+    max_nodes: int = Field(2, ge=1, le=1000, description="The most nodes that run at once, over all jobs.")
+    zone: str | None = Field(None, description="The availability zone. Default: the first that offers the type.")
+    image: ImageSettings = Field(ImageSettings(), description="The jobs' image. Default: rankyard's, for GPUs or CPUs.")
+    environment: dict[VariableName, Text] = Field({}, description="Variables for every job. Batch drops empty ones.")
+    access: AccessSettings = Field(AccessSettings(), description="Your data that jobs may use.")
+    efa: bool = Field(False, description="Connect the nodes by Elastic Fabric Adapter, on all their network cards.")
+    shared_folder: bool = Field(False, description="Mount the stack's EFS file system at $RANKYARD_SHARED_DIR.")
+    capacity_reservation: CapacityReservation | None = Field(
+        None, description="An on-demand capacity reservation's id, or the ARN of a group of them. It needs `zone`."
+    )
+    placement_group: str | None = Field(
+        None, description="Your own cluster placement group, such as a reservation's. Default: a new one."
+    )
+    stuck_timeout: Seconds | None = Field(
+        None, description="Cancel a job that lacks capacity, or can never fit, after this long: 10m to 24h."
+    )
+    price_per_hour: float | None = Field(
+        None, ge=0, description="Dollars for one node, for cost estimates. Default: AWS's on-demand price."
+    )
+    spot: bool = Field(False, description="Must be false: Batch runs no multi-node jobs on Spot instances.")
+
+    @field_validator("spot")
+    @classmethod
+    def _is_on_demand(cls, spot: bool) -> bool:
+        if spot:
+            raise ValueError("multi-node jobs cannot run on Spot instances. Remove it")
+        return spot
+
+    @field_validator("stuck_timeout")
+    @classmethod
+    def _batch_accepts(cls, seconds: int | None) -> int | None:
+        if seconds is not None and not 600 <= seconds <= 86400:
+            raise ValueError("the limit that Batch takes is from 10m to 24h. Write it like 1h")
+        return seconds
+
+    @field_validator("environment")
+    @classmethod
+    def _none_is_reserved(cls, variables: dict[str, str]) -> dict[str, str]:
+        if reserved := [name for name in variables if name.startswith(("AWS_BATCH", "RANKYARD_"))]:
+            raise ValueError(f"{reserved[0]} starts with a prefix that Batch or rankyard keeps for itself. Rename it")
+        return variables
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The instance that a pool launches, and where."""
+
+    instance: InstanceType
+    ami: Ami
+    zone: str
+
+
+def place(settings: PoolSettings, zones: Collection[str], key: str, opts: pulumi.InvokeOptions | None) -> Placement:
+    placement, problems = _examine(settings, zones, key, opts)
+    refuse(problems)
+    assert placement is not None
+    return placement
+
+
+def pool_problems(
+    settings: PoolSettings, zones: Collection[str], key: str, opts: pulumi.InvokeOptions | None = None
+) -> list[str]:
+    """`zones` are the network's, and `key` is where the settings stand, such as pools.gpu."""
+    return [*_examine(settings, zones, key, opts)[1], *image_problems(settings.image, f"{key}.image")]
+
+
+def node_shape(instance: InstanceType, *, efa: bool) -> NodeShape:
+    return NodeShape(
+        instance_type=instance.name,
+        vcpus=instance.vcpus,
+        memory_mib=instance.memory_mib,
+        gpus=instance.gpus,
+        # Only a limit: it costs nothing until data loaders and NCCL fill it.
+        shared_memory_mib=instance.memory_mib // 2,
+        gaudis=instance.gaudis,
+        efa_interfaces=instance.efa_interfaces if efa else 0,
+        architecture=instance.architecture,
+    )
+
+
+def _examine(
+    settings: PoolSettings, zones: Collection[str], key: str, opts: pulumi.InvokeOptions | None
+) -> tuple[Placement | None, list[str]]:
+    instance = look_up_instance_type(settings.instance_type, opts)
+    if instance is None:
+        # The disk is still checked, against the plain AMI, so that both faults are reported at once.
+        ami = look_up_ami(settings.ami, gpu=False, opts=opts)
+        disks = disk_problems(settings, ami, key, architecture=ami.architecture if ami else "amd64")
+        return None, [unknown_instance_type(f"{key}.instanceType", settings.instance_type, opts), *disks]
+    ami = look_up_ami(settings.ami, gpu=instance.gpus > 0, architecture=instance.architecture, opts=opts)
+    usable = [zone for zone in instance.zones if zone in zones]
+    found = [*_zone_problems(settings, instance, zones, usable), *_hardware_problems(settings, instance)]
+    problems = [f"{key}.{problem}" for problem in found]
+    problems += disk_problems(settings, ami, key, architecture=instance.architecture)
+    return (Placement(instance, ami, settings.zone or usable[0]) if ami and usable else None), problems
+
+
+def _zone_problems(
+    settings: PoolSettings, instance: InstanceType, zones: Collection[str], usable: list[str]
+) -> list[str]:
+    if not usable:
+        offered = ", ".join(instance.zones)
+        return [f"instanceType is {instance.name}, but no private subnet is in its zones ({offered}). Add one there."]
+    choices = f"Choose one of {', '.join(usable)}"
+    if settings.zone and settings.zone not in usable:
+        fault = f"it does not offer {instance.name}" if settings.zone in zones else "no private subnet is there"
+        return [f"zone is {settings.zone}, but {fault}. {choices}, or leave it out."]
+    if settings.capacity_reservation and not settings.zone:
+        return ["zone is missing, but a capacity reservation is in one zone. Add the reservation's zone."]
+    return []
+
+
+def _hardware_problems(settings: PoolSettings, instance: InstanceType) -> list[str]:
+    name, found = instance.name, []
+    if not instance.has_cluster_placement:
+        found.append(
+            f"instanceType is {name}, but it cannot join a cluster placement group. Choose one like m6i.large."
+        )
+    if settings.efa and not instance.efa_interfaces:
+        found.append(f"efa is true, but {name} has no EFA. Remove it, or choose a size that has, like g5.8xlarge.")
+    if instance.gaudis and not settings.ami:
+        found.append(f"ami is missing, but {name} needs one with Gaudi's driver and Docker runtime. Name your own.")
+    if instance.gaudis and not settings.image.is_own:
+        found.append(f"image is rankyard's, but {name} needs Gaudi's software. Set image.name or image.dockerfile.")
+    if name.startswith(("p3.", "p3dn.", "g3.", "g3s.")) and not settings.ami:
+        found.append(
+            f"ami is missing, but Batch's GPU AMI does not support {name}. Name your own, or use a newer type."
+        )
+    if instance.architecture != "amd64" and not settings.image.name:
+        found.append(f"instanceType is {name}, which is arm64, but images are built for amd64. Set image.name.")
+    return found
+
+
+def default_image(settings: PoolSettings, opts: pulumi.InvokeOptions | None = None) -> DefaultImage:
+    """Which of rankyard's Dockerfiles suits the pool."""
+    instance = look_up_instance_type(settings.instance_type, opts)
+    return "gpu" if instance and instance.gpus else "cpu"

@@ -1,0 +1,1 @@
+"""What Batch pools and the fleet share: instance types, AMIs, disks and user data."""

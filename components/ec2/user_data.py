@@ -1,0 +1,36 @@
+"""What an instance runs at its first boot, for the fleet and for Batch pools alike."""
+
+import base64
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from .disks import NvmeUse
+
+SCRATCH_FOLDER = "/mnt/scratch"  # On the host. boot/nvme.sh makes it when `nvme` is scratch.
+_BOUNDARY = "==RANKYARD=="
+
+
+def boot_scripts(nvme: NvmeUse, agent_settings: Mapping[str, str] | None = None) -> list[str]:
+    """Separate scripts, so that the instance joins its cluster even if the disks cannot be mounted."""
+    # Tasks have roles of their own, and must not borrow the instance's.
+    settings = {"ECS_AWSVPC_BLOCK_IMDS": "true", **(agent_settings or {})}
+    lines = shlex.join(f"{key}={value}" for key, value in settings.items())
+    scripts = [f"#!/bin/bash\nset -eu\nmkdir -p /etc/ecs\nprintf '%s\\n' {lines} >>/etc/ecs/ecs.config\n"]
+    if nvme != "none":
+        shebang, body = (Path(__file__).parent / "nvme.sh").read_text().split("\n", 1)
+        scripts.append(f"{shebang}\nset -- {nvme}\n{body}")
+    return scripts
+
+
+def user_data(nvme: NvmeUse, agent_settings: Mapping[str, str] | None = None) -> str:
+    """A launch template's user data: MIME multipart, as Batch requires, in base64.
+
+    Every byte is fixed, since any change makes a template version and that replaces instances.
+    """
+    parts = "".join(
+        f'--{_BOUNDARY}\nContent-Type: text/x-shellscript; charset="us-ascii"\n\n{script}\n'
+        for script in boot_scripts(nvme, agent_settings)
+    )
+    message = f'MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary="{_BOUNDARY}"\n\n{parts}--{_BOUNDARY}--\n'
+    return base64.b64encode(message.encode()).decode()

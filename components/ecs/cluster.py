@@ -1,0 +1,69 @@
+"""An ECS cluster whose capacity provider grows and shrinks a GPU fleet to fit its tasks."""
+
+from collections.abc import Mapping
+
+import pulumi
+import pulumi_aws as aws
+
+from ...runner.outputs import ClusterOutputs
+from ..component import Component, Tags, after
+from .fleet import WARM_UP_SECONDS, FleetSettings, GpuFleet
+
+
+class Cluster(Component):
+    """Whatever uses `capacity_provider_name` is created after the cluster has the provider, and deleted before."""
+
+    outputs: pulumi.Output[ClusterOutputs]
+
+    def __init__(
+        self,
+        name: str,
+        settings: FleetSettings | None = None,
+        *,
+        vpc_id: pulumi.Input[str],
+        subnets: Mapping[str, pulumi.Input[str]],
+        tags: Tags | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("Cluster", name, tags, opts)
+        self.cluster = aws.ecs.Cluster(
+            name, settings=[{"name": "containerInsights", "value": "enabled"}], opts=self.child()
+        )
+        self.fleet = GpuFleet(
+            f"{name}-fleet",
+            settings,
+            cluster_name=self.cluster.name,
+            vpc_id=vpc_id,
+            subnets=subnets,
+            tags=self.tags,
+            opts=self.child(),
+        )
+        self.capacity_provider = aws.ecs.CapacityProvider(
+            f"capacity-{name}",  # Its name may not start with aws, ecs or fargate, as `name` might.
+            auto_scaling_group_provider={
+                "auto_scaling_group_arn": self.fleet.group.arn,
+                "managed_termination_protection": "ENABLED",
+                "managed_draining": "ENABLED",
+                "managed_scaling": {
+                    "status": "ENABLED",
+                    "target_capacity": 100,  # No idle GPUs.
+                    "instance_warmup_period": WARM_UP_SECONDS,
+                },
+            },
+            opts=self.child(),
+        )
+        link = aws.ecs.ClusterCapacityProviders(
+            name,
+            cluster_name=self.cluster.name,
+            capacity_providers=[self.capacity_provider.name],
+            default_capacity_provider_strategies=[{"capacity_provider": self.capacity_provider.name, "weight": 1}],
+            opts=self.child(),
+        )
+        self.capacity_provider_name = after(self.capacity_provider.name, link)
+        self.outputs = pulumi.Output.all(
+            name=self.cluster.name,
+            capacity_provider=self.capacity_provider_name,
+            auto_scaling_group=self.fleet.group.name,
+            instance_role_arn=self.fleet.instance_role.arn,
+        ).apply(lambda names: ClusterOutputs(**names))
+        self.register_outputs({"name": self.cluster.name, "capacityProvider": self.capacity_provider_name})

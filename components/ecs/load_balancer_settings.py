@@ -1,0 +1,109 @@
+"""A load balancer's settings, and their checks against the network."""
+
+from collections.abc import Collection
+from ipaddress import IPv4Network
+from typing import Annotated, Self
+
+import pulumi
+import pulumi_aws as aws
+from pydantic import Field, model_validator
+
+from ..network import NetworkSettings, network_zones
+from ..settings import Seconds, Settings, matching
+
+ListenerArn = Annotated[
+    str,
+    matching(
+        r"arn:[\w-]+:elasticloadbalancing:[\w-]+:\d{12}:listener/app/\S+",
+        "it must be the ARN of an Application Load Balancer's listener, which has :listener/app/ in it",
+    ),
+]
+CertificateArn = Annotated[
+    str, matching(r"arn:[\w-]+:(acm|iam):\S+", "a certificate is named by ARN, like arn:aws:acm:REGION:ACCOUNT:...")
+]
+HostName = Annotated[
+    str,
+    matching(
+        r"(?=.{1,128}$)[A-Za-z0-9*?.-]+\.[A-Za-z]+",
+        "a host name has no scheme, port or path. Write it like bert.example.com",
+    ),
+]
+UrlPath = Annotated[str, matching(r"/\S{0,1023}", "a path starts with a slash and has no space, like /health")]
+
+
+class HealthCheckSettings(Settings):
+    path: UrlPath = Field("/", description="The path that answers 200 when a task is healthy.")
+    interval: Seconds = Field(15, ge=5, le=300, description="The time between checks.")
+    timeout: Seconds = Field(5, ge=2, le=120, description="How long a check waits.")
+    healthy_threshold: int = Field(2, ge=2, le=10, description="Passes in a row before a task gets requests.")
+    unhealthy_threshold: int = Field(3, ge=2, le=10, description="Failures in a row before a task is replaced.")
+
+    @model_validator(mode="after")
+    def _checks_do_not_overlap(self) -> Self:
+        if self.timeout >= self.interval:
+            raise ValueError(f"timeout is {self.timeout}, but it must be less than interval, {self.interval}. Lower it")
+        return self
+
+
+class LoadBalancerSettings(Settings):
+    listener_arn: ListenerArn | None = Field(
+        None, description="Add a rule to your listener, instead of a new balancer."
+    )
+    public: bool = Field(False, description="Face the internet. It needs `certificateArn` and `sourceRanges`.")
+    certificate_arn: CertificateArn | None = Field(None, description="Serve HTTPS on 443, instead of HTTP on 80.")
+    source_ranges: list[IPv4Network] = Field([], max_length=60, description="Who may connect. Default: the VPC.")
+    host_names: list[HostName] = Field([], max_length=5, description="The hosts that the rule matches. Default: any.")
+    priority: int | None = Field(None, ge=1, le=50000, description="The rule's priority. Default: the next free one.")
+    health_check: HealthCheckSettings = Field(HealthCheckSettings(), description="How tasks are checked.")
+    grace_period: Seconds = Field(
+        600, ge=0, description="How long a new task may fail checks while it loads its model."
+    )
+
+    @model_validator(mode="after")
+    def _is_safe_and_whole(self) -> Self:
+        if self.listener_arn and (self.public or self.certificate_arn or self.source_ranges):
+            raise ValueError("public, certificateArn and sourceRanges are for a new one. Remove them, or listenerArn")
+        if self.listener_arn and not self.host_names:
+            raise ValueError("with no hostNames the rule would take all of your listener's requests. Add a host name")
+        if self.public and not (self.certificate_arn and self.source_ranges):
+            raise ValueError(
+                "public is true, but the server asks for no credentials. Set both certificateArn and sourceRanges"
+            )
+        return self
+
+
+def own_balancer(
+    listener_arn: str, opts: pulumi.InvokeOptions | None = None
+) -> tuple[aws.lb.GetListenerResult, aws.lb.GetLoadBalancerResult]:
+    listener = aws.lb.get_listener(arn=listener_arn, opts=opts)
+    return listener, aws.lb.get_load_balancer(arn=listener.load_balancer_arn, opts=opts)
+
+
+def load_balancer_problems(
+    settings: LoadBalancerSettings,
+    network: NetworkSettings,
+    task_zones: Collection[str],
+    key: str,
+    opts: pulumi.InvokeOptions | None = None,
+) -> list[str]:
+    """`task_zones` are where tasks may land. A balancer sends nothing to a zone in which it has no subnet."""
+    if settings.listener_arn:
+        try:
+            _, balancer = own_balancer(settings.listener_arn, opts)
+        except Exception as error:  # A failed look-up has no narrower type.
+            return [f"{key}.listenerArn cannot be read. Check the ARN and its region. ({' '.join(str(error).split())})"]
+        if balancer.vpc_id != network.vpc_id:
+            return [f"{key}.listenerArn is in {balancer.vpc_id}, but the tasks are not. Set network.vpcId to that VPC."]
+        zones = [aws.ec2.get_subnet(id=subnet, opts=opts).availability_zone for subnet in balancer.subnets]
+        way_out = "Add one to your load balancer, or take the zone out of network.privateSubnetIds"
+    else:
+        if settings.public and not network.vpc_id and network.cidr.prefixlen > 19:
+            return [f"{key}.public is true, but network.cidr, {network.cidr}, leaves it too few addresses. Use a /19."]
+        subnets = network.public_subnet_ids if settings.public else network.private_subnet_ids
+        zones = network_zones(network.model_copy(update={"private_subnet_ids": subnets}), opts)
+        way_out = f"Add one to network.{'public' if settings.public else 'private'}SubnetIds"
+    if len(zones) < 2:
+        return [f"{key} needs subnets in two zones, but has {len(zones)}. {way_out}."]
+    if unreached := sorted(set(task_zones) - set(zones)):
+        return [f"{key} has no subnet in {', '.join(unreached)}, so tasks there would get no requests. {way_out}."]
+    return []

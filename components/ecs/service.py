@@ -1,0 +1,230 @@
+"""An ECS service of GPU tasks, with its load balancer, queue and scaling."""
+
+import json
+from typing import Any
+
+import pulumi
+import pulumi_aws as aws
+
+from ...runner.outputs import ServiceOutputs
+from ..component import Component, Tags
+from ..ec2.instance_types import look_up_instance_type, unknown_instance_type
+from ..iam.policies import Account
+from ..iam.role import Role
+from ..network import Network
+from ..settings import SettingsError, refuse
+from .fleet import ANYWHERE, FleetSettings
+from .load_balancer import LoadBalancer
+from .queue_scaling import QueueScaling
+from .server_bundle import ServerBundle
+from .service_policies import bundle_prefix, results_prefix, secret_statements, task_statements
+from .service_settings import ServiceSettings, service_problems, task_size
+from .task_definition import CONTAINER_NAME, container_definition, volumes
+from .work_queue import WorkQueue
+
+# A cold instance, a 10 GB pull and a model's download, up to three times before the circuit breaker trips.
+_WAIT = "90m"
+
+
+class Service(Component):
+    """`fleet` describes what is behind `capacity_provider`. `image` is pinned, and stands in for `settings.image`."""
+
+    outputs: pulumi.Output[ServiceOutputs]
+    load_balancer: LoadBalancer | None = None
+    queue: WorkQueue | None = None
+
+    def __init__(
+        self,
+        name: str,
+        settings: ServiceSettings | None = None,
+        *,
+        cluster_name: pulumi.Input[str],
+        capacity_provider: pulumi.Input[str],
+        fleet: FleetSettings,
+        network: Network,
+        image: pulumi.Input[str],
+        bucket: pulumi.Input[str],
+        log_group: pulumi.Input[str],
+        bucket_kms_key: str | None = None,
+        tags: Tags | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("Service", name, tags, opts)
+        self.settings = settings = settings or ServiceSettings()
+        refuse(service_problems(settings, fleet, self.lookup()))
+        self._label, self._bucket, self._account = name, bucket, Account.look_up(self.lookup())
+        if settings.load_balancer:
+            self.load_balancer = LoadBalancer(
+                f"{name}-http", settings.load_balancer, network=network, port=settings.port, opts=self.child()
+            )
+        if settings.queue:
+            self.queue = WorkQueue(f"{name}-requests", settings.queue, opts=self.child())
+        self._queue_url = self.queue.url if self.queue else None
+        self._results = pulumi.Output.concat("s3://", bucket, "/", results_prefix(name)) if self.queue else None
+
+        self._secrets = {key: self._secret_arn(reference) for key, reference in settings.secrets.items()}
+        self.task_role_arn = settings.task_role_arn or self._task_role(bucket_kms_key).arn
+        self.execution_role = self._execution_role()
+        self.task_definition = self._task_definition(fleet, image, log_group)
+        self.security_group = self._security_group(network)
+        self.service = self._service(cluster_name, capacity_provider, network)
+        if settings.scaling and self.queue:
+            self.scaling = QueueScaling(
+                name,
+                settings.scaling,
+                cluster_name=cluster_name,
+                service_name=self.service.name,
+                queue_name=self.queue.name,
+                opts=self.child(),
+            )
+        self.outputs = self._describe(cluster_name)
+        self.register_outputs({"name": self.outputs.apply(lambda outputs: outputs.name)})
+
+    def _secret_arn(self, reference: str) -> str:
+        store, _, name = reference.partition(":")
+        if store == "secretsmanager":  # Its ARN ends in random letters.
+            return aws.secretsmanager.get_secret(name=name, opts=self.lookup()).arn
+        return self._account.arn("ssm", f"parameter/{name.lstrip('/')}") if store == "ssm" else reference
+
+    def _task_role(self, kms_key: str | None) -> Role:
+        known = pulumi.Output.all(bucket=self._bucket, queue_arn=self.queue.arn if self.queue else None)
+        granted = known.apply(
+            lambda names: task_statements(self._label, self.settings, self._account, kms_key=kms_key, **names)
+        )
+        policies = self.settings.access.policies
+        return Role(f"{self._label}-task", "ecs-tasks", statements=granted, policy_arns=policies, opts=self.child())
+
+    def _execution_role(self) -> Role:
+        return Role(
+            f"{self._label}-execution",
+            "ecs-tasks",
+            statements=secret_statements(self._secrets.values(), self.settings.access.kms_keys)
+            if self._secrets
+            else None,
+            policy_arns=[self._account.managed_policy("service-role/AmazonECSTaskExecutionRolePolicy")],
+            opts=self.child(),
+        )
+
+    def _command(self) -> pulumi.Input[list[str]] | None:
+        if self.settings.served_model is None:
+            return self.settings.command
+        return ServerBundle(
+            self._label,
+            bucket=self._bucket,
+            prefix=bundle_prefix(self._label),
+            model=self.settings.served_model,
+            port=self.settings.port,
+            queue_url=self._queue_url,
+            results_prefix=self._results,
+            opts=self.child(),
+        ).command
+
+    def _task_definition(
+        self, fleet: FleetSettings, image: pulumi.Input[str], log_group: pulumi.Input[str]
+    ) -> aws.ecs.TaskDefinition:
+        instance, region = look_up_instance_type(fleet.instance_type, self.lookup()), self._account.region
+        if instance is None:
+            raise SettingsError(unknown_instance_type("fleet.instanceType", fleet.instance_type, self.lookup()))
+        size = task_size(self.settings, instance)
+        environment = {
+            "AWS_REGION": region,
+            "AWS_DEFAULT_REGION": region,  # The only one that boto3 reads.
+            "RANKYARD_QUEUE_URL": self._queue_url,
+            "RANKYARD_RESULTS_PREFIX": self._results,
+        }
+
+        def containers(known: dict[str, Any]) -> str:
+            return json.dumps(
+                [container_definition(self.settings, size, secrets=self._secrets, region=region, **known)]
+            )
+
+        known = pulumi.Output.all(image=image, command=self._command(), environment=environment, log_group=log_group)
+        return aws.ecs.TaskDefinition(
+            self._label,
+            family=self.execution_role.role.name.apply(lambda name: name.replace("-execution", "")),  # Unique.
+            network_mode="awsvpc",
+            requires_compatibilities=["EC2"],
+            task_role_arn=self.task_role_arn,
+            execution_role_arn=self.execution_role.arn,
+            container_definitions=known.apply(containers),
+            volumes=volumes(self.settings),
+            opts=self.child(),
+        )
+
+    def _security_group(self, network: Network) -> aws.ec2.SecurityGroup:
+        port, ingress = self.settings.port, list[aws.ec2.SecurityGroupIngressArgsDict]()
+        if self.load_balancer:
+            sources = self.load_balancer.security_group_ids
+            ingress.append({"protocol": "tcp", "from_port": port, "to_port": port, "security_groups": sources})
+        return aws.ec2.SecurityGroup(
+            self._label,
+            vpc_id=network.vpc_id,
+            description="Tasks of an ECS service",
+            ingress=ingress,
+            egress=[ANYWHERE],
+            opts=self.child(),
+        )
+
+    def _service(
+        self, cluster_name: pulumi.Input[str], capacity_provider: pulumi.Input[str], network: Network
+    ) -> aws.ecs.Service:
+        settings, targets = self.settings, list[aws.ecs.ServiceLoadBalancerArgsDict]()
+        if self.load_balancer:
+            group = self.load_balancer.target_group_arn
+            targets.append(
+                {"target_group_arn": group, "container_name": CONTAINER_NAME, "container_port": settings.port}
+            )
+        return aws.ecs.Service(
+            self._label,
+            cluster=cluster_name,
+            task_definition=self.task_definition.arn,
+            desired_count=settings.scaling.steps[0].tasks if settings.scaling else settings.tasks,
+            capacity_provider_strategies=[{"capacity_provider": capacity_provider, "weight": 1}],
+            force_new_deployment=True,  # ECS demands it when the capacity provider changes.
+            # Fill instances that have several GPUs, so that the others can stop.
+            ordered_placement_strategies=[{"type": "binpack", "field": "memory"}],
+            availability_zone_rebalancing="DISABLED",
+            network_configuration={
+                "subnets": list(network.private_subnets.values()),
+                "security_groups": [self.security_group.id, *settings.security_group_ids],
+            },
+            load_balancers=targets,
+            health_check_grace_period_seconds=settings.load_balancer.grace_period if settings.load_balancer else None,
+            deployment_minimum_healthy_percent=100,
+            deployment_maximum_percent=200,
+            deployment_circuit_breaker={"enable": True, "rollback": True},
+            enable_execute_command=True,
+            propagate_tags="SERVICE",
+            wait_for_steady_state=settings.wait,
+            opts=self.child(
+                ignore_changes=["desiredCount"] if settings.scaling else None,
+                custom_timeouts=pulumi.CustomTimeouts(create=_WAIT, update=_WAIT),
+            ),
+        )
+
+    def _describe(self, cluster_name: pulumi.Input[str]) -> pulumi.Output[ServiceOutputs]:
+        balancer, wait = self.load_balancer, self.settings.wait
+
+        def describe(known: dict[str, Any]) -> ServiceOutputs:
+            # A service that has rolled back is steady too, so the provider's wait alone could pass.
+            running, wanted = (arn.rpartition("/")[2] for arn in (known.pop("running"), known["task_definition"]))
+            if wait and running != wanted:
+                raise pulumi.RunError(
+                    f"The tasks of {wanted} did not become healthy, so ECS went back to {running}. "
+                    "Their logs are in the stack's log group, under service/."
+                )
+            return ServiceOutputs(**known)
+
+        return pulumi.Output.all(
+            cluster=cluster_name,
+            name=self.service.name,
+            task_definition=self.task_definition.arn,
+            running=self.service.task_definition,
+            task_role_arn=self.task_role_arn,
+            execution_role_arn=self.execution_role.arn,
+            url=balancer.url if balancer else None,
+            load_balancer_dns_name=balancer.dns_name if balancer else None,
+            queue_url=self._queue_url,
+            dead_letter_queue_url=self.queue.dead_letter_url if self.queue else None,
+            results_prefix=self._results,
+        ).apply(describe)

@@ -1,0 +1,57 @@
+"""What the service's two roles may do, as pure functions of names."""
+
+from collections.abc import Iterable
+
+from ..iam.access import access_statements, read_statements
+from ..iam.policies import Account, Statement, allow, use_keys
+from .server_bundle import model_address
+from .service_settings import ServiceSettings
+
+_ECS_EXEC = [f"ssmmessages:{verb}{kind}Channel" for verb in ("Create", "Open") for kind in ("Control", "Data")]
+_WORKER = ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"]
+
+
+def bundle_prefix(name: str) -> str:
+    return f"stack/{name}/"
+
+
+def results_prefix(name: str) -> str:
+    return f"results/{name}/"
+
+
+def task_statements(
+    name: str, settings: ServiceSettings, account: Account, bucket: str, kms_key: str | None, queue_arn: str | None
+) -> list[Statement]:
+    """It reads every run, so that a rollback still finds the model before this one. It writes only results."""
+    readable = [f"s3://{bucket}/runs/"]
+    if model := settings.served_model:
+        readable.append(f"s3://{bucket}/{bundle_prefix(name)}")
+        if (address := model_address(model, bucket)).startswith("s3://") and not address.startswith(readable[0]):
+            readable.append(address.rstrip("/") + "/")
+    statements = [
+        *allow(_ECS_EXEC, ["*"]),
+        *read_statements(readable, account),
+        *use_keys([kms_key]),
+        *access_statements(settings.access, account),
+    ]
+    if queue_arn:
+        statements += allow(_WORKER, [queue_arn])
+        statements += allow(["s3:PutObject"], [account.s3_arn(f"{bucket}/{results_prefix(name)}*")])
+    for volume in settings.volumes:
+        if volume.file_system_id:
+            rights = ["Mount"] if volume.read_only else ["Mount", "Write", "RootAccess"]
+            file_system = account.arn("elasticfilesystem", f"file-system/{volume.file_system_id}")
+            statements += allow([f"elasticfilesystem:Client{right}" for right in rights], [file_system])
+    return statements
+
+
+def secret_statements(arns: Iterable[str], kms_keys: list[str]) -> list[Statement]:
+    """For the execution role, with which ECS fetches secrets before a task starts."""
+    parts = [arn.split(":") for arn in arns]
+    # What follows a secret's seventh part picks a JSON key or a version, and is not in the secret's own ARN.
+    secrets = [":".join(arn[:7]) for arn in parts if arn[2] == "secretsmanager"]
+    return [
+        *allow(["secretsmanager:GetSecretValue"], secrets),
+        *allow(["ssm:GetParameters"], [":".join(arn[:6]) for arn in parts if arn[2] == "ssm"]),
+        *allow(["kms:Decrypt"], kms_keys),
+    ]

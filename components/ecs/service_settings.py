@@ -1,0 +1,195 @@
+"""The service's settings, and whether its tasks fit the fleet."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import pulumi
+import pulumi_aws as aws
+from pydantic import Field, model_validator
+
+from ..ec2.instance_types import InstanceType, look_up_instance_type
+from ..iam.access import AccessSettings
+from ..image import ImageSettings, image_problems
+from ..settings import Settings, Text, VariableName, matching
+from .fleet import FleetSettings
+from .load_balancer_settings import LoadBalancerSettings
+from .queue_scaling import ScalingSettings
+from .server_bundle import RUN_MODEL
+from .work_queue import QueueSettings, queue_problems
+
+DEFAULT_MODEL = "google-bert/bert-base-uncased"
+ModelName = Annotated[
+    str,
+    matching(
+        rf"s3://[a-z0-9][a-z0-9.-]{{1,61}}[a-z0-9](/[^*?$]*)?|{RUN_MODEL}|(?!last$|runs/)\w[\w.-]*(/\w[\w.-]*)?",
+        "a model is a name on the hub, a run's whole id or an s3:// prefix. Upload a folder to S3",
+    ),
+]
+SecretReference = Annotated[
+    str,
+    matching(
+        r"(secretsmanager|ssm):[\w/+=.@!-]+|arn:[\w-]+:(secretsmanager|ssm):[\w-]+:\d{12}:[^\s*?]+",
+        "a secret is named, not written here. Use secretsmanager:NAME, ssm:/NAME or an ARN of either",
+    ),
+]
+RoleArn = Annotated[str, matching(r"arn:[\w-]+:iam::\d{12}:role/\S+", "a role is named like arn:aws:iam::ID:role/NAME")]
+Folder = Annotated[str, matching(r"(/[^/:]+)+/?", "a folder is an absolute path, like /data")]
+FileSystemId = Annotated[str, matching(r"fs-[0-9a-f]+", "an EFS file system's id looks like fs-0abc123")]
+GroupId = Annotated[str, matching(r"sg-[0-9a-f]+", "a security group's id looks like sg-0abc123")]
+
+
+class VolumeSettings(Settings):
+    path: Folder = Field(description="Where the container sees it.")
+    host_path: Folder | None = Field(None, description="A folder of the instance, such as /mnt/scratch for its NVMe.")
+    file_system_id: FileSystemId | None = Field(None, description="An EFS file system, instead of a folder.")
+    read_only: bool = Field(False, description="Forbid writing.")
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.host_path) == bool(self.file_system_id):
+            raise ValueError("a volume is either hostPath or fileSystemId. Set one of them")
+        return self
+
+
+class ServiceSettings(Settings):
+    model: ModelName | None = Field(
+        None,
+        description="What rankyard's server serves: a name on the hub, a run's id, `ID/checkpoints/step-N` "
+        f"or an s3:// prefix. Default: {DEFAULT_MODEL}.",
+    )
+    image: ImageSettings = Field(ImageSettings(), description="Your own runs as it is, unless `model` is set.")
+    command: list[Text] | None = Field(None, min_length=1, description="Your command, instead of rankyard's server.")
+    port: int = Field(8080, ge=1, le=65535, description="The port on which the container listens.")
+    environment: dict[VariableName, Text] = Field({}, description="The container's variables.")
+    secrets: dict[VariableName, SecretReference] = Field(
+        {}, description="Variables that ECS fetches: secretsmanager:NAME, ssm:/NAME, or an ARN of either."
+    )
+    gpus: int | None = Field(None, ge=0, description="GPUs for each task. Default: one, if the instance has any.")
+    vcpus: float | None = Field(None, ge=0.125, description="Default: the task's share of the instance, by GPUs.")
+    memory_mib: int | None = Field(None, ge=128, description="Default: the task's share of the instance, by GPUs.")
+    shared_memory_mib: int | None = Field(None, ge=1, description="The size of /dev/shm. Default: half the memory.")
+    volumes: list[VolumeSettings] = Field([], description="Folders of the instance, and EFS file systems.")
+    security_group_ids: list[GroupId] = Field([], max_length=4, description="More groups for tasks, as EFS may need.")
+    access: AccessSettings = Field(AccessSettings(), description="Your data that tasks may read and write.")
+    task_role_arn: RoleArn | None = Field(None, description="Your own task role, used as it is.")
+    tasks: int = Field(1, ge=0, le=5000, description="How many tasks run, without `scaling`.")
+    wait: bool = Field(True, description="Make `up` wait until the new tasks are healthy, and fail on a rollback.")
+    load_balancer: LoadBalancerSettings | None = Field(None, description="HTTP. `{}` is a new internal load balancer.")
+    queue: QueueSettings | None = Field(None, description="SQS. `{}` is a new queue with a dead-letter queue.")
+    scaling: ScalingSettings | None = Field(None, description="Task counts by the number of messages on the queue.")
+
+    @property
+    def served_model(self) -> str | None:
+        """None when the container runs the user's own program."""
+        return self.model or (None if self.command or self.image.is_own else DEFAULT_MODEL)
+
+    @property
+    def most_tasks(self) -> int:
+        return self.scaling.steps[-1].tasks if self.scaling else self.tasks
+
+
+@dataclass(frozen=True)
+class TaskSize:
+    gpus: int
+    cpu_units: int  # 1024 to a vCPU.
+    memory_mib: int
+    shared_memory_mib: int
+
+
+def task_size(settings: ServiceSettings, instance: InstanceType) -> TaskSize:
+    gpus = min(instance.gpus, 1) if settings.gpus is None else settings.gpus
+    sharing = max(instance.gpus // gpus, 1) if gpus else 1
+    cpu_units = round(settings.vcpus * 1024) if settings.vcpus else instance.vcpus * 1024 // sharing
+    memory_mib = settings.memory_mib or instance.memory_mib // sharing
+    return TaskSize(gpus, cpu_units, memory_mib, settings.shared_memory_mib or memory_mib // 2)
+
+
+def service_problems(
+    settings: ServiceSettings, fleet: FleetSettings, opts: pulumi.InvokeOptions | None = None
+) -> list[str]:
+    found = [f"service.{problem}" for problem in _contradictions(settings)]
+    found += image_problems(settings.image, "service.image")
+    found += _secret_problems(settings, opts)
+    if settings.queue:
+        found += queue_problems(settings.queue, "service.queue", opts)
+    if instance := look_up_instance_type(fleet.instance_type, opts):  # If not, the fleet says so.
+        misfits = [f"service.{problem}" for problem in _misfits(settings, instance)]
+        found += misfits or _room_problems(settings, fleet, instance, opts)
+    return found
+
+
+def _contradictions(settings: ServiceSettings) -> list[str]:
+    found, access = [], settings.access
+    if settings.model and settings.command:
+        found.append("model is for rankyard's server, but command runs something else. Remove one.")
+    for name in sorted(settings.environment.keys() & settings.secrets.keys()):
+        found.append(f"secrets has {name}, but so has environment. Keep one.")
+    if len({volume.path.rstrip("/") for volume in settings.volumes}) < len(settings.volumes):
+        found.append("volumes has two at one path, but a container can see only one. Move the other.")
+    if settings.task_role_arn and (access.readable or access.policies):
+        found.append("access would be ignored, as taskRoleArn is used as it is. Put those grants on your role.")
+    if settings.scaling:
+        if not settings.queue:
+            found.append("scaling counts a queue's messages, but there is no queue. Add `queue: {}`.")
+        if "tasks" in settings.model_fields_set:
+            found.append(f"tasks is {settings.tasks}, but scaling sets the count. Remove one.")
+        if settings.load_balancer and settings.scaling.steps[0].tasks == 0:
+            found.append(
+                "scaling starts at 0 tasks, but HTTP requests would not start one. Make the first step 1 task."
+            )
+    return found
+
+
+def _secret_problems(settings: ServiceSettings, opts: pulumi.InvokeOptions | None) -> list[str]:
+    found = []
+    for variable, reference in settings.secrets.items():
+        store, _, name = reference.partition(":")
+        if store == "secretsmanager":
+            # The filter matches the start of a name.
+            similar = aws.secretsmanager.get_secrets(filters=[{"name": "name", "values": [name]}], opts=opts).names
+            if name not in (similar or []):
+                found.append(
+                    f"service.secrets.{variable} is {reference}, but there is no such secret. Create it first."
+                )
+    return found
+
+
+def _misfits(settings: ServiceSettings, instance: InstanceType) -> list[str]:
+    size = task_size(settings, instance)
+    needs = [
+        ("gpus", size.gpus, instance.gpus),
+        ("vcpus", size.cpu_units / 1024, instance.vcpus),
+        ("memoryMiB", size.memory_mib, instance.memory_mib),
+    ]
+    found = [
+        f"{key} is {need:.10g}, but a task on {instance.name} can have {most}. Lower it, or change fleet.instanceType."
+        for key, need, most in needs
+        if need > most
+    ]
+    if size.shared_memory_mib > size.memory_mib:
+        found.append(
+            f"sharedMemoryMiB is {size.shared_memory_mib}, but the task's memory is {size.memory_mib}. Lower it."
+        )
+    if instance.architecture != "amd64" and not settings.image.name:
+        found.append(f"image is built for amd64, but {instance.name} is {instance.architecture}. Set image.name.")
+    return found
+
+
+def _room_problems(
+    settings: ServiceSettings, fleet: FleetSettings, instance: InstanceType, opts: pulumi.InvokeOptions | None
+) -> list[str]:
+    size = task_size(settings, instance)
+    interfaces = aws.ec2.get_instance_type(instance_type=instance.name, opts=opts).maximum_network_interfaces
+    limits = [instance.vcpus * 1024 // size.cpu_units, instance.memory_mib // size.memory_mib]
+    limits += [instance.gpus // size.gpus] if size.gpus else []
+    limits += [max(int(interfaces) - 1, 1)] if interfaces else []  # Each task takes one, and the host keeps one.
+    # A rollout starts every new task before it stops an old one, and a task that finds no room fails in the end.
+    needed = math.ceil(2 * settings.most_tasks / min(limits))
+    if needed <= fleet.max_instances:
+        return []
+    return [
+        f"fleet.maxInstances is {fleet.max_instances}, but a rollout runs {settings.most_tasks} old and "
+        f"{settings.most_tasks} new tasks at once, {min(limits)} to an instance. Raise it to {needed}; "
+        "only running instances are billed."
+    ]

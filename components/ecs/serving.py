@@ -1,0 +1,62 @@
+"""The serving half of a stack: a cluster with its fleet, and a service on it."""
+
+import pulumi
+from pydantic import Field
+
+from ...runner.outputs import ClusterOutputs, ServiceOutputs
+from ..component import Tags
+from ..ec2.instance_types import look_up_instance_type
+from ..image import Images
+from ..network import Network, NetworkSettings, network_zones
+from ..settings import Settings
+from ..storage import Storage
+from .cluster import Cluster
+from .fleet import FleetSettings, fleet_problems
+from .load_balancer_settings import load_balancer_problems
+from .service import Service
+from .service_settings import ServiceSettings, service_problems
+
+
+class EcsSettings(Settings):
+    fleet: FleetSettings | None = Field(None, description="An ECS cluster and its GPU instances. Default: none.")
+    service: ServiceSettings | None = Field(None, description="A service on that cluster. Default: none.")
+
+
+def ecs_problems(settings: EcsSettings, network: NetworkSettings) -> list[str]:
+    """Every problem, before anything is created."""
+    fleet, service, zones = settings.fleet, settings.service, network_zones(network)
+    if fleet is None:
+        return ["service has no instances to run on. Add `fleet: {}` for two g4dn.xlarge at most."] if service else []
+    found = fleet_problems(fleet, zones)
+    if service:
+        found += service_problems(service, fleet)
+        if service.load_balancer:
+            instance = look_up_instance_type(fleet.instance_type)
+            task_zones = [zone for zone in zones if instance and zone in instance.zones]
+            found += load_balancer_problems(service.load_balancer, network, task_zones, "service.loadBalancer")
+    return found
+
+
+def build_ecs(
+    name: str, settings: EcsSettings, *, network: Network, storage: Storage, images: Images, tags: Tags | None = None
+) -> tuple[pulumi.Output[ClusterOutputs] | None, pulumi.Output[ServiceOutputs] | None]:
+    if settings.fleet is None:
+        return None, None
+    cluster = Cluster(name, settings.fleet, vpc_id=network.vpc_id, subnets=network.private_subnets, tags=tags)
+    if settings.service is None:
+        return cluster.outputs, None
+    instance = look_up_instance_type(settings.fleet.instance_type)
+    service = Service(
+        f"{name}-service",
+        settings.service,
+        cluster_name=cluster.cluster.name,
+        capacity_provider=cluster.capacity_provider_name,
+        fleet=settings.fleet,
+        network=network,
+        image=images.reference(settings.service.image, "gpu" if instance and instance.gpus else "cpu"),
+        bucket=storage.bucket_name,
+        bucket_kms_key=storage.kms_key,
+        log_group=storage.log_group_name,
+        tags=tags,
+    )
+    return cluster.outputs, service.outputs

@@ -1,0 +1,91 @@
+"""The service's SQS queue: a new one with a dead-letter queue, or the user's."""
+
+import json
+from typing import Annotated, Self
+
+import pulumi
+import pulumi_aws as aws
+from pydantic import Field, model_validator
+
+from ..component import Component, Tags
+from ..settings import Seconds, Settings, matching, refuse
+
+QueueName = Annotated[
+    str, matching(r"[\w-]{1,80}|[\w-]{1,75}\.fifo", "a queue is given by its name, not its URL or ARN, like requests")
+]
+_DAY = 86400
+
+
+class QueueSettings(Settings):
+    name: QueueName | None = Field(None, description="The queue's name. Default: a unique one.")
+    existing: bool = Field(False, description="Use the queue of that name as it is, and never delete it.")
+    visibility_timeout: Seconds = Field(
+        60, ge=3, le=43200, description="How soon the messages of a task that died come back. Live tasks extend it."
+    )
+    attempts: int = Field(5, ge=1, le=1000, description="Deliveries before a message goes to the dead-letter queue.")
+
+    @model_validator(mode="after")
+    def _is_new_or_existing(self) -> Self:
+        if self.existing and not self.name:
+            raise ValueError("existing is true, but there is no name. Add the queue's name")
+        if self.existing and self.model_fields_set & {"visibility_timeout", "attempts"}:
+            raise ValueError("an existing queue keeps its own visibilityTimeout and attempts. Remove them here")
+        if not self.existing and (self.name or "").endswith(".fifo"):
+            raise ValueError(f"name is {self.name}, but a new queue is a standard one. Drop .fifo, or set existing")
+        return self
+
+
+def queue_problems(settings: QueueSettings, key: str, opts: pulumi.InvokeOptions | None = None) -> list[str]:
+    if not settings.existing:
+        return []
+    urls = aws.sqs.get_queues(queue_name_prefix=settings.name, opts=opts).queue_urls or []
+    if any(url.endswith(f"/{settings.name}") for url in urls):
+        return []
+    return [f"{key}.name is {settings.name}, but this account has no such queue in this region. Check the name."]
+
+
+class WorkQueue(Component):
+    name: pulumi.Output[str]
+    url: pulumi.Output[str]
+    arn: pulumi.Output[str]
+    dead_letter_url: pulumi.Output[str] | None = None
+
+    def __init__(
+        self,
+        name: str,
+        settings: QueueSettings | None = None,
+        *,
+        tags: Tags | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("WorkQueue", name, tags, opts)
+        settings = settings or QueueSettings()
+        refuse(queue_problems(settings, "queue", self.lookup()))
+        if settings.existing:
+            found = aws.sqs.get_queue(name=settings.name, opts=self.lookup())
+            self.name, self.url, self.arn = map(pulumi.Output.from_input, (found.name, found.url, found.arn))
+        else:
+            self._create(name, settings)
+        self.register_outputs({"url": self.url})
+
+    def _create(self, name: str, settings: QueueSettings) -> None:
+        # A message keeps its age when it moves, so the dead-letter queue must keep it longer.
+        self.dead_letters = aws.sqs.Queue(
+            f"{name}-dead-letters", message_retention_seconds=14 * _DAY, sqs_managed_sse_enabled=True, opts=self.child()
+        )
+        self.queue = aws.sqs.Queue(
+            name,
+            name=settings.name,
+            message_retention_seconds=4 * _DAY,
+            max_message_size=1024**2,
+            visibility_timeout_seconds=settings.visibility_timeout,
+            sqs_managed_sse_enabled=True,
+            redrive_policy=self.dead_letters.arn.apply(
+                lambda arn: json.dumps(
+                    {"deadLetterTargetArn": arn, "maxReceiveCount": settings.attempts}, separators=(",", ":")
+                )
+            ),
+            opts=self.child(),
+        )
+        self.name, self.url, self.arn = self.queue.name, self.queue.url, self.queue.arn
+        self.dead_letter_url = self.dead_letters.url

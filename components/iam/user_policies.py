@@ -1,0 +1,87 @@
+"""What people need to use a stack: one policy to submit jobs, and a second to bring their own images."""
+
+from collections.abc import Sequence
+
+from ...runner.outputs import StackOutputs, outputs_parameter
+from .access import read_statements
+from .policies import Account, Statement, allow, use_keys
+
+# These calls only read, and IAM cannot limit them to a resource.
+_ACCOUNT_WIDE_READS = (
+    "autoscaling:DescribeAutoScalingGroups",
+    "autoscaling:DescribeScalingActivities",
+    "batch:DescribeComputeEnvironments",
+    "batch:DescribeJobDefinitions",
+    "batch:DescribeJobQueues",
+    "batch:DescribeJobs",
+    "batch:ListJobs",
+    "ec2:DescribeInstanceTypeOfferings",
+    "ec2:DescribeLaunchTemplateVersions",
+    "ec2:DescribeNatGateways",
+    "ec2:DescribeNetworkAcls",
+    "ec2:DescribeRouteTables",
+    "ec2:DescribeSecurityGroups",
+    "ec2:DescribeSubnets",
+    "ec2:DescribeVpcEndpoints",
+    "pricing:GetProducts",
+    "servicequotas:GetServiceQuota",
+    "ssm:DescribeParameters",
+)
+_FOLDERS = ("stack", "blobs", "prepared", "runs", "results")
+_READ_IMAGES = ("ecr:BatchGetImage", "ecr:DescribeImages", "ecr:GetDownloadUrlForLayer")
+_PUSH_IMAGES = (
+    "ecr:BatchCheckLayerAvailability",
+    "ecr:CompleteLayerUpload",
+    "ecr:InitiateLayerUpload",
+    "ecr:ListImages",
+    "ecr:PutImage",
+    "ecr:UploadLayerPart",
+)
+
+
+def submitter_statements(stack: StackOutputs, account: Account, kms_keys: Sequence[str | None]) -> list[Statement]:
+    """Submit, watch, cancel and download. Nothing in a run's folder but run.json can be written or deleted."""
+    bucket, pools = account.s3_arn(stack.bucket), stack.pools.values()
+    jobs = account.arn("batch", "job/*")
+    queues = [account.arn("batch", f"job-queue/{pool.queue}") for pool in pools]
+    # One pattern covers the bare name, its revisions, and the definitions that are derived from it.
+    definitions = [account.arn("batch", f"job-definition/{pool.job_definition}*") for pool in pools]
+    parameter = account.arn("ssm", f"parameter{outputs_parameter(stack.project, stack.stack)}")
+    iam = f"arn:{account.partition}:iam::{account.id}"
+    through_s3 = {"StringLike": {"kms:ViaService": "s3.*.amazonaws.com"}}
+    return [
+        *allow(_ACCOUNT_WIDE_READS, ["*"]),
+        *allow(["ssm:GetParameter"], [parameter]),
+        *allow(["batch:SubmitJob"], [*queues, *definitions, jobs]),
+        *allow(["batch:TerminateJob"], [jobs]),
+        *allow(["logs:GetLogEvents"], [account.arn("logs", f"log-group:{stack.log_group}:*")]),
+        *allow(["s3:ListBucket"], [bucket]),
+        *allow(["s3:GetObject"], [f"{bucket}/{folder}/*" for folder in _FOLDERS]),
+        *allow(["s3:PutObject", "s3:AbortMultipartUpload"], [f"{bucket}/blobs/*", f"{bucket}/runs/*/run.json"]),
+        # IAM's * also matches slashes, so the grant above would reach into checkpoints/ and model/.
+        {"Effect": "Deny", "Action": ["s3:PutObject"], "Resource": [f"{bucket}/runs/*/*/run.json"]},
+        # The client sizes up S3 inputs before it submits.
+        *read_statements([address for pool in pools for address in pool.readable], account),
+        *(statement | {"Condition": through_s3} for statement in use_keys(kms_keys)),
+        *allow(_READ_IMAGES, [_repository(stack, account)]),
+        # `rankyard check` asks IAM about the caller, and a policy has no way to say "my own role".
+        *allow(["iam:GetRole", "iam:SimulatePrincipalPolicy"], [f"{iam}:role/*", f"{iam}:user/*${{aws:username}}"]),
+    ]
+
+
+def image_builder_statements(stack: StackOutputs, account: Account) -> list[Statement]:
+    """Beside the submitter's: push an image, and derive a job definition for it from a pool's."""
+    pools = stack.pools.values()
+    derived = [account.arn("batch", f"job-definition/{pool.job_definition}-image-*") for pool in pools]
+    roles = [arn for pool in pools for arn in (pool.job_role_arn, pool.execution_role_arn)]
+    services = {"StringEquals": {"iam:PassedToService": ["batch.amazonaws.com", "ecs-tasks.amazonaws.com"]}}
+    return [
+        *allow(["ecr:GetAuthorizationToken"], ["*"]),
+        *allow([*_READ_IMAGES, *_PUSH_IMAGES], [_repository(stack, account)]),
+        *allow(["batch:RegisterJobDefinition", "batch:TagResource"], derived),
+        *allow(["iam:PassRole"], roles, services),
+    ]
+
+
+def _repository(stack: StackOutputs, account: Account) -> str:
+    return account.arn("ecr", f"repository/{stack.registry.partition('/')[2]}")

@@ -1,0 +1,51 @@
+"""Code and data on their way to the bucket, where each is named by its hash and so is sent only once."""
+
+from pathlib import Path
+
+from ...base.folders import cache_folder
+from ...base.terminal import say
+from ...base.units import MIB, show_bytes
+from ...contract.files import Entry, remembered_sha256
+from ...contract.inputs import Listing
+from ...contract.stores import S3Store
+from ...contract.threads import in_parallel
+from ...errors import RankyardError
+from ..plan import Parcel
+
+
+def _hash(path: Path) -> str:
+    return remembered_sha256(path, cache_folder() / "hashes")
+
+
+def pack(what: str, files: dict[str, Path], single: bool) -> tuple[Listing, Parcel]:
+    hashes = dict(zip(files, in_parallel(_hash, files.values()), strict=True))
+    listing = Listing({name: Entry(files[name].stat().st_size, digest) for name, digest in hashes.items()}, single)
+    return listing, Parcel(what, listing.to_json(), {hashes[name]: path for name, path in files.items()}, listing.size)
+
+
+def send(blobs: S3Store, parcels: list[Parcel]) -> None:
+    def send_file(item: tuple[str, Path]) -> None:
+        digest, path = item
+        if blobs.head(digest):
+            return
+        changed = RankyardError(f"{path} changed while it was being sent. Submit again once it is complete.")
+        if _hash(path) != digest:
+            raise changed
+        # Stopping the transfer leaves no object, where finishing it would store other bytes under this hash.
+        before = path.stat().st_mtime_ns
+
+        def require_unchanged(_: int) -> None:
+            if path.stat().st_mtime_ns != before:
+                raise changed
+
+        blobs.client.upload_file(str(path), blobs.bucket, blobs.prefix + digest, Callback=require_unchanged)
+
+    def send_parcel(parcel: Parcel) -> None:
+        if blobs.head(parcel.sha256):
+            return
+        if parcel.listed_size > MIB:
+            say(f"Uploading {parcel.what} (up to {show_bytes(parcel.listed_size)}).")
+        in_parallel(send_file, parcel.files.items())
+        blobs.write(parcel.sha256, parcel.content)
+
+    in_parallel(send_parcel, parcels)

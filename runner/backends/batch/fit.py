@@ -1,0 +1,116 @@
+"""Does a job fit its pool? Batch accepts one that does not, and leaves it waiting."""
+
+import math
+from dataclasses import dataclass
+
+from ...base.units import GIB, parse_mebibytes, show_bytes
+from ...contract.inputs import WILDCARD
+from ...contract.secrets import parse_reference
+from ...jobs.job import BuiltInJob, Job
+from ...outputs import StackOutputs
+
+LARGEST_UNPREPARED_ON_GPUS = 2 * GIB
+_PREPARED_SHARE = 0.5  # Token ids take about half the room of their text.
+_SYSTEM_GIB = {True: 25, False: 8}  # The operating system and an unpacked image, with and without CUDA.
+
+
+@dataclass(frozen=True)
+class InputSize:
+    raw: int  # What a node fetches as it is.
+    prepared: int = 0  # What it fetches already tokenised.
+    largest_file: int = 0
+
+
+@dataclass(frozen=True)
+class NodeRequest:
+    vcpus: int
+    memory_mib: int
+    gpus: int
+    ranks: int
+
+
+def node_request(job: Job, outputs: StackOutputs) -> NodeRequest:
+    """What each node asks for. Whatever the job leaves out is the whole node."""
+    node, asked = outputs.pools[outputs.pool_name(job.pool)].node, job.resources
+    gpus = node.gpus if asked.gpu is None else asked.gpu
+    memory = parse_mebibytes(asked.memory) if asked.memory else node.memory_mib
+    return NodeRequest(math.ceil(asked.cpu or node.vcpus), memory, gpus, job.ranks_per_node or gpus or node.gaudis or 1)
+
+
+def shape_problems(job: Job, outputs: StackOutputs) -> list[str]:
+    name = outputs.pool_name(job.pool)
+    pool, request, found = outputs.pools[name], node_request(job, outputs), []
+    node = pool.node
+    if job.nodes > pool.max_nodes:
+        found.append(
+            f"nodes is {job.nodes}, but pool {name} allows {pool.max_nodes}. "
+            f"Ask for {pool.max_nodes} or fewer, or raise pools.{name}.maxNodes."
+        )
+    limits = (
+        ("cpu", request.vcpus, node.vcpus, ""),
+        ("memory", request.memory_mib, node.memory_mib, "Mi"),
+        ("gpu", request.gpus, node.gpus, ""),
+    )
+    found += [
+        f"resources.{key} is {asked}{unit}, but a {node.instance_type} in pool {name} can give {most}{unit}. "
+        f"Ask for {most}{unit} or less, or use a pool with larger nodes."
+        for key, asked, most, unit in limits
+        if asked > most
+    ]
+    if isinstance(job, BuiltInJob) and not job.only_prepares and 0 < request.gpus < request.ranks:
+        found.append(f"ranks_per_node is {request.ranks}, but each needs a GPU. Ask for {request.gpus} or fewer.")
+    return found
+
+
+def is_granted(address: str, outputs: StackOutputs, pool: str) -> bool:
+    own = [f"s3://{outputs.bucket}/{folder}/" for folder in ("blobs", "prepared", "runs")]
+    wildcard = WILDCARD.search(address)
+    fixed = address[: wildcard.start()] if wildcard else address + "/"
+    return any(fixed.startswith(prefix) for prefix in own + outputs.pools[pool].readable)
+
+
+def access_problems(job: Job, outputs: StackOutputs) -> list[str]:
+    name, found = outputs.pool_name(job.pool), []
+    for key, address in job.inputs.items():
+        granted = not address.startswith("s3://") or is_granted(address, outputs, name)
+        if not granted and not outputs.pools[name].has_extra_policies:
+            found.append(
+                f"Input {key} is {address}, which pool {name} may not read. "
+                f"Add its prefix to pools.{name}.access.read, and bring the stack up again."
+            )
+    prefix = (outputs.secrets_prefix or "").lstrip("/")
+    for variable, text in job.secrets.items():
+        # The text is not repeated: it may be the secret itself, pasted by mistake.
+        if (reference := parse_reference(text)) is None:
+            found.append(f"secrets.{variable} is not a reference. Write it like secretsmanager:NAME or ssm:/NAME.")
+        elif not prefix or not reference.name.lstrip("/").startswith(prefix):
+            found.append(
+                f"secrets.{variable} is {text}, but the stack allows only names that start with {prefix or 'nothing'}. "
+                "Store it under that prefix, or change secretsPrefix."
+            )
+    return found
+
+
+def data_problems(job: Job, outputs: StackOutputs, sizes: dict[str, InputSize]) -> list[str]:
+    name = outputs.pool_name(job.pool)
+    pool, found = outputs.pools[name], []
+    to_prepare = [size for key, size in sizes.items() if isinstance(job, BuiltInJob) and key in job.prepared]
+    unprepared = sum(size.raw for size in to_prepare)
+    needed = sum(size.raw + size.prepared for size in sizes.values()) + unprepared * _PREPARED_SHARE
+    if isinstance(job, BuiltInJob) and job.only_prepares:
+        share = max([unprepared / job.nodes, *(size.largest_file for size in to_prepare)])
+        needed = share * (1 + _PREPARED_SHARE)
+    elif isinstance(job, BuiltInJob) and pool.node.gpus and unprepared > LARGEST_UNPREPARED_ON_GPUS:
+        found.append(
+            f"{show_bytes(unprepared)} of the data is not prepared, and past {show_bytes(LARGEST_UNPREPARED_ON_GPUS)} "
+            f"the GPUs of pool {name} would sit idle while it is tokenised. "
+            f"Prepare it first, on a pool without GPUs: {job.prepare_command}"
+        )
+    room = (pool.scratch_gib or max(pool.disk_gib - _SYSTEM_GIB[bool(pool.node.gpus)], 0)) * GIB
+    if needed > room:
+        remedy = "Use a pool with more NVMe" if pool.scratch_gib else f"Raise pools.{name}.rootVolumeGiB"
+        found.append(
+            f"The inputs need {show_bytes(needed)} on each node, but pool {name} has room for {show_bytes(room)}. "
+            f"{remedy}, or pass less data."
+        )
+    return found

@@ -1,0 +1,80 @@
+"""Finds, hashes and measures what a Batch job takes along. Nothing is sent yet."""
+
+from itertools import islice
+from pathlib import Path
+
+from botocore.exceptions import ClientError
+
+from ...base.aws import Aws
+from ...bundle import own_code
+from ...contract.archives import archive
+from ...contract.checkpoints import whole_checkpoints
+from ...contract.inputs import Listing, already_prepared, open_input
+from ...contract.run_folder import METRICS
+from ...contract.spec import Input
+from ...contract.stores import FolderStore, S3Store
+from ...errors import RankyardError
+from ...jobs.job import BuiltInJob
+from ...jobs.source import source_files
+from ...outputs import StackOutputs
+from ..plan import Parcel
+from ..submission import Order
+from .blobs import pack
+from .fit import InputSize, is_granted
+from .request import Cargo
+
+
+def gather(order: Order, outputs: StackOutputs) -> Cargo:
+    job, aws = order.job, order.target.aws
+    source, notices, parcels, sizes = None, [], {}, {}
+    if job.source:
+        found = source_files(job.source)
+        source = Parcel("source", archive(found.files, found.links))
+        notices += [f"{link} is a link out of the source folder, so it stays behind." for link in found.outside_links]
+    recipes = job.prepared if isinstance(job, BuiltInJob) else {}
+    for name, given in job.inputs.items():
+        listing: Listing | None
+        if local := order.local_inputs.get(name):
+            listing, parcels[name] = pack(f"input {name}", local.files(), local.single)
+        elif (listing := _list_remote(aws, given)) is None:
+            notices.append(f"You may not list {given}, so its size was not checked. The nodes read it with their role.")
+            continue
+        sizes[name] = _measure(aws, outputs, listing, recipes.get(name))
+    return Cargo(Parcel("code", own_code()), source, parcels, _resumed(order, outputs), sizes, notices)
+
+
+def _list_remote(aws: Aws, address: str) -> Listing | None:
+    try:
+        return open_input(Input(address), aws.client("s3"))[1]
+    except ClientError as error:
+        if error.response["Error"]["Code"] == "NoSuchBucket":
+            raise RankyardError(f"The bucket of {address} does not exist. Check its name.") from None
+        if error.response["Error"]["Code"] != "AccessDenied":
+            raise
+        return None
+
+
+def _measure(aws: Aws, outputs: StackOutputs, listing: Listing, recipe: str | None) -> InputSize:
+    if recipe is None:
+        return InputSize(listing.size)
+    listing = listing.data_only()
+    cache = S3Store(f"s3://{outputs.bucket}/prepared/{listing.prepared_key(recipe)}", aws.client("s3"))
+    ready = already_prepared(listing, cache)
+    raw = [entry.size for name, entry in listing.files.items() if name not in ready]
+    prepared = sum(entry.size for shards in ready.values() for entry in shards.values())
+    return InputSize(sum(raw), prepared, max(raw, default=0))
+
+
+def _resumed(order: Order, outputs: StackOutputs) -> Parcel | str | None:
+    if not order.resume:
+        return None
+    location, pool = order.resume.location, outputs.pool_name(order.job.pool)
+    if location.startswith("s3://"):
+        if not is_granted(location, outputs, pool) and not outputs.pools[pool].has_extra_policies:
+            raise RankyardError(f"Pool {pool} may not read {location}. Download that run, and resume from its folder.")
+        return location
+    # The newest two, so that there is one to fall back on.
+    store = FolderStore(Path(location))
+    names = [name for checkpoint in islice(whole_checkpoints(store), 2) for name in store.list(checkpoint.folder)]
+    files = {name: store.folder / name for name in [*names, METRICS] if (store.folder / name).exists()}
+    return pack("checkpoint", files, single=False)[1]

@@ -1,0 +1,56 @@
+"""run.json: what was submitted, by whom and where."""
+
+import json
+import os
+import time
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from ..contract.run_folder import RECORD_NAME
+from ..errors import RankyardError, require_known_format
+from ..outputs import PoolOutputs
+
+FORMAT = 1
+
+
+class BatchPlace(BaseModel):
+    log_group: str
+    pool: PoolOutputs
+    job_id: str | None = None  # Without it the job is found by its name, which is the run's id.
+
+
+class RunRecord(BaseModel):
+    format: int = FORMAT
+    id: str
+    job: dict[str, Any]
+    backend: str
+    submitter: str
+    created: float
+    nodes: int
+    ranks_per_node: int
+    digests: dict[str, str] = {}
+    resumed_from: str | None = None
+    first_attempt: int = 1
+    stack: str | None = None
+    region: str | None = None
+    pool: str | None = None
+    instance_type: str | None = None
+    price_per_hour: float | None = None  # For one node.
+    batch: BatchPlace | None = None
+
+    def to_json(self) -> bytes:
+        return json.dumps(self.model_dump(mode="json"), indent=1).encode()
+
+    @classmethod
+    def from_json(cls, content: bytes, location: str) -> "RunRecord":
+        try:
+            values = json.loads(content)
+            require_known_format(f"{location}/{RECORD_NAME}", dict(values).get("format"), FORMAT)
+            return cls.model_validate(values)
+        except (ValueError, TypeError, ValidationError):
+            raise RankyardError(f"{location}/{RECORD_NAME} is not a run's record. Name a run's folder.") from None
+
+
+def new_run_id(name: str) -> str:
+    return f"{name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"

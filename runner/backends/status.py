@@ -1,0 +1,65 @@
+"""How a run is doing, and a line of its log: what every backend reports."""
+
+import re
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ..contract.attempts import Attempt
+from ..contract.failures import Failure
+from ..contract.run_folder import OWN_LABEL
+
+_LABELLED = re.compile(r"\[(?:rank (\d+)|(rankyard|mpirun))\](?: (.*))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Status:
+    state: str  # queued, running, succeeded, failed or cancelled.
+    reason: str = ""
+    attempt: int = 0
+    failure: Failure | None = None
+    cost: float | None = None  # Dollars so far, over all attempts. None when the price is unknown.
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ("queued", "running")
+
+    @property
+    def exit_code(self) -> int:
+        """The failed rank's own code, where it has one that a shell can pass on."""
+        code = self.failure.exit_code if self.failure else None
+        return 0 if self.state == "succeeded" else code if code and 0 < code < 124 else 1
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def failed(cls, failure: Failure, attempt: int) -> "Status":
+        return cls("cancelled" if failure.kind == "cancelled" else "failed", failure.message, attempt, failure)
+
+    @classmethod
+    def after(cls, last: Attempt) -> "Status":
+        """Of a run that is over, by its own account."""
+        if last.state == "succeeded":
+            return cls("succeeded", attempt=last.attempt)
+        lost = Failure("lost", "The main node was lost before it could record how the run ended.", 0)
+        return cls.failed(last.failure or lost, last.attempt)
+
+
+@dataclass(frozen=True)
+class LogLine:
+    attempt: int
+    node: int
+    rank: int | None  # None for the launcher's own lines.
+    text: str
+
+    @classmethod
+    def parse(cls, attempt: int, node: int, line: str) -> "LogLine":
+        if not (found := _LABELLED.fullmatch(line)):
+            return cls(attempt, node, None, line)
+        said_by = f"{found[2]}: " if found[2] and found[2] != OWN_LABEL else ""
+        return cls(attempt, node, int(found[1]) if found[1] else None, said_by + (found[3] or ""))
+
+    def __str__(self) -> str:
+        attempt = f"attempt {self.attempt} " if self.attempt > 1 else ""
+        rank = "" if self.rank is None else f" rank {self.rank}"
+        return f"[{attempt}node {self.node}{rank}] {self.text}"

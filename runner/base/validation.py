@@ -1,0 +1,47 @@
+"""Turns pydantic's findings into sentences, for job files and stack configuration alike."""
+
+import reprlib
+import typing
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from ..errors import did_you_mean
+
+Location = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    location: Location
+    message: str
+
+
+def problems(error: ValidationError, model: type[BaseModel]) -> list[Problem]:
+    """Every problem at once. A validator's own ValueError should state the rule and the way out."""
+    return [Problem(found["loc"], _sentence(found, model)) for found in error.errors()]
+
+
+def _sentence(found: ErrorDetails, model: type[BaseModel]) -> str:
+    key = ".".join(str(step) for step in found["loc"] if step != "[key]")
+    if found["type"] == "extra_forbidden":
+        return f"{key} is not a known key. {did_you_mean(str(found['loc'][-1]), _keys_at(model, found['loc'][:-1]))}"
+    if found["type"] == "missing":
+        return f"{key} is missing. Add it."
+    rule = found["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
+    ending = "" if rule.endswith("?") else "."
+    if found["type"] == "value_error" and isinstance(found["input"], dict | BaseModel):
+        return f"{key}: {rule}{ending}" if key else f"{rule}{ending}"
+    return f"{key} is {reprlib.repr(found['input'])}, but {rule[0].lower()}{rule[1:]}{ending}"
+
+
+def _keys_at(annotation: Any, location: Location) -> list[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
+        return _keys_at(fields.get(str(location[0])), location[1:]) if location else list(fields)
+    arguments = typing.get_args(annotation)
+    if typing.get_origin(annotation) in (dict, list):
+        return _keys_at(arguments[-1], location[1:])
+    return [key for member in arguments for key in _keys_at(member, location)]

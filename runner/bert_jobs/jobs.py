@@ -1,0 +1,184 @@
+"""The built-in jobs. Set nodes, pool and limits on the result with `.replace(...)`, then submit it."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Unpack
+
+from ..bert.model_files import (
+    NOTES_KEY,
+    is_classifier,
+    label_names,
+    longest_input,
+    require_length,
+    tokenizer_fingerprint,
+)
+from ..bert.settings import Settings, flag
+from ..errors import RankyardError, missing_extra
+from ..jobs.job import BuiltInJob
+from ..runs.run import Run
+from ..target import Target
+from .data_check import check_data
+from .models import DEFAULT_MODEL, Model, resolve_model
+from .options import DataOptions, ModelOptions, TrainOptions
+
+Place = str | Path
+_PROGRAM = ["python3", "-m", "rankyard.runner.bert"]
+_TIED_TO_A_BACKEND = ("pool", "image", "resources", "ranks_per_node", "max_cost")
+
+
+def train_job(
+    data: Place | None = None,
+    *,
+    eval_data: Place | None = None,
+    model: Place | None = None,
+    model_zoo: Place | None = None,
+    resume: Run | None = None,
+    target: Target | None = None,
+    **options: Unpack[TrainOptions],
+) -> BuiltInJob:
+    """With `resume`, whatever is left out is as in that run. Give `submit` the same `resume`."""
+    target, given, earlier = target or Target(), _given(options), {}
+    if resume:
+        earlier, given = resume.record.job, _resumed_settings(resume, given)
+        data, eval_data = data or earlier["inputs"]["data"], eval_data or earlier["inputs"].get("eval_data")
+        model, model_zoo = model or earlier["inputs"]["model"], model_zoo or earlier["source"]
+    if given.get("task") not in ("mlm", "classify"):
+        raise RankyardError(f"--task is {given.get('task', 'missing')}, but it must be mlm or classify.")
+    if not data:
+        raise RankyardError("--data is missing. Give a file, a folder, a glob or an s3:// address.")
+    if "eval_every" in given and not eval_data:
+        raise RankyardError("--eval-every needs something to evaluate. Add --eval-data.")
+    inputs = {"data": data, "eval_data": eval_data}
+    job = _job("train", inputs, model or DEFAULT_MODEL, model_zoo, given, target)
+    own = {"command", "inputs", "source", "prepared", "prepare_command"}
+    if resume and resume.record.backend != target.backend:
+        own.update(_TIED_TO_A_BACKEND)
+    return job.replace(**{key: value for key, value in earlier.items() if key not in own})
+
+
+def evaluate_job(
+    data: Place,
+    *,
+    model: Place,
+    model_zoo: Place | None = None,
+    target: Target | None = None,
+    **options: Unpack[ModelOptions],
+) -> BuiltInJob:
+    """The task is the model's own, unless one is given."""
+    if options.get("task") not in (None, "mlm", "classify"):
+        raise RankyardError(f"--task is {options['task']}, but it must be mlm or classify.")
+    return _job("evaluate", {"data": data}, model, model_zoo, _given(options), target or Target())
+
+
+def predict_job(
+    data: Place,
+    *,
+    model: Place,
+    model_zoo: Place | None = None,
+    target: Target | None = None,
+    **options: Unpack[ModelOptions],
+) -> BuiltInJob:
+    given = _given(options) | {"task": "predict"}
+    return _job("predict", {"data": data}, model, model_zoo, given, target or Target())
+
+
+def prepare_job(
+    data: Place,
+    *,
+    eval_data: Place | None = None,
+    model: Place | None = None,
+    target: Target | None = None,
+    **options: Unpack[DataOptions],
+) -> BuiltInJob:
+    inputs = {"data": data, "eval_data": eval_data}
+    return _job("prepare", inputs, model or DEFAULT_MODEL, None, _given(options), target or Target())
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _resumed_settings(run: Run, given: dict[str, Any]) -> dict[str, Any]:
+    command = run.record.job["command"]
+    if command[:4] != [*_PROGRAM, "train"]:
+        raise RankyardError(f"Run {run.id} is not one of `rankyard train`. Resume it with: rankyard run --resume")
+    earlier = asdict(Settings.parse(command[4:]))
+    for name in ("task", "model_def"):
+        if given.get(name, earlier[name]) != earlier[name]:
+            raise RankyardError(
+                f"{flag(name)} is {given[name]}, but run {run.id} had {earlier[name] or 'none'}. "
+                f"To start new training from its weights, use --model {run.id} instead of --resume."
+            )
+    if given.keys() & {"max_steps", "epochs"}:
+        earlier["max_steps"] = earlier["epochs"] = None
+    return _given(earlier) | given
+
+
+def _job(
+    action: str, data: Mapping[str, Place | None], name: Place, zoo: Place | None, given: dict[str, Any], target: Target
+) -> BuiltInJob:
+    settings = Settings(**given)  # Refuses bad values before anything is downloaded.
+    if target.backend == "local" and not all(map(find_spec, ("torch", "transformers", "pyarrow"))):
+        raise missing_extra("bert", f"Running `rankyard {action}` on this machine")
+    needs_weights = action != "prepare" and not settings.from_scratch and not settings.model_def
+    model = resolve_model(name, target, weights=needs_weights)
+    settings = _with_models_defaults(settings, given, model)
+    if action != "prepare":
+        _require_usable(model, str(name), settings, zoo)
+    preparation = settings.preparation(tokenizer_fingerprint(model.store.read))
+    inputs = {role: str(place) for role, place in data.items() if place is not None}
+    if target.backend == "batch":
+        labels = label_names(model.config) if is_classifier(model.config) else []
+        check_data(inputs, settings, labels, trains=action in ("train", "prepare"))
+    # The zoo travels as the job's source, which leaves out what .gitignore names, and .env files.
+    job = BuiltInJob(command=[*_PROGRAM, action, *settings.arguments()], source=Path(zoo) if zoo else None)
+    return job.replace(
+        name=settings.task if action == "train" else action,
+        inputs=inputs | {"model": model.location},
+        ranks_per_node=1 if action == "prepare" else None,
+        prepared=dict.fromkeys(inputs, preparation),
+        only_prepares=action == "prepare",
+        prepare_command=_prepare_command(inputs, str(name), settings, target),
+    )
+
+
+def _with_models_defaults(settings: Settings, given: Mapping[str, Any], model: Model) -> Settings:
+    notes = model.config.get(NOTES_KEY, {})
+    usual_length = min(Settings.max_length, longest_input(model.config) or Settings.max_length)
+    return replace(
+        settings,
+        task=given.get("task") or ("classify" if is_classifier(model.config) else "mlm"),
+        max_length=given.get("max_length") or notes.get("max_length") or usual_length,
+        model_def=settings.model_def or notes.get("model_def"),
+    )
+
+
+def _require_usable(model: Model, name: str, settings: Settings, zoo: Place | None) -> None:
+    if settings.model_def:
+        if not zoo:
+            raise RankyardError(f"The model is defined by {settings.model_def}. Give its folder as --model-zoo.")
+        module = Path(zoo, *settings.model_def.split(".")[:-1])
+        if not (module.with_suffix(".py").is_file() or (module / "__init__.py").is_file()):
+            raise RankyardError(f"--model-def is {settings.model_def}, but there is no {module}.py. Check both flags.")
+        return
+    if zoo:
+        raise RankyardError("--model-zoo needs the function that makes the model. Add --model-def, like a.b.f.")
+    if not model.config:
+        raise RankyardError(f"--model is {name}, but that has no config.json. Give a folder from save_pretrained.")
+    if not settings.from_scratch and not model.has_weights:
+        raise RankyardError(f"--model is {name}, but that has no weights. To train new ones, use --from-scratch.")
+    require_length(model.config, settings.max_length)
+
+
+def _prepare_command(inputs: Mapping[str, str], model: str, settings: Settings, target: Target) -> str:
+    """The command that fills the cache which this job reads."""
+    flags: dict[str, Any] = {"task": settings.task, **inputs, "model": model}
+    flags |= {name: getattr(settings, name) for name in ("text_column", "pair_column", "label_column")}
+    flags["max_length"] = None if settings.task == "mlm" else settings.max_length
+    flags |= {"stack": target.stack, "profile": target.profile, "region": target.region}
+    flags["outputs"] = target.outputs if isinstance(target.outputs, str | Path) else None
+    words = [word for name, value in _given(flags).items() for word in (flag(name), str(value))]
+    return shlex.join(["rankyard", "prepare", *words])

@@ -1,0 +1,116 @@
+"""Works out what --model means: a hub name, a folder, a run, one of its checkpoints, or an S3 prefix."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..base.folders import cache_folder
+from ..bert.model_files import TOKENIZER_FILES, read_config
+from ..contract.checkpoints import whole_checkpoints
+from ..contract.files import replacing
+from ..contract.run_folder import RECORD_NAME
+from ..contract.stores import FolderStore, S3Store, Store
+from ..errors import RankyardError
+from ..runs.find import open_run
+from ..runs.run import NoSuchRun
+from ..target import Target
+
+DEFAULT_MODEL = "google-bert/bert-base-uncased"
+_WEIGHTS = (
+    ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"),
+    ("pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"),
+)
+_WITHIN_RUN = re.compile(r"(.+?)(?:/(model|checkpoints/step-\d+))?/*")
+
+
+@dataclass(frozen=True)
+class Model:
+    location: str  # A folder on this machine, or an s3:// prefix.
+    store: Store
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return read_config(self.store.read)
+
+    @property
+    def has_weights(self) -> bool:
+        return not self.store.list().keys().isdisjoint(name for kind in _WEIGHTS for name in kind[:2])
+
+
+def resolve_model(name: str | Path, target: Target | None = None, *, weights: bool = True) -> Model:
+    """Nodes may have no route to the hub, so its models are fetched here. One in S3 stays there."""
+    name, target = os.path.expanduser(name), target or Target()
+    if not (parts := _WITHIN_RUN.fullmatch(name)):
+        raise RankyardError("--model is empty. Give a hub name, a folder, a run or an s3:// prefix.")
+    if name.startswith("s3://") or Path(name).is_dir():
+        whole = _at(name, target)
+        if whole.store.read(RECORD_NAME):
+            return _in_run(whole, "model", target)
+        if not whole.store.list():
+            raise RankyardError(f"--model is {name}, but there is nothing there. Check the path.")
+        return whole
+    if Path(name).exists():
+        raise RankyardError(f"--model is {name}, which is a file. Give the folder that holds config.json.")
+    if "/" not in parts[1] or Path(parts[1], RECORD_NAME).is_file():
+        try:
+            run = open_run(parts[1], target)
+            return _in_run(Model(run.location, run.store), parts[2] or "model", target)
+        except NoSuchRun:
+            if parts[1] == "last":
+                raise
+    return _at(str(_from_hub(name, weights)), target)
+
+
+def _at(location: str, target: Target) -> Model:
+    if location.startswith("s3://"):
+        return Model(location.rstrip("/") + "/", S3Store(location, target.aws.client("s3")))
+    return Model(os.path.abspath(location), FolderStore(Path(location).absolute()))
+
+
+def _in_run(run: Model, part: str, target: Target) -> Model:
+    root = run.location.rstrip("/")
+    if isinstance(run.store, S3Store):  # The run's own client has its profile and region.
+        model = Model(f"{root}/{part}/", S3Store(f"{root}/{part}", run.store.client))
+    else:
+        model = _at(f"{root}/{part}", target)
+    if part == "model" and model.config and model.has_weights:
+        return model
+    checkpoints = [checkpoint.folder.rstrip("/") for checkpoint in whole_checkpoints(run.store)]
+    if part in checkpoints:
+        return model
+    choices = ", ".join(f"{root}/{folder}" for folder in checkpoints)
+    raise RankyardError(
+        f"The run at {root} has no {'finished model' if part == 'model' else part}. "
+        + (f"Give one of its checkpoints as --model: {choices}" if choices else "Wait for it, or choose another.")
+    )
+
+
+def _from_hub(name: str, weights: bool) -> Path:
+    import httpx
+    from huggingface_hub import snapshot_download
+
+    wanted = ["config.json", *TOKENIZER_FILES]
+    for kind in _WEIGHTS if weights else [()]:
+        try:
+            snapshot = Path(snapshot_download(name, allow_patterns=[*wanted, *kind]))
+        except (OSError, ValueError, httpx.HTTPError) as error:
+            raise RankyardError(
+                f"--model is {name}, but that is no folder or run, and the hub did not give it "
+                f"({type(error).__name__}). Check the name and your network; a private model needs `hf auth login`."
+            ) from None
+        if found := [path for pattern in kind for path in snapshot.glob(pattern)]:
+            break
+    # The hub's cache is made of links, which lead nowhere inside a container, and may hold much else.
+    folder = cache_folder() / "models" / name.replace("/", "--") / (snapshot.name + ("" if weights else "-tokenizer"))
+    for path in (*found, *(snapshot / file for file in wanted)):
+        if path.is_file() and not (folder / path.name).exists():
+            with replacing(folder / path.name) as draft:
+                try:
+                    draft.hardlink_to(path.resolve())
+                except OSError:  # The two caches are on different disks.
+                    shutil.copyfile(path, draft)
+    return folder

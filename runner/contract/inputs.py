@@ -1,0 +1,133 @@
+"""Which files an input in S3 stands for, and which of them the bucket already holds prepared."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..errors import RankyardError
+from .files import Entry, sha256_of
+from .spec import Input
+from .stores import S3Store, Source, read_address
+
+WILDCARD = re.compile(r"[*?[]")
+PREPARED_MARKER = "DONE"
+
+
+@dataclass(frozen=True)
+class Listing:
+    """An input's files, by their names within it."""
+
+    files: dict[str, Entry]
+    single: bool  # The input is one file rather than a folder.
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.files.values())
+
+    def to_json(self) -> bytes:
+        return json.dumps({"files": self.files, "single": self.single}, sort_keys=True).encode()
+
+    def data_only(self) -> "Listing":
+        """Without the hidden files and _SUCCESS marks that other tools leave beside data."""
+        kept = {name: entry for name, entry in self.files.items() if not re.search(r"(^|/)[._]", name)}
+        return self if self.single else Listing(kept, single=False)
+
+    def prepared_key(self, recipe: str) -> str:
+        return hashlib.sha256(recipe.encode() + self.to_json()).hexdigest()
+
+
+def _require_hash(address: str, found: str) -> None:
+    if not address.endswith(f"/{found}"):
+        raise RankyardError(f"{address} does not match the hash that names it. Delete it, and submit again.")
+
+
+def read_blob(address: str) -> bytes:
+    content = read_address(address)
+    _require_hash(address, hashlib.sha256(content).hexdigest())
+    return content
+
+
+class ListedBlobs(Source):
+    """Files that the client uploaded. Each one's version is its hash, and so its name among the blobs."""
+
+    def __init__(self, address: str) -> None:
+        values = json.loads(read_blob(address))
+        self.listing = Listing({name: Entry(*entry) for name, entry in values["files"].items()}, values["single"])
+        self._blobs = S3Store(address.rpartition("/")[0])
+
+    def list(self, prefix: str = "") -> dict[str, Entry]:
+        return {name: entry for name, entry in self.listing.files.items() if name.startswith(prefix)}
+
+    def open(self, name: str, start: int = 0) -> BinaryIO | None:
+        entry = self.listing.files.get(name)
+        return self._blobs.open(entry.version, start) if entry else None
+
+    def get(self, name: str, path: Path) -> None:
+        self._blobs.get(digest := self.listing.files[name].version, path)
+        _require_hash(f"s3://{self._blobs.bucket}/{self._blobs.prefix}{digest}", sha256_of(path))
+
+
+def open_input(given: Input, client: Any = None) -> tuple[Source, Listing]:
+    if given.listed:
+        blobs = ListedBlobs(given.address)
+        return blobs, blobs.listing
+    wildcard = WILDCARD.search(given.address)
+    parent, _, last = given.address[: wildcard.start() if wildcard else None].rpartition("/")
+    if not wildcard and last and parent != "s3:/":
+        beside = S3Store(parent, client)
+        if (entry := _object_entry(beside, last)) is not None:
+            return beside, Listing({last: entry}, single=True)
+    store = S3Store(parent if wildcard else given.address, client)
+    files = store.list(last if wildcard else "")
+    if wildcard:
+        pattern = given.address[len(parent) + 1 :].split("/")
+        files = {name: entry for name, entry in files.items() if _matches(name.split("/"), pattern)}
+    if not files:
+        raise RankyardError(f"There is nothing at {given.address}. Check the bucket, the key and their case.")
+    return store, Listing(files, single=False)
+
+
+def _object_entry(store: S3Store, name: str) -> Entry | None:
+    try:
+        head = store.head(name)
+    except store.client.exceptions.ClientError as error:
+        # A grant of data/* says 403 for the key "data". If it really is denied, listing it will say so.
+        if error.response["Error"]["Code"] != "403":
+            raise
+        return None
+    return Entry(head["ContentLength"], head["ETag"]) if head else None
+
+
+def _matches(steps: list[str], pattern: list[str]) -> bool:
+    """As in a shell, * stays within one folder and ** crosses any number."""
+    if not steps or not pattern:
+        return not steps and not pattern
+    if pattern[0] == "**":
+        return len(pattern) == 1 or _matches(steps, pattern[1:]) or _matches(steps[1:], pattern)
+    return fnmatchcase(steps[0], pattern[0]) and _matches(steps[1:], pattern[1:])
+
+
+def already_prepared(listing: Listing, cache: Source) -> dict[str, dict[str, Entry]]:
+    """For each source file whose prepared folder is whole, the files in that folder."""
+    held = cache.list()
+    whole: dict[str, dict[str, Entry]] = {name: {} for name in listing.files if f"{name}/{PREPARED_MARKER}" in held}
+    for name, entry in held.items():
+        for folder in map(str, Path(name).parents):
+            if folder in whole:
+                whole[folder][name] = entry
+    return whole
+
+
+def share_of(listing: Listing, node: int, nodes: int) -> set[str]:
+    """One node's files, when all nodes divide them evenly by size."""
+    loads, mine = [0] * nodes, set()
+    for name, entry in sorted(listing.files.items(), key=lambda item: (-item[1].size, item[0])):
+        lightest = loads.index(min(loads))
+        loads[lightest] += entry.size
+        if lightest == node:
+            mine.add(name)
+    return mine

@@ -1,0 +1,36 @@
+"""The names in a run's folder, which is laid out alike on disk and in S3."""
+
+import json
+import re
+from pathlib import Path
+
+from ..errors import RankyardError
+
+RECORD_NAME = "run.json"
+METRICS = "metrics.jsonl"
+SUMMARY = "summary.json"
+WORK = ".rankyard"  # What a run on this machine needs only while it runs.
+LOG_NAME = re.compile(r"logs/attempt-(\d+)/node-(\d+)\.log")
+OWN_LABEL = "rankyard"  # Starts the launcher's own lines in a log, where a rank's start with its number.
+
+
+def log_name(attempt: int, node: int) -> str:
+    return f"logs/attempt-{attempt}/node-{node}.log"
+
+
+def run_in(folder: Path) -> str | None:
+    """The id of the run that a folder holds."""
+    try:
+        values = json.loads((folder / RECORD_NAME).read_bytes())
+        return str(values["id"]) if {"format", "id", "job"} <= values.keys() else None
+    except (OSError, ValueError, AttributeError):
+        return None
+
+
+def require_free(folder: Path, run_id: str | None = None) -> None:
+    """A folder takes a run if it is new or empty, or already that run's."""
+    if held := run_in(folder):
+        if held != run_id:
+            raise RankyardError(f"{folder} holds another run, {held}, and is never overwritten. Choose another folder.")
+    elif folder.exists() and not (folder.is_dir() and all(path.name[0] == "." for path in folder.iterdir())):
+        raise RankyardError(f"{folder} is not an empty folder, and a run could overwrite it. Choose a new one.")

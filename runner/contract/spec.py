@@ -1,0 +1,71 @@
+"""The run's spec: everything that a node needs to know. It holds no secret, only where to fetch each one."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+from ..errors import require_known_format
+
+FORMAT = 1
+RETRY_EXIT_CODE = 75  # The one exit of the main node that asks for another attempt.
+GRACE_SECONDS = 20  # Between SIGTERM and SIGKILL. Batch allows 30, and the last upload needs the rest.
+
+
+@dataclass(frozen=True)
+class Blob:
+    address: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Input:
+    """A path on the node, an s3:// object, prefix or glob, or, if `listed`, a listing of blobs."""
+
+    address: str
+    listed: bool = False
+    recipe: str | None = None  # Set when the program prepares this input, and the result is kept in the bucket.
+
+
+@dataclass(frozen=True)
+class Spec:
+    run_id: str
+    command: list[str]
+    nodes: int
+    ranks_per_node: int
+    store: str  # The run's folder: a path or an s3:// prefix.
+    key: str  # Where the secret is kept with which nodes prove themselves to each other.
+    source: Blob | str | None = None  # An archive, or a folder on the node.
+    code: Blob | None = None  # rankyard itself, for the bootstrap.
+    cpus: float | None = None  # What the job asked for on each node, if less than all.
+    environment: dict[str, str] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict)
+    secrets_from_environment: bool = False
+    inputs: dict[str, Input] = field(default_factory=dict)
+    resume: Input | None = None  # An earlier run's folder.
+    prepared_store: str | None = None
+    only_prepares: bool = False
+    built_in: bool = False
+    first_attempt: int = 1
+    attempts: int = 1
+    timeout: int | None = None
+    paid_seconds: float | None = None  # The running time that the cost limit buys.
+    stall_timeout: int = 1800
+    join_timeout: int = 1800
+    module: str = "rankyard.runner.node"
+    format: int = FORMAT
+
+    @property
+    def world_size(self) -> int:
+        return self.nodes * self.ranks_per_node
+
+    def to_json(self) -> bytes:
+        return json.dumps(asdict(self), indent=1, sort_keys=True).encode()
+
+    @classmethod
+    def from_json(cls, content: bytes) -> "Spec":
+        values = json.loads(content)
+        require_known_format("The spec", values["format"], FORMAT)
+        for key, kind in (("source", Blob), ("code", Blob), ("resume", Input)):
+            if isinstance(values[key], dict):
+                values[key] = kind(**values[key])
+        values["inputs"] = {name: Input(**given) for name, given in values["inputs"].items()}
+        return cls(**values)

@@ -1,0 +1,152 @@
+"""Named files in a folder or under an S3 prefix, so that a run is handled alike in both."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import shutil
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..errors import RankyardError
+from .files import Entry, finished_files, replacing, sha256_of
+
+
+class Source(ABC):
+    @abstractmethod
+    def list(self, prefix: str = "") -> dict[str, Entry]:
+        """The files under a prefix, which is empty or ends in a slash."""
+
+    @abstractmethod
+    def open(self, name: str, start: int = 0) -> BinaryIO | None: ...
+
+    @abstractmethod
+    def get(self, name: str, path: Path) -> None: ...
+
+    def read(self, name: str) -> bytes | None:
+        if (file := self.open(name)) is None:
+            return None
+        with contextlib.closing(file):
+            return file.read()
+
+
+class Store(Source):
+    @abstractmethod
+    def put(self, name: str, path: Path, sha256: str) -> None: ...
+
+    @abstractmethod
+    def write(self, name: str, content: bytes) -> None: ...
+
+    @abstractmethod
+    def delete(self, name: str) -> None: ...
+
+    @abstractmethod
+    def sha256(self, name: str) -> str | None:
+        """The content's hash, if it is known."""
+
+
+class FolderStore(Store):
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def list(self, prefix: str = "") -> dict[str, Entry]:
+        return {prefix + name: entry for name, entry in finished_files(self.folder / prefix).items()}
+
+    def open(self, name: str, start: int = 0) -> BinaryIO | None:
+        try:
+            file = (self.folder / name).open("rb")
+        except FileNotFoundError:
+            return None
+        file.seek(start)
+        return file
+
+    def get(self, name: str, path: Path) -> None:
+        with replacing(path) as draft:
+            shutil.copyfile(self.folder / name, draft)
+
+    def put(self, name: str, path: Path, sha256: str) -> None:
+        with replacing(self.folder / name) as draft:
+            shutil.copyfile(path, draft)
+
+    def write(self, name: str, content: bytes) -> None:
+        with replacing(self.folder / name) as draft:
+            draft.write_bytes(content)
+
+    def delete(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            os.removedirs((self.folder / name).parent)  # As in S3, a folder goes with its last file.
+
+    def sha256(self, name: str) -> str:
+        return sha256_of(self.folder / name)
+
+
+@functools.cache
+def node_client(service: str, region: str | None = None) -> Any:
+    import boto3  # Only now, as a run on this machine seldom needs it.
+    from botocore.config import Config
+
+    patient = Config(retries={"mode": "standard", "total_max_attempts": 6}, connect_timeout=10, max_pool_connections=64)
+    make: Any = boto3.Session().client
+    return make(service, region, config=patient)
+
+
+class S3Store(Store):
+    def __init__(self, address: str, client: Any = None) -> None:
+        self.bucket, _, prefix = address.removeprefix("s3://").partition("/")
+        self.prefix = prefix and prefix.rstrip("/") + "/"
+        self.client = client or node_client("s3")
+
+    def _object(self, name: str) -> dict[str, str]:
+        return {"Bucket": self.bucket, "Key": self.prefix + name}
+
+    def list(self, prefix: str = "") -> dict[str, Entry]:
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=self.prefix + prefix)
+        found = (item for page in pages for item in page.get("Contents", []) if not item["Key"].endswith("/"))
+        return {item["Key"][len(self.prefix) :]: Entry(item["Size"], item["ETag"]) for item in found}
+
+    def head(self, name: str) -> dict[str, Any] | None:
+        try:
+            return dict(self.client.head_object(**self._object(name)))
+        except self.client.exceptions.ClientError as error:
+            if error.response["Error"]["Code"] != "404":
+                raise
+            return None
+
+    def open(self, name: str, start: int = 0) -> BinaryIO | None:
+        part = {"Range": f"bytes={start}-"} if start else {}
+        try:
+            body: BinaryIO = self.client.get_object(**self._object(name), **part)["Body"]
+        except (self.client.exceptions.NoSuchKey, self.client.exceptions.NoSuchBucket):
+            return None
+        return body
+
+    def get(self, name: str, path: Path) -> None:
+        with replacing(path) as draft:
+            self.client.download_file(Filename=str(draft), **self._object(name))
+
+    def put(self, name: str, path: Path, sha256: str) -> None:
+        self.client.upload_file(Filename=str(path), ExtraArgs={"Metadata": {"sha256": sha256}}, **self._object(name))
+
+    def write(self, name: str, content: bytes) -> None:
+        digest = hashlib.sha256(content).hexdigest()
+        self.client.put_object(Body=content, Metadata={"sha256": digest}, **self._object(name))
+
+    def delete(self, name: str) -> None:
+        self.client.delete_object(**self._object(name))
+
+    def sha256(self, name: str) -> str | None:
+        digest: str | None = (self.head(name) or {}).get("Metadata", {}).get("sha256")
+        return digest
+
+
+def open_store(address: str, client: Any = None) -> Store:
+    return S3Store(address, client) if address.startswith("s3://") else FolderStore(Path(address))
+
+
+def read_address(address: str) -> bytes:
+    folder, _, name = address.rpartition("/")
+    if (content := open_store(folder).read(name)) is None:
+        raise RankyardError(f"{address} does not exist. Submit the job again.")
+    return content

@@ -1,0 +1,1 @@
+"""What to run: a job, its file, its inputs and its source."""

@@ -1,0 +1,150 @@
+"""A job: what to run, on how many nodes, with which inputs and limits. It is the same for every backend."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from ..base.units import parse_mebibytes, parse_seconds
+from ..base.validation import problems
+from ..errors import RankyardError
+
+PROJECT_IMAGE = "@image"
+_LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+
+
+def _matching(pattern: str, rule: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(rule)
+        return text
+
+    return AfterValidator(check)
+
+
+def _not_reserved(name: str) -> str:
+    if name in _LAUNCHER_VARIABLES or name.startswith(("AWS_BATCH", "RANKYARD_")):
+        raise ValueError("the launcher sets that variable itself. Choose another name")
+    return name
+
+
+def _cores(value: Any) -> Any:
+    return float(value[:-1]) / 1000 if isinstance(value, str) and re.fullmatch(r"\d+m", value) else value
+
+
+def _size(value: Any) -> str:
+    parse_mebibytes(str(value))
+    return str(value)
+
+
+def _seconds(value: Any) -> Any:
+    return parse_seconds(value) if isinstance(value, str) else value
+
+
+def _pairs(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    pairs = [part.partition("=") for part in value.split(",") if part.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError("resources are KEY=VALUE pairs. Write them like cpu=4,memory=16Gi,gpu=1")
+    return {key.strip(): amount.strip() for key, _, amount in pairs}
+
+
+def _words(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError("a command is a list of words, and no shell reads it. Write it like [python3, train.py]")
+    return value
+
+
+Text = Annotated[str, _matching(r"[^\x00]*", "a program cannot be given a NUL character. Remove it")]
+Name = Annotated[
+    str, _matching(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", "a name is up to 64 letters, digits, - and _, like my-job")
+]
+Variable = Annotated[
+    str,
+    _matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name is letters, digits and _, like MY_SETTING"),
+    AfterValidator(_not_reserved),
+]
+Duration = Annotated[int, Field(gt=0), BeforeValidator(_seconds, json_schema_input_type=int | str)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class Resources(_Strict):
+    """What each node needs. Whatever is left out is the whole of the pool's node."""
+
+    cpu: Annotated[float, Field(gt=0), BeforeValidator(_cores, json_schema_input_type=float | str)] | None = Field(
+        None, description="vCPUs, such as 4 or 250m. Batch rounds a fraction up."
+    )
+    memory: Annotated[str, BeforeValidator(_size)] | None = Field(None, description="Memory, such as 16Gi.")
+    gpu: int | None = Field(None, ge=0, description="GPUs.")
+
+
+class Job(_Strict):
+    """An MPI or PyTorch program, and what it needs."""
+
+    command: Annotated[list[Text], Field(min_length=1), BeforeValidator(_words)] = Field(
+        description="The program and its arguments. Every rank runs it in the source folder, with no shell."
+    )
+    name: Name = Field("job", description="The start of the run's id.")
+    nodes: int = Field(1, ge=1, le=1000, description="How many nodes.")
+    ranks_per_node: int | None = Field(
+        None, ge=1, le=1024, description="Processes on each node. Default: one for each GPU, else one."
+    )
+    pool: str | None = Field(None, description="The stack's pool. Default: the stack's default pool.")
+    image: str | None = Field(
+        None, description="An image for Docker and Batch; \"@image\" is the project's own. Default: the pool's."
+    )
+    source: Path | None = Field(
+        None, description="The folder of code that travels with the run. Default: the job file's folder."
+    )
+    environment: dict[Variable, Text] = Field({}, description="Variables for every rank.")
+    secrets: dict[Variable, Text] = Field(
+        {},
+        description="Variables whose values the nodes fetch: secretsmanager:NAME, ssm:/NAME, or an ARN of either. "
+        "On your machine they come from your environment.",
+    )
+    inputs: dict[Name, Text] = Field(
+        {}, description="Files, folders, globs or s3:// addresses. Ranks find each at $RANKYARD_INPUT_<NAME>."
+    )
+    resources: Annotated[Resources, BeforeValidator(_pairs, json_schema_input_type=Resources | str)] = Field(
+        Resources(), description="What each node needs, as a map or as cpu=4,memory=16Gi,gpu=1."
+    )
+    attempts: int = Field(3, ge=1, le=10, description="How often to try when a node, GPU or network fails.")
+    timeout: Duration | None = Field(None, description="The longest running time over all attempts, such as 12h.")
+    stall_timeout: Duration = Field(1800, description="How long all ranks may print nothing and write no file.")
+    join_timeout: Duration = Field(1800, description="How long the main node waits for the others to start.")
+    queue_timeout: Duration = Field(3600, description="How long the client waits for a job that stays queued.")
+    max_cost: float | None = Field(None, gt=0, description="The most dollars to spend over all attempts, on Batch.")
+
+    @model_validator(mode="after")
+    def _names_do_not_clash(self) -> Self:
+        if both := sorted(self.environment.keys() & self.secrets.keys()):
+            raise ValueError(f"{both[0]} is in both environment and secrets. Keep one")
+        if len({name.upper().replace("-", "_") for name in self.inputs}) < len(self.inputs):
+            raise ValueError(
+                "two inputs differ only in case, or in - and _, so they would share a variable. Rename one"
+            )
+        if not self.command[0]:
+            raise ValueError("the command's first word is empty. Name a program")
+        return self
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with these settings changed. A change of None leaves its setting alone."""
+        try:
+            return self.model_validate(dict(self) | {key: new for key, new in changes.items() if new is not None})
+        except ValidationError as error:
+            raise RankyardError("\n".join(found.message for found in problems(error, type(self)))) from None
+
+
+class BuiltInJob(Job):
+    """One of rankyard's own programs. Its command's first word, python3, stands for the launcher's own Python."""
+
+    # For each input that is tokenised: all that the result depends on besides the input's content.
+    prepared: dict[str, str] = {}
+    # The job only fills that cache, so the nodes divide the files among themselves.
+    only_prepares: bool = False
+    prepare_command: str = ""  # Shown when a GPU pool refuses data that is not prepared.

@@ -1,0 +1,91 @@
+"""Which of a project's files travel with a run."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from ..base.units import MIB, show_bytes
+from ..contract.run_folder import run_in
+from ..errors import RankyardError
+
+LARGEST_SOURCE = 100 * MIB
+_IGNORE_FILES = (".gitignore", ".rankyardignore")  # The later one has the last word.
+_NEVER = re.compile(r"\.git|__pycache__|\.env(rc|\..*)?|.*\.env")
+
+Rules = list[tuple[str, GitIgnoreSpec]]
+
+
+@dataclass
+class SourceFiles:
+    files: dict[str, Path] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)
+    outside_links: list[str] = field(default_factory=list)
+
+
+def source_files(folder: Path) -> SourceFiles:
+    root, found = folder.resolve(), SourceFiles()
+    sizes: dict[str, int] = {}
+    pending, total = [(root, _rules_above(root))], 0
+    # Well past the limit, the rest would only delay the refusal.
+    while pending and not (total > LARGEST_SOURCE and len(sizes) > 50_000):
+        here, rules = pending.pop()
+        rules = rules + _rules_in(here)
+        for entry in os.scandir(here):
+            path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
+            if _NEVER.fullmatch(entry.name) or _is_ignored(entry.path + "/" * is_folder, rules):
+                continue
+            name = path.relative_to(root).as_posix()
+            if entry.is_symlink():
+                target = Path(os.path.realpath(path))
+                if target.is_relative_to(root):
+                    found.links[name] = os.path.relpath(target, here)
+                else:
+                    found.outside_links.append(name)
+            elif is_folder and not _is_not_source(path):
+                pending.append((path, rules))
+            elif entry.is_file():
+                found.files[name], sizes[name] = path, entry.stat().st_size
+                total += sizes[name]
+    if total > LARGEST_SOURCE:
+        largest = ", ".join(
+            f"{name} ({show_bytes(sizes[name])})" for name in sorted(sizes, key=lambda n: -sizes[n])[:5]
+        )
+        raise RankyardError(
+            f"The source in {folder} is {show_bytes(total)}, but the most is {show_bytes(LARGEST_SOURCE)}. "
+            f"The largest files are {largest}. List data in .rankyardignore, and pass it under inputs."
+        )
+    return found
+
+
+def _is_not_source(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists() or bool(run_in(folder))
+
+
+def _rules_in(folder: Path) -> Rules:
+    paths = [folder / name for name in _IGNORE_FILES if (folder / name).is_file()]
+    rules = []
+    for path in paths:
+        try:
+            patterns = GitIgnoreSpec.from_lines(path.read_text("utf-8-sig").splitlines())
+        except ValueError as error:
+            raise RankyardError(f"{path} cannot be read: {error}. Save it as UTF-8, with git's patterns.") from None
+        rules.append((os.path.join(folder, ""), patterns))
+    return rules
+
+
+def _rules_above(root: Path) -> Rules:
+    """Those of the repository that holds the folder, unless they ignore the folder itself, and so all of it."""
+    rules: Rules = []
+    for folder in [] if (root / ".git").exists() else root.parents:
+        rules = _rules_in(folder) + rules
+        if (folder / ".git").exists():
+            return [] if _is_ignored(f"{root}/", rules) else rules
+    return []
+
+
+def _is_ignored(path: str, rules: Rules) -> bool:
+    verdicts = (patterns.check_file(path.removeprefix(base)).include for base, patterns in reversed(rules))
+    return next((verdict for verdict in verdicts if verdict is not None), False)

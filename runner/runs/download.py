@@ -1,0 +1,48 @@
+"""Fetches a run's folder. An interrupted download goes on where it stopped, and every file is checked by hash."""
+
+import contextlib
+import hashlib
+import shutil
+from pathlib import Path
+
+from ..contract.run_folder import WORK
+from ..errors import RankyardError
+from ..contract.files import DRAFT_SUFFIX, Entry, path_within, sha256_of
+from ..contract.stores import Store
+from ..contract.threads import in_parallel
+from ..contract.run_folder import RECORD_NAME, require_free
+
+
+def download(store: Store, run_id: str, folder: Path) -> int:
+    """The number of bytes that had to be fetched."""
+    require_free(folder, run_id)
+    files = {name: entry for name, entry in store.list().items() if not name.startswith(f"{WORK}/")}
+    # The record goes first, as it tells a second try that the folder is this run's.
+    first = _fetch(store, RECORD_NAME, files.pop(RECORD_NAME), folder)
+    return first + sum(in_parallel(lambda name: _fetch(store, name, files[name], folder), files))
+
+
+def _fetch(store: Store, name: str, entry: Entry, folder: Path) -> int:
+    path, expected = path_within(folder, name), store.sha256(name)
+    if expected and path.is_file() and sha256_of(path) == expected:
+        return 0
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Named by the version, so that the start of one version is never joined to the rest of another.
+    draft = path.with_name(f".{hashlib.sha256(f'{name} {entry.version}'.encode()).hexdigest()[:16]}{DRAFT_SUFFIX}")
+    fetched = 0
+    for _ in range(3):
+        with draft.open("ab") as file:
+            start = file.tell()
+            if start < entry.size or not start:
+                if (source := store.open(name, start)) is None:  # A running job has pruned it.
+                    draft.unlink()
+                    return fetched
+                with contextlib.closing(source):
+                    shutil.copyfileobj(source, file, 1 << 20)
+            fetched += file.tell() - start
+        if not expected or sha256_of(draft) == expected:
+            draft.replace(path)
+            return fetched
+        draft.unlink()
+        expected = store.sha256(name)  # A running job may have written it anew.
+    raise RankyardError(f"{name} does not match the hash that its node recorded, so the stored copy is damaged.")

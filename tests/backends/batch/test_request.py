@@ -1,0 +1,94 @@
+"""The pure step from a job and a stack's outputs to Batch's request."""
+
+import json
+
+import pytest
+
+from rankyard.runner.api import Job, RankyardError
+from rankyard.runner.backends.batch.fit import InputSize
+from rankyard.runner.backends.batch.quota import Quota
+from rankyard.runner.backends.batch.request import Cargo, Facts, make_plan
+from rankyard.runner.backends.plan import Parcel
+from rankyard.runner.base.units import GIB
+from rankyard.runner.jobs.job import BuiltInJob
+from tests.support.account import example_outputs
+
+OUTPUTS = example_outputs(readable=["s3://theirs/data/"])
+TOKENISED = {"kind": BuiltInJob, "inputs": {"data": "s3://theirs/data/"}, "prepared": {"data": "recipe"}}
+
+
+def plan(kind=Job, size=None, quota=None, price=None, **job):
+    cargo = Cargo(Parcel("code", b""), sizes={"data": size} if size else {})
+    return make_plan(kind(**{"command": ["p"]} | job), OUTPUTS, "run-1", cargo, Facts("someone", quota, price))
+
+
+def container_of(planned):
+    (override,) = planned.request["nodeOverrides"]["nodePropertyOverrides"]
+    return override["containerOverrides"]
+
+
+def test_arguments_and_variables_travel_in_the_spec_so_the_request_stays_small():
+    planned = plan(command=["p", "", "x" * 9000], environment={"A": "y" * 9000})
+    assert len(json.dumps(planned.request["nodeOverrides"])) < 4096
+    assert container_of(planned)["command"][-1] == planned.parcels[-1].sha256
+    assert json.loads(planned.parcels[-1].content)["command"] == ["p", "", "x" * 9000]
+
+
+def test_a_node_is_taken_whole_with_a_rank_for_each_gpu():
+    needs = {need["type"]: need["value"] for need in container_of(plan(pool="gpu"))["resourceRequirements"]}
+    assert needs == {"VCPU": "4", "MEMORY": "14745", "GPU": "1"}
+    assert plan(pool="gpu").spec.ranks_per_node == plan().spec.ranks_per_node == 1
+
+
+def test_a_fraction_of_a_cpu_rounds_up_with_a_notice():
+    planned = plan(resources="cpu=0.4")
+    assert {"type": "VCPU", "value": "1"} in container_of(planned)["resourceRequirements"]
+    assert "cpu 0.4 becomes 1" in planned.summary()
+
+
+def test_only_the_reserved_code_and_a_lost_host_are_retried():
+    assert plan().request["retryStrategy"] == {
+        "attempts": 3,
+        "evaluateOnExit": [
+            {"onExitCode": "75", "action": "RETRY"},
+            {"onStatusReason": "Host EC2*", "action": "RETRY"},
+            {"onReason": "*", "action": "EXIT"},
+        ],
+    }
+
+
+def test_the_summary_gives_cost_and_limits():
+    planned = plan(nodes=4, price=0.5, max_cost=3, timeout="2h")
+    assert "$2.00 an hour" in planned.summary() and "at most $3.00, which buys 1h30m" in planned.summary()
+    assert (planned.spec.paid_seconds, planned.request["timeout"]) == (5400, {"attemptDurationSeconds": 5520})
+    assert "Cost: unknown" in plan().summary()
+
+
+@pytest.mark.parametrize(
+    ("job", "expected"),
+    [
+        ({"pool": "gpu", "resources": "memory=16384Mi"}, "g4dn.xlarge in pool gpu can give 14745Mi"),
+        ({"nodes": 7}, "Ask for 6 or fewer"),
+        ({"resources": "gpu=1"}, "resources.gpu is 1"),
+        ({"pool": "gpus"}, "Did you mean gpu"),
+        ({"nodes": 3, "quota": Quota(5, "L-1216C47A", "Standard")}, "needs 6 vCPUs.* is 5.*L-1216C47A"),
+        ({"max_cost": 5}, "price of a m6i.large is unknown"),
+        ({"inputs": {"data": "s3://theirs/data-2/x"}}, "pools.cpu.access.read"),
+        ({"inputs": {"data": "s3://theirs/data*"}}, "pools.cpu.access.read"),
+        ({"secrets": {"T": "ssm:/other/token"}}, "start with rankyard/dev/"),
+        ({"secrets": {"T": "hunter2"}}, "^secrets.T is not a reference"),
+        ({"inputs": {"data": "s3://theirs/data"}, "size": InputSize(300 * GIB)}, "need 300 GiB.*rootVolumeGiB"),
+        (TOKENISED | {"pool": "gpu", "size": InputSize(3 * GIB), "prepare_command": "do this"}, "sit idle.*do this"),
+    ],
+)
+def test_what_cannot_run_is_refused(job, expected):
+    with pytest.raises(RankyardError, match=expected):
+        plan(**job)
+
+
+def test_prepared_data_goes_to_gpus_and_preparing_divides_the_disk():
+    assert plan(**TOKENISED, pool="gpu", size=InputSize(0, 100 * GIB)).spec.inputs["data"].recipe == "recipe"
+    big = TOKENISED | {"only_prepares": True, "size": InputSize(500 * GIB, largest_file=GIB)}
+    assert plan(**big, nodes=6).spec.only_prepares
+    with pytest.raises(RankyardError, match="has room for"):
+        plan(**big, nodes=2)

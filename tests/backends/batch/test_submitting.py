@@ -1,0 +1,194 @@
+"""The client against the emulated account, with jobs that stay queued. None of this needs Docker."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import boto3
+import pytest
+from botocore.exceptions import ReadTimeoutError
+
+from rankyard.runner.api import Job, RankyardError, Target, list_runs, load_job, open_run, submit
+from rankyard.runner.contract.inputs import open_input
+from rankyard.runner.contract.spec import Input
+from rankyard.runner.runs.download import download
+from tests.support.account import publish
+from tests.support.jobs import project
+from tests.support.rig import rankyard, wait_until
+
+NO_CAPACITY = "CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY - none left"
+
+
+@pytest.fixture(autouse=True)
+def jobs_stay_queued(bare_stack, emulator):
+    emulator.set_faults(runnable=NO_CAPACITY)
+    yield
+    for job in batch_jobs():
+        boto3.client("batch").terminate_job(jobId=job["jobId"], reason="the test is over")
+
+
+def batch_jobs(name="*"):
+    named = [{"name": "JOB_NAME", "values": [name]}]
+    pages = boto3.client("batch").get_paginator("list_jobs").paginate(jobQueue="dev-cpu", filters=named)
+    return list(pages.search("jobSummaryList"))
+
+
+def keys(stack):
+    return set(
+        boto3.client("s3").get_paginator("list_objects_v2").paginate(Bucket=stack.bucket).search("Contents[].Key")
+    )
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 6])
+def test_any_number_of_nodes_submits_against_the_one_range(nodes):
+    run = submit(Job(command=["p"], nodes=nodes), Target(stack="dev"))
+    (job,) = boto3.client("batch").describe_jobs(jobs=[run.record.batch.job_id])["jobs"]
+    assert job["nodeProperties"]["numNodes"] == nodes
+
+
+def test_a_dry_run_prints_the_request_and_sends_nothing(tmp_path, bare_stack):
+    (tmp_path / "outputs.json").write_text(bare_stack.model_dump_json(), "utf-16")  # As PowerShell's > saves it.
+    file, before = project(tmp_path, "", nodes=2, resources={"cpu": 1}), (keys(bare_stack), batch_jobs())
+    flags = "--nodes", 3, "--resources", "memory=1Gi", "--dry-run"
+    done = rankyard("run", "-f", file, "--outputs", tmp_path / "outputs.json", *flags)
+
+    overrides = json.loads(done.stdout)["request"]["nodeOverrides"]
+    needs = overrides["nodePropertyOverrides"][0]["containerOverrides"]["resourceRequirements"]
+    assert (overrides["numNodes"], [need["value"] for need in needs]) == (3, ["1", "1024"])
+    assert (keys(bare_stack), [job["jobId"] for job in batch_jobs()]) == (before[0], [j["jobId"] for j in before[1]])
+
+
+def test_a_stack_is_found_by_name_or_says_where_it_was_sought(bare_stack):
+    for name in ("one", "two"):
+        publish(bare_stack.model_copy(update={"project": name, "stack": "twin"}))
+    assert Target(stack="two/twin").stack_outputs.project == "two"
+    with pytest.raises(RankyardError, match="one/twin or two/twin"):
+        assert Target(stack="twin").stack_outputs
+    with pytest.raises(RankyardError, match="region eu-west-1 of account 123456789012"):
+        assert Target(stack="dev", region="eu-west-1").stack_outputs
+
+
+def test_unchanged_code_and_data_are_not_sent_again(tmp_path):
+    (tmp_path / "data.txt").write_text("data")
+    file = project(tmp_path / "p", "", inputs={"data": "../data.txt"})
+
+    def blobs_sent():
+        target, sent = Target(stack="dev"), []
+        events = target.aws.client("s3").meta.events
+        events.register("provide-client-params.s3.PutObject", lambda params, **_: sent.append(params["Key"]))
+        digests = submit(load_job(file), target).record.digests
+        return {what for what, digest in digests.items() if f"blobs/{digest}" in sent}
+
+    assert blobs_sent() >= {"source", "input data", "spec"}
+    assert blobs_sent() == {"spec"}
+    (tmp_path / "p/p.py").write_text("edited")
+    assert blobs_sent() == {"source", "spec"}
+
+
+@pytest.mark.parametrize("event", ["after-call", "before-send"])
+def test_a_lost_reply_or_request_starts_one_job(event):
+    target, losses = Target(stack="dev"), [ReadTimeoutError(endpoint_url="batch")]
+
+    def lose(**_):
+        if losses:
+            raise losses.pop()
+
+    target.aws.hasty_client("batch").meta.events.register(f"{event}.batch.SubmitJob", lose)
+    run = submit(Job(command=["p"]), target)
+    assert not losses and [job["jobId"] for job in batch_jobs(run.id)] == [run.record.batch.job_id]
+
+
+def test_fifty_submissions_at_once_under_throttling_are_fifty_jobs(bare_stack, emulator):
+    target = Target(outputs=bare_stack)
+    emulator.set_faults(runnable=NO_CAPACITY, throttle=10)
+    with ThreadPoolExecutor(50) as threads:
+        runs = list(threads.map(lambda _: submit(Job(command=["p"], name="many"), target), range(50)))
+    assert sorted(job["jobName"] for job in batch_jobs("many-*")) == sorted({run.id for run in runs})
+    assert len(list_runs(target, limit=50)) == 50
+    with pytest.raises(RankyardError, match="any of 50 runs"):
+        open_run("many")
+
+
+def test_a_queued_job_says_why_and_the_wait_ends_without_cancelling_it(tmp_path):
+    done = rankyard("run", "-f", project(tmp_path, ""), "--queue-timeout", "5s", env={"RANKYARD_STACK": "dev"})
+    assert done.returncode == 124
+    assert "AWS has no spare m6i.large in us-east-1a" in done.stderr and "can still start" in done.stderr
+    assert "is queued. AWS has no spare" in rankyard("status", "last").stdout
+
+
+def test_a_quota_of_zero_refuses_a_job_and_explains_one_that_waits(emulator):
+    run = submit(Job(command=["p"]), Target(stack="dev"))
+    emulator.set_faults(runnable="UNDETERMINED", quota=0)
+    assert "quota for On-Demand Standard instances is 0" in run.status().reason
+    with pytest.raises(RankyardError, match="L-DB2E81BA"):
+        submit(Job(command=["p"], pool="gpu"), Target(stack="dev"))
+
+
+def test_a_job_that_fails_with_no_stream_and_no_exit_code_gives_batchs_reason():
+    run = submit(Job(command=["p"]), Target(stack="dev"))
+    boto3.client("batch").terminate_job(jobId=run.record.batch.job_id, reason="The queue's time limit passed")
+    done = rankyard("wait", run.id)
+    assert done.returncode == 1 and "No node ran. (Batch says: The queue's time limit passed)" in done.stderr
+
+
+def test_another_persons_run_is_cancelled_only_by_force(tmp_path):
+    run = submit(Job(command=["p"]), Target(stack="dev"))
+    run.record.submitter = "arn:aws:iam::123456789012:user/other"
+    run.store.write("run.json", run.record.to_json())
+    elsewhere = {"XDG_STATE_HOME": str(tmp_path)}
+
+    assert "add --stack" in rankyard("status", run.id, env=elsewhere).stderr
+    assert run.id not in rankyard("status", "last", "--stack", "dev", env=elsewhere).stdout
+    assert "Add --force" in rankyard("cancel", run.id[:-2], "--stack", "dev", env=elsewhere).stderr
+    assert rankyard("cancel", run.id, "--stack", "dev", "--force", env=elsewhere).returncode == 0
+    wait_until(lambda: run.status().state == "cancelled")
+
+
+def test_a_stack_that_cannot_be_reached_hides_no_other_run(tmp_path):
+    on_stack = submit(Job(command=["p"]), Target(stack="dev"))
+    local = submit(Job(command=["true"]), output=tmp_path / "out")
+    local.wait()
+    done = rankyard("jobs", env={"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""})
+    assert done.returncode == 0 and local.id in done.stdout and on_stack.id not in done.stdout
+    assert done.stderr.count("The runs on stack rankyard/dev are left out") == 1
+
+
+def test_a_download_goes_on_after_an_interruption_and_is_verified(tmp_path, monkeypatch):
+    run, content = submit(Job(command=["p"]), Target(stack="dev")), bytes(range(256)) * 12288
+    run.store.write("model/weights", content)
+
+    def interrupted(source, file, size):
+        file.write(chunk := source.read(size))
+        if len(chunk) == size:
+            raise ConnectionResetError
+
+    with monkeypatch.context() as patch, pytest.raises(ConnectionResetError):
+        patch.setattr("shutil.copyfileobj", interrupted)
+        run.download(tmp_path)
+    assert download(run.store, run.id, tmp_path) == len(content) - (1 << 20)
+    assert (tmp_path / "model/weights").read_bytes() == content
+    assert download(run.store, run.id, tmp_path) == 0
+
+    (tmp_path / "other").write_text("damaged")
+    run.store.put("damaged", tmp_path / "other", "0" * 64)
+    with pytest.raises(RankyardError, match="damaged does not match the hash"):
+        run.download(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("address", "names"),
+    [
+        ("data", ["a.txt", "sub/b.txt"]),
+        ("data/", ["a.txt", "sub/b.txt"]),
+        ("data/a.txt", ["a.txt"]),
+        ("data/*.txt", ["a.txt"]),
+        ("data/**/*.txt", ["a.txt", "sub/b.txt"]),
+        ("da*/a.txt", ["data-2/a.txt", "data/a.txt"]),
+        ("", ["data-2/a.txt", "data/a.txt", "data/sub/b.txt"]),
+    ],
+)
+def test_an_s3_input_is_an_object_a_prefix_or_a_glob(address, names):
+    s3 = boto3.client("s3")
+    s3.create_bucket(Bucket="theirs")
+    for key in ("data/", "data/a.txt", "data/sub/b.txt", "data-2/a.txt"):
+        s3.put_object(Bucket="theirs", Key=key)
+    assert sorted(open_input(Input(f"s3://theirs/{address}"), s3)[1].files) == names
