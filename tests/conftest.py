@@ -23,7 +23,7 @@ os.environ.update(
 # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-pytest_plugins = ["tests.support.rig", "tests.support.account", "tests.support.bert"]
+pytest_plugins = ["tests.support.needs", "tests.support.rig", "tests.support.account", "tests.support.bert"]
 
 
 def pytest_collection_modifyitems(items):

@@ -3,7 +3,6 @@
 import json
 import os
 import pty
-import shutil
 import signal
 import subprocess
 
@@ -11,6 +10,7 @@ import pytest
 
 from rankyard.runner.api import RankyardError, StillWaiting, load_job, open_run, submit
 from tests.support.jobs import RANKYARD, log_text, project, read_until, start
+from tests.support.needs import in_new_network
 from tests.support.rig import rankyard, wait_until
 
 AWKWARD = ["a b", "$X", ";", "", '"', "*", "--help", "é\n", "x" * 9000]
@@ -205,10 +205,8 @@ def _read_or_nothing(terminal):
 
 
 def test_with_no_network_the_nodes_share_one_mpirun(tmp_path):
-    if not shutil.which("ip") or subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
-        pytest.skip("needs a network namespace")
     program = "from mpi4py import MPI; print(os.environ['RANKYARD_NODE'], MPI.COMM_WORLD.allreduce(1))"
-    offline = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    offline = [*in_new_network(), "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     command = [*offline, RANKYARD, "run", "-f", project(tmp_path, program, nodes=2)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert "[node 1 rank 1] 1 2" in done.stdout, done.stdout + done.stderr

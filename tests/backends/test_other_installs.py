@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from tests.support.jobs import project
+from tests.support.needs import require
 
 
 @pytest.mark.parametrize("version", [4, 5])
 def test_open_mpi_serves_from_a_path_with_a_space(tmp_path, version):
-    if version == 4 and not shutil.which("orted", path="/usr/bin"):
-        pytest.skip("needs Open MPI 4 in /usr/bin")
+    if version == 4:
+        require("Open MPI 4", shutil.which("orted", path="/usr/bin"), "install it in /usr/bin, as openmpi-bin does")
     # An environment with our packages. Only version 5 is put beside its Python.
     home = tmp_path / "my env"
     venv.create(home, symlinks=True)

@@ -14,7 +14,7 @@ from tests.support.parity import Fixed, assert_same_as_transformers, random_mode
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 fused = pytest.mark.skipif(
-    not torch.cuda.is_available() or torch.cuda.get_device_capability() < (8, 0), reason="needs a GPU with bf16"
+    not torch.cuda.is_available() or torch.cuda.get_device_capability() < (8, 0), reason="needs a GPU: with bf16"
 )
 SHAPE = {"hidden_size": 192, "num_attention_heads": 3, "max_position_embeddings": 200}
 

@@ -2,7 +2,6 @@
 
 import json
 import queue
-import shutil
 import socket
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from rankyard.runner.contract.spec import Spec
 from rankyard.runner.node.coordinator import Coordinator
 from rankyard.runner.node.link import Link, Stranger, admit, introduce
 from rankyard.runner.node.log import Log
+from tests.support.needs import in_new_network
 
 KEY = b"k" * 32
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
@@ -93,13 +93,11 @@ def test_when_two_of_three_nodes_join_the_third_is_named_and_strangers_hold_nobo
 
 
 def test_the_interface_is_the_one_that_holds_the_address_whatever_its_name():
-    if not shutil.which("ip") or subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
-        pytest.skip("needs a network namespace")
     script = """
     ip link set lo up && ip link add ecs-eth0 type veth peer name ens5
     ip addr add 169.254.172.2/22 dev ecs-eth0 && ip link set ecs-eth0 up
     ip addr add 10.0.0.5/24 dev ens5 && ip link set ens5 up && sleep 1.5 && exec "$@"
     """
     ask = "from rankyard.runner.node.interfaces import *; print(interface_with('10.0.0.5'), outward_interface())"
-    said = subprocess.check_output(["unshare", "--net", "sh", "-c", script, "sh", sys.executable, "-c", ask], text=True)
+    said = subprocess.check_output([*in_new_network(), "sh", "-c", script, "sh", sys.executable, "-c", ask], text=True)
     assert said.split() == ["ens5", "ens5"]

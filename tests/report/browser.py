@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from tests.support.needs import require
+
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
 
 
@@ -12,8 +14,8 @@ _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--
 def browser():
     """Yields a function that opens a file, and fails if the page asks for anything else or logs an error."""
     api = pytest.importorskip("playwright.sync_api", reason="needs playwright")
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("needs chromium on PATH")
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    require("Chromium", path, "put chromium or google-chrome on PATH")
     with (
         api.sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=path, args=_OFFLINE) as running,

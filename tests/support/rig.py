@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from rankyard.runner.contract.ports import free_port
+from tests.support.needs import require
 
 ROOT = Path(__file__).parents[2]
 REGISTRY = "127.0.0.1:5000"
@@ -92,8 +93,7 @@ def cpu_image(base_image):
 @pytest.fixture(scope="module")
 def pulumi_cli(emulator, tmp_path_factory):
     """The Pulumi CLI, with a state folder of its own and the module's emulator."""
-    if not shutil.which("pulumi"):
-        pytest.skip("needs the Pulumi CLI")
+    require("Pulumi", shutil.which("pulumi"), "put its CLI on PATH")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PULUMI_BACKEND_URL", f"file://{tmp_path_factory.mktemp('state')}")
         patch.setenv("PULUMI_CONFIG_PASSPHRASE", "testing")
