@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class RankyardError(Exception):
-    """Something that the user can put right. The command prints it without a traceback."""
+    """Something that the user can put right. The message says how, and the command prints it without a traceback."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -1,57 +1,73 @@
-"""Plans a job, and starts it on its backend."""
+"""The one way to start a job: resolve a submission, plan it, show the plan, then build, upload and send."""
 
-import importlib
 import os
 from pathlib import Path
-from typing import Protocol, cast
 
+from .backends import backend_named
 from .backends.plan import Plan
 from .backends.record import new_run_id
-from .backends.submission import Order
+from .backends.submission import ResumedRun, Submission
+from .base.terminal import say
 from .contract.checkpoints import newest_step
 from .contract.run_folder import require_free
 from .errors import RankyardError
 from .jobs.job import Job
-from .runs.find import open_run
+from .runs.find import open_run, remember
 from .runs.run import Run
 from .target import Target
 
 
-class _Backend(Protocol):
-    def plan(self, order: Order) -> Plan: ...
-
-    def submit(self, order: Order, planned: Plan) -> None: ...
-
-
-def backend_for(target: Target) -> _Backend:
-    """Imported on demand, as each has imports that the others can do without."""
-    return cast(_Backend, importlib.import_module(f".backends.{target.backend}", __package__))
-
-
-def order_for(job: Job, target: Target, output: Path | str | None, resume: Run | str | None) -> Order:
-    if job.source:
-        if not job.source.is_dir():
-            raise RankyardError(f"source is {job.source}, but there is no such folder. Check the path.")
-        job = job.replace(source=job.source.resolve())
-    paths = {name: given for name, given in job.inputs.items() if given and "://" not in given}
-    job = job.replace(inputs=job.inputs | {name: os.path.abspath(os.path.expanduser(paths[name])) for name in paths})
-    run_id = new_run_id(job.name)
-    order = Order(job, target, run_id, Path(output or Path("runs", run_id)).expanduser().resolve())
+def resolve(
+    job: Job,
+    target: Target,
+    *,
+    output: Path | str | None = None,
+    resume: Run | str | None = None,
+    build: bool = True,
+    push: bool = True,
+    attached: bool = False,
+) -> Submission:
+    """Settle the job's paths, the run's id and folder, and the run that it resumes."""
+    job = _with_absolute_paths(job)
+    run_id, first_attempt, resumed = new_run_id(job.name), 1, None
+    folder = Path(output or Path("runs", run_id)).expanduser().resolve()
     if resume:
         # The run may be on this machine although the job goes to a stack.
-        order.resume = earlier = resume if isinstance(resume, Run) else open_run(resume, target)
+        earlier = resume if isinstance(resume, Run) else open_run(resume, target)
         if newest_step(earlier.store) is None:
             raise RankyardError(f"Run {earlier.id} has no whole checkpoint to resume from. Start without --resume.")
-        if not earlier.record.batch and target.backend != "batch" and Path(earlier.location).resolve() == order.folder:
-            order.run_id = earlier.id
-            order.first_attempt = 1 + max((attempt.attempt for attempt in earlier.attempts()), default=0)
-    require_free(order.folder, order.run_id)
-    return order
+        resumed = ResumedRun(earlier.id, earlier.location)
+        both_here = not earlier.backend.on_stack and not backend_named(target.backend).on_stack
+        if both_here and Path(earlier.location).resolve() == folder:
+            run_id = earlier.id
+            first_attempt = 1 + max((attempt.attempt for attempt in earlier.attempts()), default=0)
+    require_free(folder, run_id)
+    return Submission(job, target, run_id, folder, resumed, first_attempt, build, push, attached)
 
 
-def start(order: Order, planned: Plan) -> Run:
-    backend_for(order.target).submit(order, planned)
-    return Run(planned.location, order.target.aws if planned.record.batch else None)
+def _with_absolute_paths(job: Job) -> Job:
+    if job.source and not job.source.is_dir():
+        raise RankyardError(f"source is {job.source}, but there is no such folder. Check the path.")
+    inputs = dict(job.inputs)
+    for name, given in job.inputs.items():
+        if given and "://" not in given:
+            inputs[name] = os.path.abspath(os.path.expanduser(given))
+    return job.replace(source=job.source and job.source.resolve(), inputs=inputs)
+
+
+def make_plan(submission: Submission) -> Plan:
+    return backend_named(submission.target.backend).plan(submission)
+
+
+def launch(submission: Submission) -> Run:
+    """Start the run, and return at once. Nothing is built before the plan and its cost have been shown."""
+    target = submission.target
+    backend = backend_named(target.backend)
+    planned = backend.plan(submission)
+    say(planned.summary())
+    planned = backend.build(submission, planned)
+    backend.submit(submission, planned, on_recorded=lambda: remember(planned.record, planned.location, target.profile))
+    return Run(planned.location, target.aws if backend.on_stack else None)
 
 
 def plan(
@@ -63,10 +79,15 @@ def plan(
     build: bool = True,
     push: bool = True,
 ) -> Plan:
-    """What `submit` would send. Nothing is built, uploaded or started."""
-    order = order_for(job, target or Target(), output, resume)
-    order.build, order.push, order.dry_run = build, push, True
-    return backend_for(order.target).plan(order)
+    """Work out what `submit` would send, given the same arguments. Nothing is built, uploaded or started.
+
+    Returns:
+        The plan. Its `summary()` gives the nodes, the hourly cost and the limits.
+
+    Raises:
+        RankyardError: The job cannot run on the target. The message says why, and what to change.
+    """
+    return make_plan(resolve(job, target or Target(), output=output, resume=resume, build=build, push=push))
 
 
 def submit(
@@ -78,7 +99,20 @@ def submit(
     build: bool = True,
     push: bool = True,
 ) -> Run:
-    """Start a job and return at once. On this machine, `output` is the run's folder; the default is runs/ID."""
-    order = order_for(job, target or Target(), output, resume)
-    order.build, order.push = build, push
-    return start(order, backend_for(order.target).plan(order))
+    """Start a job, and return without waiting for it. The plan and its cost are first printed on stderr.
+
+    Args:
+        job: What to run.
+        target: Where to run it. Default: the stack in $RANKYARD_STACK, else this machine.
+        output: The run's folder, when it runs on this machine. Default: runs/ID.
+        resume: A run, or a name that `open_run` takes. The job starts from that run's newest whole checkpoint.
+        build: If false, the project's image is used as it was last built.
+        push: If false, the project's image is used as it was last pushed.
+
+    Returns:
+        The run. It goes on when this process ends; `wait()` follows it.
+
+    Raises:
+        RankyardError: The job cannot run on the target. The message says why, and what to change.
+    """
+    return launch(resolve(job, target or Target(), output=output, resume=resume, build=build, push=push))

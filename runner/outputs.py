@@ -79,17 +79,37 @@ class ServiceOutputs(_Record):
 
 
 class StackOutputs(_Record):
+    """All that a client needs to know about a deployed stack. It is what `pulumi stack output --json` prints.
+
+    Attributes:
+        format: The version of this record.
+        project: The Pulumi project's name.
+        stack: The stack's name.
+        account: The AWS account's id.
+        region: The AWS region.
+        registry: The ECR repository's URL.
+        bucket: The S3 bucket that holds the runs.
+        log_group: The CloudWatch log group of jobs and the service.
+        default_pool: The pool of jobs that name none.
+        pools: Each Batch pool, by name.
+        secrets_prefix: Jobs may read the secrets and parameters whose names start with this.
+        cluster: The ECS cluster, if the stack has a fleet.
+        service: The ECS service, if the stack has one.
+        submitter_policy_arn: The IAM policy for people who submit jobs.
+        image_builder_policy_arn: The further policy for those whose jobs bring an image of their own.
+    """
+
     format: int = FORMAT
     project: str
     stack: str
     account: str
     region: str
-    registry: str  # The ECR repository's URL.
+    registry: str
     bucket: str
     log_group: str
     default_pool: str | None = None
     pools: dict[str, PoolOutputs] = {}
-    secrets_prefix: str | None = None  # Jobs may read the secrets and parameters whose names start with this.
+    secrets_prefix: str | None = None
     cluster: ClusterOutputs | None = None
     service: ServiceOutputs | None = None
     submitter_policy_arn: str | None = None
@@ -97,7 +117,15 @@ class StackOutputs(_Record):
 
     @classmethod
     def parse(cls, values: Any, source: str) -> "StackOutputs":
-        """Read what `pulumi stack output --json` prints. `source` names it in errors."""
+        """Read a stack's outputs.
+
+        Args:
+            values: What `pulumi stack output --json` prints, decoded.
+            source: What to call them in an error, such as the file's name.
+
+        Raises:
+            RankyardError: They are incomplete, or come from a later release.
+        """
         require_known_format(source, values.get("format") if isinstance(values, dict) else None, FORMAT)
         try:
             return cls.model_validate(values)
@@ -106,7 +134,11 @@ class StackOutputs(_Record):
             raise RankyardError(f"{source} is not whole: {found} Run `pulumi up` again to renew it.") from None
 
     def pool_name(self, wanted: str | None) -> str:
-        """The pool that was asked for, or else the stack's default."""
+        """Return the name of the pool that is wanted, or of the default pool if that is None.
+
+        Raises:
+            RankyardError: The stack has no such pool, or no default.
+        """
         name = wanted or self.default_pool
         if name is None or name not in self.pools:
             fault = f"has no pool {name}" if name else "has no default pool, so name one with --pool"

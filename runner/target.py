@@ -17,7 +17,19 @@ BACKENDS = ("local", "docker", "batch")
 
 
 class Target:
-    """`stack` is NAME or PROJECT/NAME. `outputs` serves instead: StackOutputs, or a file that holds them."""
+    """Where jobs run, and where runs are looked for.
+
+    Args:
+        backend: local, docker or batch. Default: batch given a stack, else local.
+        stack: The stack's NAME or PROJECT/NAME. Default: $RANKYARD_STACK.
+        outputs: Instead of `stack`: its StackOutputs, or a file from `pulumi stack output --json`.
+        profile: The AWS profile. Default: as for the aws command.
+        region: The AWS region in which to look for the stack. Default: as for the aws command.
+        pass_credentials: Whether the docker backend's containers get your AWS credentials.
+
+    Raises:
+        RankyardError: The backend is unknown, or is batch with no stack, or both `stack` and `outputs` are given.
+    """
 
     def __init__(
         self,
@@ -56,6 +68,7 @@ class Target:
 
     @cached_property
     def stack_outputs(self) -> StackOutputs | None:
+        """The stack's outputs, which are fetched on first use. None if the target has no stack."""
         if isinstance(self.outputs, StackOutputs):
             return self.outputs
         if self.outputs:

@@ -37,6 +37,13 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+def test_every_file_that_the_architecture_names_exists():
+    paths = [f"/{path.relative_to(ROOT)}" for top in ("runner", "components") for path in (ROOT / top).rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 30
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
+
+
 def test_every_command_that_is_shown_exists_with_its_flags():
     flags = {name: {word for each in command.params for word in each.opts} for name, command in commands()}
     text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")

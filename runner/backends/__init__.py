@@ -1,27 +1,21 @@
-"""Where runs run. Each backend plans and submits a job, then reports its status and logs, and cancels it."""
+"""Where a job runs: as processes on this machine, in Docker, or on AWS Batch."""
 
-from collections.abc import Iterator
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-from .status import LogLine, Status
-
-
-class Watcher(Protocol):
-    def status(self) -> Status: ...
-
-    def why_queued(self) -> str: ...
-
-    def new_lines(self, node: int | None, attempt: int | None) -> "LogReader": ...
-
-    def cancel(self, reason: str) -> None: ...
-
-    def caller(self) -> str:
-        """Who is asking, in the form of the run's submitter."""
+if TYPE_CHECKING:
+    from .backend import Backend
 
 
-class LogReader(Protocol):
-    pause: float  # Seconds between two looks.
-    lag: float  # How long a line may take to arrive.
+def backend_named(name: str) -> "Backend":
+    """The backend that a target or a run's record names. Only that one is imported, so a local run loads no boto3."""
+    if name == "batch":
+        from .batch.backend import BatchBackend
 
-    def read(self) -> Iterator[LogLine]:
-        """Every line that has arrived since the last call, once."""
+        return BatchBackend()
+    if name == "docker":
+        from .docker import DockerBackend
+
+        return DockerBackend()
+    from .local import LocalBackend
+
+    return LocalBackend()

@@ -4,23 +4,116 @@ import csv
 import io
 import os
 from pathlib import Path
+from typing import Any
 
 from ..base.folders import cache_folder
 from ..base.units import MIB, parse_mebibytes
 from ..bundle import own_code
 from ..contract.archives import unpack
 from ..contract.run_folder import WORK
-from ..contract.spec import Input
+from ..contract.spec import Input, Spec
 from ..errors import RankyardError
-from ..images.resolve import image_for_docker
-from ..jobs.job import BuiltInJob
-from . import machine
-from .plan import Plan, record_for, spec_for
-from .submission import Order
+from ..images.resolve import plan_for_docker, provide_for_docker
+from ..jobs.job import BuiltInJob, Job
+from ..target import Target
+from .folder_watcher import local_user
+from .machine import LONGEST_JOIN_SECONDS, MachineBackend, require_secrets, share_gpus, visible_gpus
+from .plan import Plan, record_for, spec_for, with_finished_image
+from .record import RunRecord
+from .submission import Submission
 
 _RUN = "/rankyard/run"
 _CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION")
 _AWS_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED")
+
+
+class DockerBackend(MachineBackend):
+    uses_image = True
+
+    def plan(self, submission: Submission) -> Plan:
+        job, target = submission.job, submission.target
+        require_secrets(job)
+        inputs, mounts = _inputs(submission)
+        resume = Input(submission.resume.location) if submission.resume else None
+        if resume and not resume.address.startswith("s3://"):
+            mounts.append(_mount(Path(resume.address), "/rankyard/resume", "readonly"))
+            resume = Input("/rankyard/resume")
+        for given in (*inputs.values(), resume):
+            if given and given.address.startswith("s3://") and not target.pass_credentials:
+                raise RankyardError(
+                    f"The containers need AWS credentials to read {given.address}. Add --pass-credentials."
+                )
+        gpus, ranks, notices = share_gpus(job, visible_gpus())
+        image = plan_for_docker(job, target, build=submission.build)
+        spec = spec_for(
+            job,
+            submission.run_id,
+            ranks_per_node=ranks,
+            join_timeout=min(job.join_timeout, LONGEST_JOIN_SECONDS),
+            store=_RUN,
+            key=f"{_RUN}/{WORK}/key",
+            source="/rankyard/source" if job.source else None,
+            inputs=inputs,
+            resume=resume,
+            first_attempt=submission.first_attempt,
+            secrets_from_environment=True,
+        )
+        request = _request(spec, image.name, [*_container_flags(submission), *mounts], gpus)
+        record = record_for(
+            job,
+            spec,
+            backend="docker",
+            submitter=local_user(),
+            resumed_from=submission.resumed_from,
+            digests={"image": image.name},
+        )
+        return Plan(record, spec, str(submission.folder), request, notices=notices + image.notices)
+
+    def build(self, submission: Submission, plan: Plan) -> Plan:
+        provide_for_docker(submission.job, submission.target, build=submission.build)
+        return with_finished_image(plan, plan.record.digests["image"])
+
+    def prepare(self, submission: Submission, work: Path) -> None:
+        unpack(own_code(), work / "code")
+        cache_folder().mkdir(parents=True, exist_ok=True)
+
+    def environment(self, target: Target) -> dict[str, str]:
+        if not target.pass_credentials:
+            return {}
+        if (found := target.aws.session.get_credentials()) is None:
+            raise RankyardError("There are no AWS credentials to pass. Sign in, or choose a profile with --profile.")
+        keys, region = found.get_frozen_credentials(), target.aws.region
+        values = (keys.access_key, keys.secret_key, keys.token, region, region)
+        return {name: value for name, value in zip(_CREDENTIALS, values, strict=True) if value}
+
+    def describe_location(self, record: RunRecord) -> str:
+        return "Docker"
+
+    def image_of(self, job: Job, target: Target) -> str:
+        image = plan_for_docker(job, target, build=True)
+        provide_for_docker(job, target, build=True)
+        return image.name
+
+
+def _request(spec: Spec, image: str, flags: list[str], gpus: list[list[str]]) -> dict[str, Any]:
+    """The commands that the scheduler runs for each attempt."""
+    network = f"rankyard-{spec.run_id[-22:]}"
+    names = [f"{network}-{node}" for node in range(spec.nodes)]
+    nodes = []
+    for node, name in enumerate(names):
+        command = ["docker", "run", f"--name={name}", f"--network={network}", *flags]
+        if gpus[node]:
+            command.append(f'--gpus="device={",".join(gpus[node])}"')
+        command += [image, "python3", "-m", spec.module, f"{_RUN}/{WORK}/spec.json", f"--node={node}"]
+        command += [f"--scratch={_RUN}/{WORK}/scratch", f"--nodes-here={spec.nodes}"]
+        if node != 0:
+            command.append(f"--main={names[0]}")
+        nodes.append({"command": command, "environment": {}})
+    return {
+        "before": [["docker", "network", "create", network]],
+        "nodes": nodes,
+        "after": [["docker", "rm", "--force", *names], ["docker", "network", "rm", network]],
+    }
 
 
 def _mount(source: Path, target: str, *options: str) -> str:
@@ -30,97 +123,41 @@ def _mount(source: Path, target: str, *options: str) -> str:
     return f"--mount={line.getvalue()}"
 
 
-def _inputs(order: Order) -> tuple[dict[str, Input], list[str]]:
-    inputs, mounts = {name: Input(given) for name, given in order.job.inputs.items()}, []
-    for name, found in order.local_inputs.items():
-        place, files = f"/rankyard/inputs/{name}", found.files()
-        inputs[name] = Input(f"{place}/{found.path.name}" if found.single else place)
+def _inputs(submission: Submission) -> tuple[dict[str, Input], list[str]]:
+    """Each input as a container sees it, and the flags that mount the local ones."""
+    inputs, mounts = {name: Input(given) for name, given in submission.job.inputs.items()}, []
+    for name, found in submission.local_inputs.items():
+        mounted, files = f"/rankyard/inputs/{name}", found.files()
+        inputs[name] = Input(f"{mounted}/{found.path.name}" if found.single else mounted)
+        is_folder = not found.single and not found.matches
         # A link in a mounted folder would lead nowhere, and the hub's cache is all links.
-        whole = not (found.single or found.matches)
-        if whole and all(path.resolve() == found.path.resolve() / file for file, path in files.items()):
-            mounts.append(_mount(found.path.resolve(), place, "readonly"))
+        if is_folder and all(path.resolve() == found.path.resolve() / file for file, path in files.items()):
+            mounts.append(_mount(found.path.resolve(), mounted, "readonly"))
         else:
-            mounts += [_mount(path.resolve(), f"{place}/{file}", "readonly") for file, path in files.items()]
+            mounts += [_mount(path.resolve(), f"{mounted}/{file}", "readonly") for file, path in files.items()]
     return inputs, mounts
 
 
-def _container_flags(order: Order) -> list[str]:
-    job, resources = order.job, order.job.resources
+def _container_flags(submission: Submission) -> list[str]:
+    job, resources = submission.job, submission.job.resources
     memory = parse_mebibytes(resources.memory) if resources.memory else None
     machine_memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // MIB
     # Data loader workers pass batches through shared memory, of which Docker gives only 64 MiB.
     flags = ["--rm", "--interactive", "--init", f"--shm-size={(memory or machine_memory) // 2}m"]
-    flags += [f"--memory={memory}m"] if memory else []
-    flags += [f"--cpus={min(resources.cpu, os.cpu_count() or 1)}"] if resources.cpu else []
+    if memory:
+        flags.append(f"--memory={memory}m")
+    if resources.cpu:
+        flags.append(f"--cpus={min(resources.cpu, os.cpu_count() or 1)}")
     # As the user, so that the run's files are theirs.
     flags += [f"--user={os.getuid()}:{os.getgid()}", "--env=HOME=/tmp", "--env=USER=rankyard"]
-    flags += [_mount(order.folder, _RUN), f"--workdir={_RUN}/{WORK}/code"]
-    flags += [_mount(job.source, "/rankyard/source")] if job.source else []
+    flags += [_mount(submission.folder, _RUN), f"--workdir={_RUN}/{WORK}/code"]
+    if job.source:
+        flags.append(_mount(job.source, "/rankyard/source"))
     if isinstance(job, BuiltInJob):
         flags += [f"--env=PYTHONPATH={_RUN}/{WORK}/code", "--env=XDG_CACHE_HOME=/rankyard/cache"]
-        flags += [_mount(cache_folder(), "/rankyard/cache/rankyard")]
+        flags.append(_mount(cache_folder(), "/rankyard/cache/rankyard"))
     # Named without their values, which Docker takes from its own environment.
-    passed = [*job.secrets, *((*_CREDENTIALS, *_AWS_SETTINGS) if order.target.pass_credentials else ())]
+    passed = list(job.secrets)
+    if submission.target.pass_credentials:
+        passed += [*_CREDENTIALS, *_AWS_SETTINGS]
     return flags + [f"--env={name}" for name in passed]
-
-
-def plan(order: Order) -> Plan:
-    job = order.job
-    machine.require_secrets(job)
-    inputs, mounts = _inputs(order)
-    resume = Input(order.resume.location) if order.resume else None
-    if resume and not resume.address.startswith("s3://"):
-        mounts.append(_mount(Path(resume.address), "/rankyard/resume", "readonly"))
-        resume = Input("/rankyard/resume")
-    for given in filter(None, [*inputs.values(), resume]):
-        if given.address.startswith("s3://") and not order.target.pass_credentials:
-            raise RankyardError(f"The containers need AWS credentials to read {given.address}. Add --pass-credentials.")
-    gpus, ranks, notices = machine.share_gpus(job, machine.visible_gpus())
-    image = image_for_docker(job, order.target, build=order.build, dry_run=order.dry_run)
-    spec = spec_for(
-        job,
-        order.run_id,
-        ranks_per_node=ranks,
-        join_timeout=min(job.join_timeout, machine.LONGEST_JOIN_SECONDS),
-        store=_RUN,
-        key=f"{_RUN}/{WORK}/key",
-        source=job.source and "/rankyard/source",
-        inputs=inputs,
-        resume=resume,
-        first_attempt=order.first_attempt,
-        secrets_from_environment=True,
-    )
-    network = f"rankyard-{order.run_id[-22:]}"
-    names = [f"{network}-{node}" for node in range(job.nodes)]
-    nodes = []
-    for node, name in enumerate(names):
-        command = ["docker", "run", f"--name={name}", f"--network={network}", *_container_flags(order), *mounts]
-        command += [f'--gpus="device={",".join(gpus[node])}"'] if gpus[node] else []
-        command += [image, "python3", "-m", spec.module, f"{_RUN}/{WORK}/spec.json", f"--node={node}"]
-        command += [f"--scratch={_RUN}/{WORK}/scratch", f"--nodes-here={job.nodes}"]
-        nodes.append({"command": command + ([f"--main={names[0]}"] if node else []), "environment": {}})
-    request = {
-        "before": [["docker", "network", "create", network]],
-        "nodes": nodes,
-        "after": [["docker", "rm", "--force", *names], ["docker", "network", "rm", network]],
-    }
-    known = {"submitter": machine.local_user(), "resumed_from": order.resumed_from, "digests": {"image": image}}
-    return Plan(record_for(job, spec, backend="docker", **known), spec, str(order.folder), request, notices=notices)
-
-
-def _credentials(order: Order) -> dict[str, str]:
-    aws = order.target.aws
-    if (found := aws.session.get_credentials()) is None:
-        raise RankyardError("There are no AWS credentials to pass. Sign in, or choose a profile with --profile.")
-    keys = found.get_frozen_credentials()
-    values = (keys.access_key, keys.secret_key, keys.token, aws.region, aws.region)
-    return {name: value for name, value in zip(_CREDENTIALS, values, strict=True) if value}
-
-
-def submit(order: Order, planned: Plan) -> None:
-    environment = _credentials(order) if order.target.pass_credentials else {}
-    work, lock = machine.claim(planned)
-    order.remember(planned)
-    unpack(own_code(), work / "code")
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    machine.start(work, lock, environment, order.attached)

@@ -4,64 +4,75 @@ import os
 import shutil
 import sys
 import sysconfig
+from pathlib import Path
 
 from ..contract.openmpi import find_mpirun
 from ..contract.run_folder import WORK
 from ..contract.spec import Input
-from . import machine
+from ..target import Target
+from .folder_watcher import local_user
+from .machine import LONGEST_JOIN_SECONDS, MachineBackend, require_secrets, share_gpus, visible_gpus
 from .plan import Plan, record_for, spec_for
-from .submission import Order
+from .record import RunRecord
+from .submission import Submission
 
 
-def plan(order: Order) -> Plan:
-    job, folder = order.job, order.folder
-    find_mpirun()
-    machine.require_secrets(job)
-    present = machine.visible_gpus()
-    gpus, ranks, notices = machine.share_gpus(job, present)
-    work, sockets = folder / WORK, f"/tmp/ry-{os.urandom(4).hex()}"
-    inputs = {name: Input(given) for name, given in job.inputs.items()}
-    for name, found in order.local_inputs.items():
-        inputs[name] = Input(str(work / "inputs" / name if found.matches else found.path))
-    spec = spec_for(
-        job,
-        order.run_id,
-        ranks_per_node=ranks,
-        join_timeout=min(job.join_timeout, machine.LONGEST_JOIN_SECONDS),
-        store=str(folder),
-        key=str(work / "key"),
-        source=job.source and str(job.source),
-        inputs=inputs,
-        resume=order.resume and Input(order.resume.location),
-        first_attempt=order.first_attempt,
-        secrets_from_environment=True,
-    )
-    supervisor = [sys.executable, "-m", spec.module, str(work / "spec.json"), "--main=127.0.0.1"]
-    supervisor += [f"--scratch={work / 'scratch'}", f"--sockets={sockets}", f"--nodes-here={job.nodes}"]
-    nodes = [
-        {
-            "command": [*supervisor, f"--node={node}"],
-            "environment": {"CUDA_VISIBLE_DEVICES": ",".join(gpus[node])} if present else {},
-        }
-        for node in range(job.nodes)
-    ]
-    request = {"before": [["mkdir", "-m", "700", sockets]], "nodes": nodes, "after": [["rm", "-rf", sockets]]}
-    record = record_for(job, spec, backend="local", submitter=machine.local_user(), resumed_from=order.resumed_from)
-    return Plan(record, spec, str(folder), request, notices=notices)
+class LocalBackend(MachineBackend):
+    uses_image = False
 
+    def plan(self, submission: Submission) -> Plan:
+        job, folder = submission.job, submission.folder
+        find_mpirun()
+        require_secrets(job)
+        present = visible_gpus()
+        gpus, ranks, notices = share_gpus(job, present)
+        work, sockets = folder / WORK, f"/tmp/ry-{os.urandom(4).hex()}"
+        inputs = {name: Input(given) for name, given in job.inputs.items()}
+        for name, found in submission.local_inputs.items():
+            inputs[name] = Input(str(work / "inputs" / name if found.matches else found.path))
+        spec = spec_for(
+            job,
+            submission.run_id,
+            ranks_per_node=ranks,
+            join_timeout=min(job.join_timeout, LONGEST_JOIN_SECONDS),
+            store=str(folder),
+            key=str(work / "key"),
+            source=str(job.source) if job.source else None,
+            inputs=inputs,
+            resume=Input(submission.resume.location) if submission.resume else None,
+            first_attempt=submission.first_attempt,
+            secrets_from_environment=True,
+        )
+        supervisor = [sys.executable, "-m", spec.module, str(work / "spec.json"), "--main=127.0.0.1"]
+        supervisor += [f"--scratch={work / 'scratch'}", f"--sockets={sockets}", f"--nodes-here={job.nodes}"]
+        nodes = [
+            {
+                "command": [*supervisor, f"--node={node}"],
+                "environment": {"CUDA_VISIBLE_DEVICES": ",".join(gpus[node])} if present else {},
+            }
+            for node in range(job.nodes)
+        ]
+        request = {"before": [["mkdir", "-m", "700", sockets]], "nodes": nodes, "after": [["rm", "-rf", sockets]]}
+        record = record_for(job, spec, backend="local", submitter=local_user(), resumed_from=submission.resumed_from)
+        return Plan(record, spec, str(folder), request, notices=notices)
 
-def submit(order: Order, planned: Plan) -> None:
-    work, lock = machine.claim(planned)
-    order.remember(planned)
-    shutil.rmtree(work / "inputs", ignore_errors=True)
-    for name, found in order.local_inputs.items():
-        for file, path in found.files().items() if found.matches else ():
-            link = work / "inputs" / name / file
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(path)
-    region = order.target.region or os.environ.get("AWS_REGION")
-    environment = {"PATH": _search_path(), "AWS_PROFILE": order.target.profile, "AWS_DEFAULT_REGION": region}
-    machine.start(work, lock, {name: value for name, value in environment.items() if value}, order.attached)
+    def prepare(self, submission: Submission, work: Path) -> None:
+        """An input that is a glob becomes a folder of links to its matches."""
+        shutil.rmtree(work / "inputs", ignore_errors=True)
+        for name, found in submission.local_inputs.items():
+            if found.matches:
+                for file, path in found.files().items():
+                    link = work / "inputs" / name / file
+                    link.parent.mkdir(parents=True, exist_ok=True)
+                    link.symlink_to(path)
+
+    def environment(self, target: Target) -> dict[str, str]:
+        region = target.region or os.environ.get("AWS_REGION")
+        variables = {"PATH": _search_path(), "AWS_PROFILE": target.profile, "AWS_DEFAULT_REGION": region}
+        return {name: value for name, value in variables.items() if value}
+
+    def describe_location(self, record: RunRecord) -> str:
+        return "one machine"
 
 
 def _search_path() -> str:

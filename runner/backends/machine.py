@@ -1,34 +1,60 @@
 """What the local and docker backends share: a run whose folder, scheduler and nodes are on this machine."""
 
-import contextlib
 import fcntl
-import getpass
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
+from abc import abstractmethod
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..contract.attempts import read_attempts
-from ..contract.failures import Failure
 from ..contract.run_folder import RECORD_NAME, WORK, require_free
-from ..contract.stores import FolderStore
+from ..contract.stores import FolderStore, Store
 from ..errors import RankyardError
 from ..jobs.job import BuiltInJob, Job
+from ..target import Target
 from . import scheduler
+from .backend import Backend
+from .folder_watcher import FolderWatcher
 from .plan import Plan
 from .record import RunRecord
-from .status import Status
-from .stored_logs import StoredLogs
+from .submission import Submission
+
+if TYPE_CHECKING:
+    from ..base.aws import Aws
+
 
 LONGEST_JOIN_SECONDS = 60  # Here no node waits for an instance, and all start at once.
-_lifelines: list[object] = []  # Open for as long as this process lives.
+_schedulers: list[subprocess.Popen[bytes]] = []  # Kept so that their stdin stays open while this process lives.
 
 
-def local_user() -> str:
-    return f"{getpass.getuser()}@{socket.gethostname()}"
+class MachineBackend(Backend):
+    on_stack = False
+
+    @abstractmethod
+    def prepare(self, submission: Submission, work: Path) -> None:
+        """Put what the nodes need into the run's work folder."""
+
+    @abstractmethod
+    def environment(self, target: Target) -> dict[str, str]:
+        """Variables for the scheduler, and so for the commands that start the nodes."""
+
+    def submit(self, submission: Submission, plan: Plan, on_recorded: Callable[[], None]) -> None:
+        environment = self.environment(submission.target)
+        work, lock = _claim_folder(plan)
+        on_recorded()
+        self.prepare(submission, work)
+        _start_scheduler(work, lock, environment, submission.attached)
+
+    def watch(self, store: Store, record: RunRecord, aws: "Aws | None") -> FolderWatcher:
+        if not isinstance(store, FolderStore):
+            raise RankyardError(
+                f"{store.address} is a copy of a local run. Copy it to this machine, and name its folder."
+            )
+        return FolderWatcher(store, record)
 
 
 def require_secrets(job: Job) -> None:
@@ -61,15 +87,12 @@ def share_gpus(job: Job, gpus: list[str]) -> tuple[list[list[str]], int, list[st
         )
     if job.max_cost:
         notices.append("Nothing is billed on this machine, so max_cost does not apply.")
-    return (
-        [gpus[node * each : (node + 1) * each] for node in range(job.nodes)],
-        job.ranks_per_node or each or 1,
-        notices,
-    )
+    shares = [gpus[node * each : (node + 1) * each] for node in range(job.nodes)]
+    return shares, job.ranks_per_node or each or 1, notices
 
 
-def claim(plan: Plan) -> tuple[Path, int]:
-    """Make the run's folder ours, and return its work folder and the lock that says that it is running."""
+def _claim_folder(plan: Plan) -> tuple[Path, int]:
+    """Write the run's record and spec. Returns its work folder, and the lock that is held for as long as it runs."""
     folder = Path(plan.location)
     require_free(folder, plan.record.id)
     work = folder / WORK
@@ -90,9 +113,11 @@ def claim(plan: Plan) -> tuple[Path, int]:
     return work, lock
 
 
-def start(work: Path, lock: int, environment: dict[str, str], attached: bool) -> None:
-    """An attached run stops when this process ends, however it ends."""
-    command = [sys.executable, "-m", scheduler.__name__, str(work.parent), str(lock), *["--watch-stdin"] * attached]
+def _start_scheduler(work: Path, lock: int, environment: dict[str, str], attached: bool) -> None:
+    """An attached run stops when this process ends, however it ends, as that closes the scheduler's stdin."""
+    command = [sys.executable, "-m", scheduler.__name__, str(work.parent), str(lock)]
+    if attached:
+        command.append("--watch-stdin")
     with (work / "scheduler.log").open("wb") as log:
         process = subprocess.Popen(
             command,
@@ -104,50 +129,5 @@ def start(work: Path, lock: int, environment: dict[str, str], attached: bool) ->
             pass_fds=[lock],
             start_new_session=True,
         )
-    _lifelines.append(process)
+    _schedulers.append(process)
     os.close(lock)
-
-
-class FolderWatcher:
-    """A run in a folder: one that runs or ran here, or a copy of one from a stack."""
-
-    def __init__(self, store: FolderStore, record: RunRecord) -> None:
-        self._store, self._record, self._work = store, record, store.folder / WORK
-
-    def _is_running(self) -> bool:
-        try:
-            with (self._work / "lock").open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
-
-    def status(self) -> Status:
-        running = self._is_running()
-        attempts = [each for each in read_attempts(self._store) if each.attempt >= self._record.first_attempt]
-        if running:
-            return Status("running", attempt=attempts[-1].attempt if attempts else self._record.first_attempt)
-        if self._record.backend == "batch" and not (attempts and attempts[-1].ended):
-            message = f"This copy does not say how the run ended. Ask the stack: rankyard status {self._record.id}"
-            return Status.failed(Failure("unknown", message), len(attempts))
-        if attempts:
-            return Status.after(attempts[-1])
-        lines = (self._store.read(f"{WORK}/scheduler.log") or b"").decode(errors="replace").splitlines()
-        return Status.failed(Failure("start", "The run ended before any node started.", lines=lines[-20:]), 0)
-
-    def why_queued(self) -> str:
-        return ""
-
-    def new_lines(self, node: int | None, attempt: int | None) -> StoredLogs:
-        return StoredLogs(self._store, node, attempt)
-
-    def cancel(self, reason: str) -> None:
-        with contextlib.suppress(FileNotFoundError):  # It has just ended.
-            draft = self._work / "cancel.tmp"
-            draft.write_text(reason)
-            draft.replace(self._work / "cancel")
-
-    def caller(self) -> str:
-        return local_user()

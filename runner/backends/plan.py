@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,12 @@ from .record import RunRecord
 
 @dataclass(frozen=True)
 class Parcel:
-    """A small blob, and the files that it lists. It is sent after them, so its presence vouches for theirs."""
+    """One upload: a blob, and any files that it lists. They go first, so a stored blob means that all are there."""
 
-    what: str
+    what: str  # Such as "source" or "input data".
     content: bytes
     files: dict[str, Path] = field(default_factory=dict)  # By hash.
-    listed_size: int = 0
+    listed_size: int = 0  # The size of those files together.
 
     @property
     def sha256(self) -> str:
@@ -29,15 +29,28 @@ class Parcel:
 
 @dataclass(frozen=True)
 class Plan:
+    """What a backend would send or start for one job.
+
+    Attributes:
+        record: What would be stored as the run's run.json.
+        spec: What the nodes would be told.
+        location: The run's folder: a path, or an s3:// address.
+        request: For Batch, the SubmitJob call. Otherwise the commands that start the nodes.
+        definition: A RegisterJobDefinition call, when a job on Batch has an image of its own.
+        parcels: What would be uploaded, unless the bucket has it already.
+        notices: Sentences for the user, about what was guessed, left out or is yet to be built.
+    """
+
     record: RunRecord
     spec: Spec
-    location: str  # The run's folder: a path, or an s3:// address.
-    request: dict[str, Any]  # For Batch, the SubmitJob call. Otherwise the commands that start the nodes.
-    definition: dict[str, Any] | None = None  # A RegisterJobDefinition call, when the job has its own image.
+    location: str
+    request: dict[str, Any]
+    definition: dict[str, Any] | None = None
     parcels: list[Parcel] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the plan as `--dry-run` prints it, ready for `json.dumps`."""
         return {
             "request": self.request,
             "definition": self.definition,
@@ -51,13 +64,17 @@ class Plan:
         }
 
     def summary(self) -> str:
+        """Return a few lines for a person: where the job runs, its hourly cost, its limits and the notices."""
         record, spec = self.record, self.spec
-        where = {"local": "this machine", "docker": "Docker"}.get(record.backend)
-        where = where or f"pool {record.pool} ({record.instance_type}) of stack {record.stack}"
+        if record.batch:
+            where = f"pool {record.pool} ({record.instance_type}) of stack {record.stack}"
+        else:
+            where = "Docker" if record.backend == "docker" else "this machine"
         lines = [f"Run {record.id}: {spec.nodes} node(s) with {spec.ranks_per_node} rank(s) each, on {where}."]
-        if record.backend == "batch":
-            price = record.price_per_hour
-            lines.append(f"Cost: {'unknown' if price is None else f'${price * spec.nodes:.2f} an hour'}.")
+        if record.price_per_hour is not None:
+            lines.append(f"Cost: ${record.price_per_hour * spec.nodes:.2f} an hour.")
+        elif record.batch:
+            lines.append("Cost: unknown.")
         limits = [f"{spec.attempts} attempt(s)", f"timeout {show_seconds(spec.timeout) if spec.timeout else 'none'}"]
         limits += [f"stall after {show_seconds(spec.stall_timeout)}", f"join within {show_seconds(spec.join_timeout)}"]
         if spec.paid_seconds:
@@ -66,7 +83,7 @@ class Plan:
 
 
 def spec_for(job: Job, run_id: str, **particular: Any) -> Spec:
-    """The part of a spec that is the same on every backend, and the part that is not."""
+    """A spec from the job. `particular` holds the fields that differ from backend to backend."""
     return Spec(
         run_id=run_id,
         command=job.command,
@@ -92,3 +109,9 @@ def record_for(job: Job, spec: Spec, **particular: Any) -> RunRecord:
         first_attempt=spec.first_attempt,
         **particular,
     )
+
+
+def with_finished_image(plan: Plan, image: str) -> Plan:
+    """The plan once its image is ready. The run is dated now, so that the build does not count as time in the queue."""
+    changes = {"digests": plan.record.digests | {"image": image}, "created": time.time()}
+    return replace(plan, record=plan.record.model_copy(update=changes))

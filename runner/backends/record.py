@@ -14,7 +14,7 @@ from ..outputs import PoolOutputs
 FORMAT = 1
 
 
-class BatchPlace(BaseModel):
+class BatchRecord(BaseModel):
     log_group: str
     pool: PoolOutputs
     job_id: str | None = None  # Without it the job is found by its name, which is the run's id.
@@ -37,7 +37,7 @@ class RunRecord(BaseModel):
     pool: str | None = None
     instance_type: str | None = None
     price_per_hour: float | None = None  # For one node.
-    batch: BatchPlace | None = None
+    batch: BatchRecord | None = None
 
     def to_json(self) -> bytes:
         return json.dumps(self.model_dump(mode="json"), indent=1).encode()

@@ -45,9 +45,9 @@ class Scheduler:
             killed = record.failure and record.failure.kind == "lost" and code in (-9, 137)
             if record.state != "failed" or not (code == RETRY_EXIT_CODE or killed):
                 break
-        self._tidy(succeeded=record.state == "succeeded")
+        self._clean_up(succeeded=record.state == "succeeded")
 
-    def _tidy(self, succeeded: bool) -> None:
+    def _clean_up(self, succeeded: bool) -> None:
         # A node that was killed, or could not upload, leaves the only copy of its files here.
         scratch = self._folder / WORK / "scratch"
         unsaved = not succeeded and any(path.is_file() for path in scratch.glob("*/run/**/*"))
@@ -61,7 +61,7 @@ class Scheduler:
             (self._folder / WORK).rmdir()
 
     def _attempt(self, number: int) -> int:
-        """The main node's exit code."""
+        """Run one attempt, and return the main node's exit code."""
         nodes: list[subprocess.Popen[bytes]] = []
         (self._folder / log_name(number, 0)).parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -93,7 +93,7 @@ class Scheduler:
             )
 
     def _stop(self, nodes: list[subprocess.Popen[bytes]]) -> None:
-        """The end of its stdin stops a node, also through Docker and before it can handle a signal."""
+        """Stop the nodes by closing their stdin, which works through Docker, and before they can handle a signal."""
         for node in nodes:
             assert node.stdin
             node.stdin.close()

@@ -13,23 +13,37 @@ _LABELLED = re.compile(r"\[(?:rank (\d+)|(rankyard|mpirun))\](?: (.*))?", re.DOT
 
 @dataclass(frozen=True)
 class Status:
-    state: str  # queued, running, succeeded, failed or cancelled.
+    """How a run is doing.
+
+    Attributes:
+        state: queued, running, succeeded, failed or cancelled.
+        reason: Why it is queued, or why it failed.
+        attempt: The number of its current or last attempt; 0 if none started.
+        failure: The details, once it has failed or was cancelled.
+        cost: The dollars spent so far over all attempts. None when the price is unknown, or nothing is billed.
+    """
+
+    state: str
     reason: str = ""
     attempt: int = 0
     failure: Failure | None = None
-    cost: float | None = None  # Dollars so far, over all attempts. None when the price is unknown.
+    cost: float | None = None
 
     @property
     def finished(self) -> bool:
+        """Whether the run is over, however it ended."""
         return self.state not in ("queued", "running")
 
     @property
     def exit_code(self) -> int:
-        """The failed rank's own code, where it has one that a shell can pass on."""
+        """What the command exits with: 0 for success, else the failed rank's own code from 1 to 123, else 1."""
+        if self.state == "succeeded":
+            return 0
         code = self.failure.exit_code if self.failure else None
-        return 0 if self.state == "succeeded" else code if code and 0 < code < 124 else 1
+        return code if code and 0 < code < 124 else 1
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the status as `--json` prints it, ready for `json.dumps`."""
         return asdict(self)
 
     @classmethod
@@ -38,7 +52,7 @@ class Status:
 
     @classmethod
     def after(cls, last: Attempt) -> "Status":
-        """Of a run that is over, by its own account."""
+        """The status of a run that is over, from the record of its last attempt."""
         if last.state == "succeeded":
             return cls("succeeded", attempt=last.attempt)
         lost = Failure("lost", "The main node was lost before it could record how the run ended.", 0)
@@ -47,9 +61,18 @@ class Status:
 
 @dataclass(frozen=True)
 class LogLine:
+    """One line of a run's logs. `str()` gives it with its label, as the command prints it.
+
+    Attributes:
+        attempt: The attempt that printed it, from 1.
+        node: The node that printed it, from 0.
+        rank: The rank that printed it, or None for the launcher's own lines.
+        text: The line, without its label or line break.
+    """
+
     attempt: int
     node: int
-    rank: int | None  # None for the launcher's own lines.
+    rank: int | None
     text: str
 
     @classmethod

@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Iterator
 
 from ..contract.run_folder import LOG_NAME
-from ..contract.stores import Source
+from ..contract.stores import ReadOnlyStore
 from .status import LogLine
 
 
 class StoredLogs:
     pause, lag = 0.1, 0.0
 
-    def __init__(self, store: Source, node: int | None, attempt: int | None) -> None:
+    def __init__(self, store: ReadOnlyStore, node: int | None, attempt: int | None) -> None:
         self._store, self._node, self._attempt = store, node, attempt
         self._offsets: dict[str, int] = {}
 
@@ -30,7 +30,7 @@ class StoredLogs:
             yield from self.read_file(attempt, node, name, size)
 
     def read_file(self, attempt: int, node: int, name: str, size: int) -> Iterator[LogLine]:
-        """Up to the size that was seen, so that one talkative node cannot hold up the others."""
+        """A file's new lines, up to the size that was seen, so that one talkative node cannot hold up the others."""
         position = self._offsets.get(name, 0)
         if position >= size or (file := self._store.open(name, position)) is None:
             return

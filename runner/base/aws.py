@@ -1,4 +1,4 @@
-"""AWS clients for one profile and region, made on first use and patient with throttling."""
+"""AWS clients for one profile and region, made on first use. They retry when they are throttled."""
 
 import os
 import threading
@@ -12,8 +12,10 @@ from botocore.parsers import ResponseParserError
 
 # Every way in which a call can fail. The last is what a proxy's error page raises.
 FAILED_CALL = (BotoCoreError, ClientError, ResponseParserError)
-_PATIENT = Config(retries={"mode": "standard", "total_max_attempts": 8}, connect_timeout=10, max_pool_connections=32)
-_HASTY = Config(retries={"mode": "standard", "total_max_attempts": 1}, connect_timeout=5, read_timeout=20)
+_WITH_RETRIES = Config(
+    retries={"mode": "standard", "total_max_attempts": 8}, connect_timeout=10, max_pool_connections=32
+)
+_WITHOUT_RETRIES = Config(retries={"mode": "standard", "total_max_attempts": 1}, connect_timeout=5, read_timeout=20)
 
 
 class Aws:
@@ -22,7 +24,7 @@ class Aws:
         # The aws command honours AWS_REGION; boto3 by itself does not.
         self.session = boto3.Session(profile_name=profile, region_name=region or os.environ.get("AWS_REGION"))
         self._clients: dict[tuple[str, str | None, Config], Any] = {}
-        self._making = threading.Lock()  # A session is not thread-safe; its clients are.
+        self._lock = threading.Lock()  # A session is not thread-safe; its clients are.
 
     @property
     def region(self) -> str | None:
@@ -32,14 +34,14 @@ class Aws:
         return self if region in (None, self.region) else Aws(self.profile, region)
 
     def client(self, service: str, region: str | None = None) -> Any:
-        return self._client(service, region, _PATIENT)
+        return self._client(service, region, _WITH_RETRIES)
 
-    def hasty_client(self, service: str, region: str | None = None) -> Any:
-        """One that never sends a call again: for answers that we can do without, and calls that must not repeat."""
-        return self._client(service, region, _HASTY)
+    def client_without_retries(self, service: str, region: str | None = None) -> Any:
+        """A client for answers that we can do without, and for calls that must not be repeated."""
+        return self._client(service, region, _WITHOUT_RETRIES)
 
     def _client(self, service: str, region: str | None, config: Config) -> Any:
-        with self._making:
+        with self._lock:
             if (service, region, config) not in self._clients:
                 make: Any = self.session.client
                 self._clients[service, region, config] = make(service, region, config=config)

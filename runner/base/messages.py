@@ -11,8 +11,9 @@ _SIGN_IN = "Sign in (`aws sso login` or `aws configure`), or choose a profile wi
 
 
 def message_for(error: Exception) -> str | None:
+    """What to tell the user of this error, or None if it is a bug of ours."""
     message = _describe(error)
-    return message and printable(message)
+    return printable(message) if message else None
 
 
 def _describe(error: Exception) -> str | None:

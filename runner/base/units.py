@@ -1,5 +1,6 @@
 """Sizes and durations, as people write and read them."""
 
+import math
 import re
 
 MIB = 1024**2
@@ -12,7 +13,7 @@ def parse_mebibytes(text: str) -> int:
     if not match:
         raise ValueError("a size needs a unit, K, M, G or T, with an optional i. Write it like 16Gi or 512Mi")
     unit: int = (1024 if match[3] else 1000) ** ("KMGT".index(match[2].upper()) + 1)
-    return -(-int(float(match[1]) * unit) // MIB)
+    return math.ceil(int(float(match[1]) * unit) / MIB)
 
 
 def parse_seconds(text: str) -> int:

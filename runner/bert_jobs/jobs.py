@@ -1,4 +1,4 @@
-"""The built-in jobs. Set nodes, pool and limits on the result with `.replace(...)`, then submit it."""
+"""The built-in jobs: from options to a Job whose command is rankyard.runner.bert."""
 
 import shlex
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Unpack
 
+from ..backends import backend_named
 from ..bert.model_files import (
     NOTES_KEY,
     is_classifier,
@@ -21,30 +22,49 @@ from ..jobs.job import BuiltInJob
 from ..runs.run import Run
 from ..target import Target
 from .data_check import check_data
-from .models import DEFAULT_MODEL, Model, resolve_model
+from .models import DEFAULT_MODEL, StoredModel, resolve_model
 from .options import DataOptions, ModelOptions, TrainOptions
 
-Place = str | Path
+AnyPath = str | Path
 _PROGRAM = ["python3", "-m", "rankyard.runner.bert"]
 _TIED_TO_A_BACKEND = ("pool", "image", "resources", "ranks_per_node", "max_cost")
 
 
 def train_job(
-    data: Place | None = None,
+    data: AnyPath | None = None,
     *,
-    eval_data: Place | None = None,
-    model: Place | None = None,
-    model_zoo: Place | None = None,
+    eval_data: AnyPath | None = None,
+    model: AnyPath | None = None,
+    model_zoo: AnyPath | None = None,
     resume: Run | None = None,
     target: Target | None = None,
     **options: Unpack[TrainOptions],
 ) -> BuiltInJob:
-    """With `resume`, whatever is left out is as in that run. Give `submit` the same `resume`."""
-    target, given, earlier = target or Target(), _given(options), {}
+    """Make a job that trains a model.
+
+    Args:
+        data: A file, folder, glob or s3:// address.
+        eval_data: Data to evaluate on, in the same forms.
+        model: A hub name, a folder, a run, a checkpoint or an s3:// prefix. Default: google-bert/bert-base-uncased.
+        model_zoo: The folder of code that defines a model of your own, named by `model_def`.
+        resume: A training run to continue. Whatever is left out is as in that run. Give `submit` the same one.
+        target: Where the job will run, and where a `model` that names a run is looked for.
+        **options: The flags of `rankyard train`, like task="mlm". None leaves the default.
+
+    Returns:
+        The job. Set its nodes, pool and limits with `replace`, then `submit` it.
+
+    Raises:
+        RankyardError: An option is not valid, the model cannot be found or used, or local data for a stack is bad.
+    """
+    target, given = target or Target(), _given(options)
+    earlier = resume.record.job if resume else {}
     if resume:
-        earlier, given = resume.record.job, _resumed_settings(resume, given)
-        data, eval_data = data or earlier["inputs"]["data"], eval_data or earlier["inputs"].get("eval_data")
-        model, model_zoo = model or earlier["inputs"]["model"], model_zoo or earlier["source"]
+        given = _resumed_settings(resume, given)
+        data = data or earlier["inputs"]["data"]
+        eval_data = eval_data or earlier["inputs"].get("eval_data")
+        model = model or earlier["inputs"]["model"]
+        model_zoo = model_zoo or earlier["source"]
     if given.get("task") not in ("mlm", "classify"):
         raise RankyardError(f"--task is {given.get('task', 'missing')}, but it must be mlm or classify.")
     if not data:
@@ -60,39 +80,83 @@ def train_job(
 
 
 def evaluate_job(
-    data: Place,
+    data: AnyPath,
     *,
-    model: Place,
-    model_zoo: Place | None = None,
+    model: AnyPath,
+    model_zoo: AnyPath | None = None,
     target: Target | None = None,
     **options: Unpack[ModelOptions],
 ) -> BuiltInJob:
-    """The task is the model's own, unless one is given."""
+    """Make a job that measures a model's loss and accuracy, into the run's summary.json.
+
+    Args:
+        data: A file, folder, glob or s3:// address.
+        model: A hub name, a folder, a run, a checkpoint or an s3:// prefix. It decides the default task.
+        model_zoo: The folder of code that defines a model of your own, named by `model_def`.
+        target: Where the job will run, and where a `model` that names a run is looked for.
+        **options: The flags of `rankyard evaluate`, like batch_size=64. None leaves the default.
+
+    Returns:
+        The job. Set its nodes, pool and limits with `replace`, then `submit` it.
+
+    Raises:
+        RankyardError: An option is not valid, the model cannot be found or used, or local data for a stack is bad.
+    """
     if options.get("task") not in (None, "mlm", "classify"):
         raise RankyardError(f"--task is {options['task']}, but it must be mlm or classify.")
     return _job("evaluate", {"data": data}, model, model_zoo, _given(options), target or Target())
 
 
 def predict_job(
-    data: Place,
+    data: AnyPath,
     *,
-    model: Place,
-    model_zoo: Place | None = None,
+    model: AnyPath,
+    model_zoo: AnyPath | None = None,
     target: Target | None = None,
     **options: Unpack[ModelOptions],
 ) -> BuiltInJob:
+    """Make a job that labels each row, or fills in its mask, into the run's predictions.jsonl.
+
+    Args:
+        data: A file, folder, glob or s3:// address.
+        model: A hub name, a folder, a run, a checkpoint or an s3:// prefix.
+        model_zoo: The folder of code that defines a model of your own, named by `model_def`.
+        target: Where the job will run, and where a `model` that names a run is looked for.
+        **options: The flags of `rankyard predict`, like batch_size=64. None leaves the default.
+
+    Returns:
+        The job. Set its nodes, pool and limits with `replace`, then `submit` it.
+
+    Raises:
+        RankyardError: An option is not valid, the model cannot be found or used, or local data for a stack is bad.
+    """
     given = _given(options) | {"task": "predict"}
     return _job("predict", {"data": data}, model, model_zoo, given, target or Target())
 
 
 def prepare_job(
-    data: Place,
+    data: AnyPath,
     *,
-    eval_data: Place | None = None,
-    model: Place | None = None,
+    eval_data: AnyPath | None = None,
+    model: AnyPath | None = None,
     target: Target | None = None,
     **options: Unpack[DataOptions],
 ) -> BuiltInJob:
+    """Make a job that tokenises data once, into a cache that later jobs use.
+
+    Args:
+        data: A file, folder, glob or s3:// address.
+        eval_data: More data to prepare, in the same forms.
+        model: The model whose tokenizer is used. Default: google-bert/bert-base-uncased.
+        target: Where the job will run, and where a `model` that names a run is looked for.
+        **options: The flags of `rankyard prepare`, like task="mlm". None leaves the default.
+
+    Returns:
+        The job. Set its nodes, pool and limits with `replace`, then `submit` it.
+
+    Raises:
+        RankyardError: An option is not valid, the model cannot be found or used, or local data for a stack is bad.
+    """
     inputs = {"data": data, "eval_data": eval_data}
     return _job("prepare", inputs, model or DEFAULT_MODEL, None, _given(options), target or Target())
 
@@ -118,10 +182,16 @@ def _resumed_settings(run: Run, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _job(
-    action: str, data: Mapping[str, Place | None], name: Place, zoo: Place | None, given: dict[str, Any], target: Target
+    action: str,
+    data: Mapping[str, AnyPath | None],
+    name: AnyPath,
+    zoo: AnyPath | None,
+    given: dict[str, Any],
+    target: Target,
 ) -> BuiltInJob:
     settings = Settings(**given)  # Refuses bad values before anything is downloaded.
-    if target.backend == "local" and not all(map(find_spec, ("torch", "transformers", "pyarrow"))):
+    backend = backend_named(target.backend)
+    if not backend.uses_image and not all(map(find_spec, ("torch", "transformers", "pyarrow"))):
         raise missing_extra("bert", f"Running `rankyard {action}` on this machine")
     needs_weights = action != "prepare" and not settings.from_scratch and not settings.model_def
     model = resolve_model(name, target, weights=needs_weights)
@@ -130,7 +200,7 @@ def _job(
         _require_usable(model, str(name), settings, zoo)
     preparation = settings.preparation(tokenizer_fingerprint(model.store.read))
     inputs = {role: str(place) for role, place in data.items() if place is not None}
-    if target.backend == "batch":
+    if backend.on_stack:
         labels = label_names(model.config) if is_classifier(model.config) else []
         check_data(inputs, settings, labels, trains=action in ("train", "prepare"))
     # The zoo travels as the job's source, which leaves out what .gitignore names, and .env files.
@@ -145,7 +215,7 @@ def _job(
     )
 
 
-def _with_models_defaults(settings: Settings, given: Mapping[str, Any], model: Model) -> Settings:
+def _with_models_defaults(settings: Settings, given: Mapping[str, Any], model: StoredModel) -> Settings:
     notes = model.config.get(NOTES_KEY, {})
     usual_length = min(Settings.max_length, longest_input(model.config) or Settings.max_length)
     return replace(
@@ -156,7 +226,7 @@ def _with_models_defaults(settings: Settings, given: Mapping[str, Any], model: M
     )
 
 
-def _require_usable(model: Model, name: str, settings: Settings, zoo: Place | None) -> None:
+def _require_usable(model: StoredModel, name: str, settings: Settings, zoo: AnyPath | None) -> None:
     if settings.model_def:
         if not zoo:
             raise RankyardError(f"The model is defined by {settings.model_def}. Give its folder as --model-zoo.")

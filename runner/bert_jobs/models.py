@@ -28,7 +28,7 @@ _WITHIN_RUN = re.compile(r"(.+?)(?:/(model|checkpoints/step-\d+))?/*")
 
 
 @dataclass(frozen=True)
-class Model:
+class StoredModel:
     location: str  # A folder on this machine, or an s3:// prefix.
     store: Store
 
@@ -41,8 +41,8 @@ class Model:
         return not self.store.list().keys().isdisjoint(name for kind in _WEIGHTS for name in kind[:2])
 
 
-def resolve_model(name: str | Path, target: Target | None = None, *, weights: bool = True) -> Model:
-    """Nodes may have no route to the hub, so its models are fetched here. One in S3 stays there."""
+def resolve_model(name: str | Path, target: Target | None = None, *, weights: bool = True) -> StoredModel:
+    """Find a model. One on the hub is fetched to this machine, as nodes may have no route there. One in S3 stays."""
     name, target = os.path.expanduser(name), target or Target()
     if not (parts := _WITHIN_RUN.fullmatch(name)):
         raise RankyardError("--model is empty. Give a hub name, a folder, a run or an s3:// prefix.")
@@ -58,23 +58,23 @@ def resolve_model(name: str | Path, target: Target | None = None, *, weights: bo
     if "/" not in parts[1] or Path(parts[1], RECORD_NAME).is_file():
         try:
             run = open_run(parts[1], target)
-            return _in_run(Model(run.location, run.store), parts[2] or "model", target)
+            return _in_run(StoredModel(run.location, run.store), parts[2] or "model", target)
         except NoSuchRun:
             if parts[1] == "last":
                 raise
     return _at(str(_from_hub(name, weights)), target)
 
 
-def _at(location: str, target: Target) -> Model:
+def _at(location: str, target: Target) -> StoredModel:
     if location.startswith("s3://"):
-        return Model(location.rstrip("/") + "/", S3Store(location, target.aws.client("s3")))
-    return Model(os.path.abspath(location), FolderStore(Path(location).absolute()))
+        return StoredModel(location.rstrip("/") + "/", S3Store(location, target.aws.client("s3")))
+    return StoredModel(os.path.abspath(location), FolderStore(Path(location).absolute()))
 
 
-def _in_run(run: Model, part: str, target: Target) -> Model:
+def _in_run(run: StoredModel, part: str, target: Target) -> StoredModel:
     root = run.location.rstrip("/")
     if isinstance(run.store, S3Store):  # The run's own client has its profile and region.
-        model = Model(f"{root}/{part}/", S3Store(f"{root}/{part}", run.store.client))
+        model = StoredModel(f"{root}/{part}/", S3Store(f"{root}/{part}", run.store.client))
     else:
         model = _at(f"{root}/{part}", target)
     if part == "model" and model.config and model.has_weights:
@@ -83,10 +83,9 @@ def _in_run(run: Model, part: str, target: Target) -> Model:
     if part in checkpoints:
         return model
     choices = ", ".join(f"{root}/{folder}" for folder in checkpoints)
-    raise RankyardError(
-        f"The run at {root} has no {'finished model' if part == 'model' else part}. "
-        + (f"Give one of its checkpoints as --model: {choices}" if choices else "Wait for it, or choose another.")
-    )
+    missing = "finished model" if part == "model" else part
+    way_out = f"Give one of its checkpoints as --model: {choices}" if choices else "Wait for it, or choose another."
+    raise RankyardError(f"The run at {root} has no {missing}. {way_out}")
 
 
 def _from_hub(name: str, weights: bool) -> Path:

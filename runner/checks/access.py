@@ -40,14 +40,15 @@ def check_permissions(aws: Aws, stack: StackOutputs, pool: PoolOutputs, *, own_i
             denied[action] = None
     if denied:
         policies = [stack.submitter_policy_arn or "submitterPolicyArn"]
-        policies += [stack.image_builder_policy_arn or "imageBuilderPolicyArn"] if own_image else []
+        if own_image:
+            policies.append(stack.image_builder_policy_arn or "imageBuilderPolicyArn")
         remedy = f"Ask for {' and '.join(policies)} to be attached to {principal}."
         return Finding("Permissions", "fail", f"IAM does not allow you {', '.join(denied)}.", remedy)
     return Finding("Permissions", "pass", "IAM allows you to submit, watch and cancel jobs.")
 
 
 def _principal(aws: Aws, caller: str) -> str:
-    """A session's ARN leaves out its role's path, which the roles of IAM Identity Center have."""
+    """The caller's user or role. A session's ARN leaves out its role's path, so the role is looked up."""
     _, partition, _, _, account, resource = caller.split(":", 5)
     if not resource.startswith("assumed-role/"):
         return caller

@@ -1,7 +1,6 @@
 """Whether a pool can get its instances: Batch's own records, the zone and the quota."""
 
-from typing import Any
-
+from ..backends.batch.health import Health, environment_health, queue_health
 from ..backends.batch.quota import vcpu_quota
 from ..base.aws import Aws
 from ..outputs import PoolOutputs
@@ -11,26 +10,19 @@ _RESTORE = "Run `pulumi up --refresh` to restore it."
 
 
 def check_queue(aws: Aws, pool: PoolOutputs) -> Finding:
-    found = aws.pages("batch", "describe_job_queues", "jobQueues", jobQueues=[pool.queue])
-    return _state_of("Queue", pool.queue, found)
+    return _health_finding("Queue", pool.queue, queue_health(aws, pool))
 
 
 def check_environment(aws: Aws, pool: PoolOutputs) -> Finding:
-    name = pool.compute_environment
-    found = aws.pages("batch", "describe_compute_environments", "computeEnvironments", computeEnvironments=[name])
-    return _state_of("Compute environment", name, found)
+    return _health_finding("Compute environment", pool.compute_environment, environment_health(aws, pool))
 
 
-def _state_of(what: str, name: str, found: list[dict[str, Any]]) -> Finding:
-    if not found or found[0]["status"] in ("DELETING", "DELETED"):
-        return Finding(what, "fail", f"{name} no longer exists.", _RESTORE)
-    if found[0]["status"] == "INVALID":
-        reason = found[0].get("statusReason", "Batch gives no reason").rstrip(".")
-        return Finding(what, "fail", f"{name} is invalid: {reason}.", "Put that right, then run `pulumi up --refresh`.")
-    if found[0]["state"] != "ENABLED":
-        return Finding(what, "fail", f"{name} is disabled, so it starts no job.", _RESTORE)
-    if found[0]["status"] != "VALID":
-        return Finding(what, "warn", f"{name} is {found[0]['status'].lower()}.", "Wait a few minutes, and check again.")
+def _health_finding(what: str, name: str, health: Health) -> Finding:
+    if health.fault:
+        remedy = "Put that right, then run `pulumi up --refresh`." if health.is_invalid else _RESTORE
+        return Finding(what, "fail", f"{name} {health.fault}.", remedy)
+    if health.activity:
+        return Finding(what, "warn", f"{name} is {health.activity}.", "Wait a few minutes, and check again.")
     return Finding(what, "pass", f"{name} is enabled and valid.")
 
 

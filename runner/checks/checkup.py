@@ -1,5 +1,6 @@
 """Chooses the checks that suit a target, and runs them."""
 
+from ..backends import backend_named
 from ..base.aws import FAILED_CALL
 from ..base.messages import message_for
 from ..errors import RankyardError
@@ -14,19 +15,22 @@ from .stack import check_stack
 
 def run_checks(job: Job | None, target: Target, *, pool: str | None = None, with_probe: bool = False) -> Checkup:
     subject = (job or Job(command=["true"], nodes=2)).replace(pool=pool)
-    if target.backend != "batch":
-        checkup = Checkup("this machine", {"Machine": _check_machine(subject, target)})
+    backend = backend_named(target.backend)
+    if not backend.on_stack:
+        checkup = Checkup("this machine", {"Machine": _check_machine(subject, backend.uses_image)})
         if job:
             checkup.sections["Job"] = [_check_local_plan(subject, target)]
     else:
         try:
-            stack, _ = target.stack_outputs, target.aws.caller
+            stack = target.stack_outputs
+            _ = target.aws.caller  # Outputs from a file need no credentials, so try them here.
         except FAILED_CALL as error:
             finding = Finding.refusal("Credentials", message_for(error) or error)
             return Checkup(f"stack {target.stack or target.outputs}", {"Access": [finding]})
         assert stack is not None
         name = stack.pool_name(subject.pool)
-        subject = subject if job else subject.replace(nodes=min(2, stack.pools[name].max_nodes))
+        if not job:
+            subject = subject.replace(nodes=min(2, stack.pools[name].max_nodes))
         title = f"pool {name} of stack {stack.project}/{stack.stack}"
         checkup = Checkup(title, check_stack(subject, target, stack))
     if with_probe and checkup.count("fail"):
@@ -37,9 +41,9 @@ def run_checks(job: Job | None, target: Target, *, pool: str | None = None, with
     return checkup
 
 
-def _check_machine(job: Job, target: Target) -> list[Finding]:
+def _check_machine(job: Job, uses_image: bool) -> list[Finding]:
     wanted_gpus = job.resources.gpu or 0
-    if target.backend == "docker":  # MPI and torch are then the image's.
+    if uses_image:  # MPI and torch are then the image's.
         return [machine.check_gpus(wanted_gpus, None), machine.check_docker(needed=True), machine.check_disk()]
     torch, seen_by_torch = machine.check_torch()
     gpus = machine.check_gpus(wanted_gpus, seen_by_torch)

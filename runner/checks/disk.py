@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from ..backends.batch.disk import system_bytes
 from ..base.aws import Aws
 from ..base.units import GIB, show_bytes
 from ..contract.stores import S3Store
@@ -11,18 +12,17 @@ from ..outputs import PoolOutputs, StackOutputs
 from .findings import Finding
 from .image import ImageSize
 
-_SYSTEM = 10 * GIB
 _NEARLY_FULL = 0.85
 _RUNS_TO_TRY = 5
 
 
 @dataclass(frozen=True)
-class Checkpoints:
+class CheckpointSize:
     run_id: str
     size: int
 
 
-def earlier_checkpoints(aws: Aws, stack: StackOutputs, name: str) -> Checkpoints | None:
+def earlier_checkpoints(aws: Aws, stack: StackOutputs, name: str) -> CheckpointSize | None:
     """The room that the newest run of this name needed: the checkpoints that it kept, and one being written."""
     request = {"Bucket": stack.bucket, "Prefix": f"runs/{name}-", "Delimiter": "/"}
     ids = [item["Prefix"].split("/")[1] for item in aws.pages("s3", "list_objects_v2", "CommonPrefixes", **request)]
@@ -32,15 +32,15 @@ def earlier_checkpoints(aws: Aws, stack: StackOutputs, name: str) -> Checkpoints
         for file, entry in S3Store(f"s3://{stack.bucket}/runs/{run_id}", aws.client("s3")).list("checkpoints/").items():
             sizes[file.split("/")[1]] += entry.size
         if sizes:
-            return Checkpoints(run_id, sizes.total() + max(sizes.values()))
+            return CheckpointSize(run_id, sizes.total() + max(sizes.values()))
     return None
 
 
 def check_disk(
-    pool: PoolOutputs, pool_name: str, image: ImageSize | None, inputs: int | None, checkpoints: Checkpoints | None
+    pool: PoolOutputs, pool_name: str, image: ImageSize | None, inputs: int | None, checkpoints: CheckpointSize | None
 ) -> list[Finding]:
     root: dict[str, int | None] = {
-        "the system": _SYSTEM,
+        "the system": system_bytes(pool),
         # While an image is pulled, the disk holds it both packed and unpacked.
         "the unpacked image": image.unpacked if image else None,
         "its download": image.packed if image else 0,

@@ -23,7 +23,7 @@ class Finding:
 
     @classmethod
     def refusal(cls, name: str, error: Exception | str) -> "Finding":
-        """Each line of an error states a fault, and then the way out."""
+        """A failed check, from an error. Each line of one states a fault in its first sentence, and then the remedy."""
         parts = [line.partition(". ") for line in str(error).splitlines()]
         detail = "\n".join(fault + stop.strip() for fault, stop, _ in parts)
         return cls(name, "fail", detail, "\n".join(rest for _, _, rest in parts if rest) or "Put that right.")
@@ -34,27 +34,24 @@ def is_denied(error: ClientError) -> bool:
 
 
 def guarded(name: str, check: Callable[[], Finding | Iterable[Finding]]) -> list[Finding]:
-    """A check that AWS will not answer says so. It neither passes nor stops the others."""
+    """Run a check. If AWS will not answer it, its result is unknown: it neither passes nor stops the others."""
     findings: list[Finding] = []
     try:
         found = check()
         findings.extend([found] if isinstance(found, Finding) else found)
-        return findings
     except ClientError as error:
         if is_denied(error):
             remedy = "Ask for the stack's submitterPolicyArn to be attached to you, then check again."
-            return [*findings, Finding(name, "unknown", f"AWS denied the call {error.operation_name}.", remedy)]
-        return [
-            *findings,
-            Finding(name, "unknown", str(error), "Check again. If this stays, run `pulumi refresh` and `pulumi up`."),
-        ]
+            findings.append(Finding(name, "unknown", f"AWS denied the call {error.operation_name}.", remedy))
+        else:
+            remedy = "Check again. If this stays, run `pulumi refresh` and `pulumi up`."
+            findings.append(Finding(name, "unknown", str(error), remedy))
     except ResponseParserError:
-        return [
-            *findings,
-            Finding(name, "unknown", "AWS's reply could not be read.", "Check any proxy, then check again."),
-        ]
+        remedy = "Check any proxy, then check again."
+        findings.append(Finding(name, "unknown", "AWS's reply could not be read.", remedy))
     except (BotoCoreError, RankyardError) as error:
-        return [*findings, Finding(name, "unknown", str(error), "Put that right, then check again.")]
+        findings.append(Finding(name, "unknown", str(error), "Put that right, then check again."))
+    return findings
 
 
 @dataclass

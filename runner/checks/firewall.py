@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from ipaddress import IPv4Network
 
+from ..backends.batch.health import describe_environment
 from ..base.aws import Aws
 from ..outputs import PoolOutputs
 from .findings import Finding
@@ -51,9 +52,7 @@ def check_security_groups(aws: Aws, pool: PoolOutputs) -> Iterator[Finding]:
 
 def _check_efa(aws: Aws, pool: PoolOutputs) -> Finding:
     """EFA's interfaces have the launch template's groups. Its traffic is not IP, so no address range admits it."""
-    environments = aws.pages(
-        "batch", "describe_compute_environments", "computeEnvironments", computeEnvironments=[pool.compute_environment]
-    )
+    environments = describe_environment(aws, pool)
     template = environments[0]["computeResources"].get("launchTemplate", {}) if environments else {}
     interfaces = [face for face in _interfaces(aws, template) if face.get("InterfaceType", "").startswith("efa")]
     if not interfaces:

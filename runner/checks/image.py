@@ -7,7 +7,7 @@ from ..errors import RankyardError
 from ..images.contents import architecture_fault, content_faults
 from ..images.engine import local_image
 from ..images.registry import Unreadable, open_repository
-from ..images.resolve import NOT_PUSHED_YET, image_for_batch
+from ..images.resolve import NOT_PUSHED_YET, plan_for_batch
 from ..jobs.job import PROJECT_IMAGE, Job
 from ..outputs import PoolOutputs
 from ..target import Target
@@ -28,7 +28,7 @@ def check_image(job: Job, target: Target, pool: PoolOutputs) -> tuple[Finding, I
     name = job.image or pool.image
     if name == PROJECT_IMAGE:
         try:
-            name = image_for_batch(job, target, pool, build=True, push=True, dry_run=True)
+            name = plan_for_batch(job, target, pool.node, build=True, push=True).name
         except Unreadable:
             raise
         except RankyardError as error:

@@ -42,7 +42,7 @@ def check_mpi() -> Finding:
 
 
 def check_torch() -> tuple[Finding, int | None]:
-    """With the number of GPUs that torch sees. It is asked in a process of its own, as the client never loads it."""
+    """The finding, and how many GPUs torch sees. It is asked in a process of its own, as the client never loads it."""
     if not importlib.util.find_spec("torch"):
         return Finding("torch", "warn", "It is not installed.", str(missing_extra("bert", "Training here"))), None
     worked, said = _run(sys.executable, "-c", _ASK_TORCH)

@@ -6,11 +6,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from ..backends import backend_named
 from ..backends.batch.price import price_per_hour
 from ..base.terminal import say
 from ..base.units import show_seconds
 from ..errors import RankyardError
-from ..images.resolve import image_for_batch, image_for_docker
 from ..jobs.job import Job
 from ..launch import submit
 from ..outputs import PoolOutputs
@@ -25,18 +25,19 @@ _USUAL_MINUTES = 10
 
 
 def probe(job: Job, target: Target) -> list[Finding]:
-    stack = target.stack_outputs if target.backend == "batch" else None
+    stack = target.stack_outputs if backend_named(target.backend).on_stack else None
     pool = stack.pools[stack.pool_name(job.pool)] if stack else None
     nodes = min(2, pool.max_nodes) if pool else 2
     say(_what_it_costs(target, pool, nodes))
     with tempfile.TemporaryDirectory(prefix="rankyard-probe-") as folder:
         try:
-            run = submit(_probe_job(job, target, pool, nodes), target, output=folder)
+            run = submit(_probe_job(job, target, nodes), target, output=folder)
         except RankyardError as error:
             return [Finding.refusal("Probe job", error)]
         findings = [_await(run)]
         seen = {node: found for node in range(nodes) if (found := _read(run, f"node-{node}"))}
-        findings += node_findings(seen, job, pool) if seen else []
+        if seen:
+            findings += node_findings(seen, job, pool)
         if measured := _read(run, "all-reduce"):
             findings += all_reduce_findings(measured, nodes, pool)
     return findings
@@ -55,13 +56,9 @@ def _what_it_costs(target: Target, pool: PoolOutputs | None, nodes: int) -> str:
     )
 
 
-def _probe_job(job: Job, target: Target, pool: PoolOutputs | None, nodes: int) -> Job:
+def _probe_job(job: Job, target: Target, nodes: int) -> Job:
     # The image is settled first, as "@image" is found through the job's own source folder.
-    image = None
-    if pool and job.image:
-        image = image_for_batch(job, target, pool, build=True, push=True, dry_run=False)
-    elif target.backend == "docker":
-        image = image_for_docker(job, target, build=True)
+    image = backend_named(target.backend).image_of(job, target)
     remote_inputs = {name: address for name, address in job.inputs.items() if address.startswith("s3://")}
     return Job(
         name="probe",
@@ -81,7 +78,7 @@ def _probe_job(job: Job, target: Target, pool: PoolOutputs | None, nodes: int) -
 
 
 def _await(run: Run) -> Finding:
-    """Unlike a user's job, a probe is worth nothing once nobody waits for it."""
+    """Wait for the probe. Unlike a user's job, it is cancelled as soon as nobody waits for it."""
     try:
         status = run.wait(_WAITING_SECONDS, on_queued=say)
     except BaseException as error:
@@ -89,7 +86,7 @@ def _await(run: Run) -> Finding:
         run.cancel()
         say(f"Cancelled {run.id}.")
         with contextlib.suppress(StillWaiting):
-            run.wait(0 if run.record.batch else 30)  # On this machine, its folder is about to be deleted.
+            run.wait(0 if run.backend.on_stack else 30)  # On this machine, its folder is about to be deleted.
         if not isinstance(error, StillWaiting):
             raise
         detail = f"{run.id} did not end within {show_seconds(_WAITING_SECONDS)}, and was cancelled."
@@ -97,7 +94,7 @@ def _await(run: Run) -> Finding:
     if status.state == "succeeded":
         return Finding("Probe job", "pass", f"{run.id} ran on {run.record.nodes} node(s).")
     last_lines = status.failure.lines[-5:] if status.failure else []
-    where = f"See its log: rankyard logs {run.id}" if run.record.batch else "Put that right, then check again."
+    where = f"See its log: rankyard logs {run.id}" if run.backend.on_stack else "Put that right, then check again."
     return Finding("Probe job", "fail", "\n".join([f"{run.id} {status.state}. {status.reason}", *last_lines]), where)
 
 

@@ -24,7 +24,10 @@ def _judged(name: str, detail: str, is_fine: bool, remedy: str) -> Finding:
 
 
 def node_findings(nodes: dict[int, Reading], job: Job, pool: PoolOutputs | None) -> Iterator[Finding]:
-    yield _gpus(nodes, job.resources.gpu if job.resources.gpu is not None else pool.node.gpus if pool else 0)
+    expected_gpus = job.resources.gpu
+    if expected_gpus is None:
+        expected_gpus = pool.node.gpus if pool else 0
+    yield _gpus(nodes, expected_gpus)
 
     free = {node: seen["free_disk"] for node, seen in nodes.items()}
     detail = _by_node({node: f"{show_bytes(size)} free" for node, size in free.items()})

@@ -15,7 +15,7 @@ Record = dict[str, Any]
 
 
 def describe(aws: Aws, operation: str, key: str, where: str, values: list[str]) -> list[Record]:
-    """By filter, since asking by id is an error once the thing is gone."""
+    """EC2's records that match one filter. Asking by id would be an error once the thing is gone."""
     argument = "Filter" if operation == "describe_nat_gateways" else "Filters"
     return aws.pages("ec2", operation, key, **{argument: [{"Name": where, "Values": values}]})
 
@@ -69,7 +69,7 @@ def _check_subnet(aws: Aws, subnet: Record, tables: list[Record]) -> Iterator[Fi
 
 
 def _table_of(subnet_id: str, tables: list[Record]) -> Record:
-    """A subnet with no table of its own uses the VPC's main one."""
+    """A subnet's route table. One with no table of its own uses the VPC's main one."""
     links = [(link, table) for table in tables for link in table.get("Associations", [])]
     own = [table for link, table in links if link.get("SubnetId") == subnet_id]
     return next(iter(own + [table for link, table in links if link.get("Main")]), {})
@@ -108,7 +108,7 @@ def _services_with_endpoints(aws: Aws, vpc_id: str, table: Record) -> set[str]:
 
 
 def _check_acl(aws: Aws, subnet_id: str) -> Iterator[Finding]:
-    """Network ACLs keep no state, so replies need a rule of their own."""
+    """Check both ways, as network ACLs keep no state, and so replies need a rule of their own."""
     for acl in describe(aws, "describe_network_acls", "NetworkAcls", "association.subnet-id", [subnet_id]):
         for outward, port, traffic in ((True, 443, "HTTPS going out"), (False, 40000, "replies coming in")):
             rules = [rule for rule in acl["Entries"] if rule["Egress"] == outward and _covers(rule, port)]

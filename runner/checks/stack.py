@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from ..backends.batch import fit
+from ..backends.batch.disk import input_bytes
 from ..backends.batch.price import price_per_hour
-from ..backends.batch.request import Facts, account_problems, refuse
-from ..backends.batch.uploads import gather
+from ..backends.batch.request import AccountFacts, account_problems, refuse
+from ..backends.batch.uploads import find_uploads
 from ..errors import RankyardError
 from ..jobs.job import Job
-from ..launch import order_for
+from ..launch import resolve
 from ..outputs import StackOutputs
 from ..target import Target
 from . import access, capacity
@@ -59,17 +60,17 @@ def _check_job(job: Job, target: Target, stack: StackOutputs) -> Iterator[Findin
 
     def fits() -> Iterator[Finding]:
         nonlocal input_size
-        facts = Facts("", price_per_hour=price_per_hour(target.aws, pool) if job.max_cost else None)
+        facts = AccountFacts("", price_per_hour=price_per_hour(target.aws, pool) if job.max_cost else None)
         try:
             refuse(
                 fit.shape_problems(job, stack) + fit.access_problems(job, stack) + account_problems(job, stack, facts)
             )
-            sizes = gather(order_for(job, target, None, None), stack).sizes
+            sizes = find_uploads(resolve(job, target), stack).sizes
             if unlisted := sorted(job.inputs.keys() - sizes.keys()):
                 detail = f"You may not list {', '.join(job.inputs[key] for key in unlisted)}."
                 yield Finding("Inputs", "unknown", detail, "See whether the nodes may, with --probe.")
             else:
-                input_size = sum(size.raw + size.prepared for size in sizes.values())
+                input_size = input_bytes(job, sizes)
             refuse(fit.data_problems(job, stack, sizes))
         except RankyardError as error:
             yield Finding.refusal("Fit", error)

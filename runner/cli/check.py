@@ -6,19 +6,18 @@ from typing import Annotated
 import typer
 
 from . import options
+from .groups import with_groups
 
 
 def check(
+    *,
     file: Annotated[Path | None, typer.Option("--file", "-f", help="Check against this job file.")] = None,
     backend: options.Backend = None,
-    stack: options.Stack = None,
-    outputs: options.Outputs = None,
+    where: options.StackFlags,
     pool: options.Pool = None,
     probe: Annotated[bool, typer.Option("--probe", help="Also run a short two-node job, and measure it.")] = False,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Also write the findings as a page.")] = None,
     as_json: options.Json = False,
-    profile: options.Profile = None,
-    region: options.Region = None,
 ) -> None:
     """Find what would stop a job, here or on a stack."""
     import json
@@ -28,11 +27,10 @@ def check(
     from ..checks.findings import LABELS
     from ..jobs.jobfile import load_job
     from ..report.page import require_page_path, write_page
-    from ..target import Target
 
     if output:
         require_page_path(output)
-    target = Target(backend, stack, outputs, profile, region)
+    target = where.target(backend)
     checkup = run_checks(load_job(file) if file else None, target, pool=pool, with_probe=probe)
     print(json.dumps(checkup.as_json(), indent=2) if as_json else printable(checkup.as_text()))
     if output:
@@ -42,4 +40,4 @@ def check(
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(check)
+    app.command()(with_groups(check))

@@ -1,59 +1,61 @@
-"""What every command that starts a job does once it has one: plan, submit, follow, fetch and exit."""
+"""What every command that starts a job does once it has one: launch, follow, fetch and exit."""
 
 import json
-from pathlib import Path
 
 import typer
 
 from ..base.terminal import say
+from ..contract.spec import GRACE_SECONDS
 from ..jobs.job import Job
-from ..launch import backend_for, order_for, start
+from ..launch import launch, make_plan, resolve
 from ..runs.run import Run
 from ..target import Target
-from .watching import conclude, follow
+from .options import LaunchFlags
+from .watching import INTERRUPTED_EXIT_CODE, exit_with_result, follow
 
 
-def launch(
+def launch_and_follow(
     job: Job,
     target: Target,
+    how: LaunchFlags,
     *,
-    output: Path | None = None,
     resume: Run | str | None = None,
-    dry_run: bool = False,
-    detach: bool = False,
-    as_json: bool = False,
     build: bool = True,
     push: bool = True,
 ) -> None:
-    order = order_for(job, target, output, resume)
-    order.build, order.push, order.dry_run, order.attached = build, push, dry_run, not detach
-    plan = backend_for(target).plan(order)
-    say(plan.summary())
-    if dry_run:
+    submission = resolve(job, target, output=how.output, resume=resume, build=build, push=push, attached=not how.detach)
+    if how.dry_run:
+        plan = make_plan(submission)
+        say(plan.summary())
         print(json.dumps(plan.to_dict(), indent=2))
         return
     try:
-        run = start(order, plan)
+        run = launch(submission)
     except KeyboardInterrupt:
-        say(f"\nInterrupted while submitting. To be sure that nothing started: rankyard status {plan.record.id}")
-        raise typer.Exit(130) from None
-    if detach:
-        if output and run.record.batch:
-            say(f"Once it is over, fetch it with: rankyard download {run.id} --output {output}")
-        print(json.dumps({"id": run.id, "location": run.location}) if as_json else run.id)
+        say(f"\nInterrupted while submitting. To be sure that nothing started: rankyard status {submission.run_id}")
+        raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
+    fetch_to = how.output if run.backend.on_stack else None
+    if how.detach:
+        if fetch_to:
+            say(f"Once it is over, fetch it with: rankyard download {run.id} --output {fetch_to}")
+        print(json.dumps({"id": run.id, "location": run.location}) if how.as_json else run.id)
         return
     try:
-        status = follow(run, lines_on_stdout=not as_json)
+        status = follow(run, lines_on_stdout=not how.as_json)
     except KeyboardInterrupt:
-        if run.record.batch:
-            say(f"\nDetached from run {run.id}. {run.still_on()}")
-        else:
-            say("\nStopping the run. Its ranks have 20 s to save their work.")
-            run.cancel()
-            say(f"Run {run.id} {run.wait().state}. Its files are in {run.location}.")
-        raise typer.Exit(130) from None
-    fetched = None
-    if output and run.record.batch:
-        say(f"Fetching the run to {output}.")
-        fetched = run.download(output)
-    conclude(run, status, as_json, fetched)
+        _interrupt(run)
+        raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
+    if fetch_to:
+        say(f"Fetching the run to {fetch_to}.")
+        run.download(fetch_to)
+    exit_with_result(run, status, how.as_json, fetch_to)
+
+
+def _interrupt(run: Run) -> None:
+    """Ctrl-C stops a run on this machine, but only stops watching one on a stack."""
+    if run.backend.on_stack:
+        say(f"\nDetached from run {run.id}. {run.still_on()}")
+        return
+    say(f"\nStopping the run. Its ranks have {GRACE_SECONDS} s to save their work.")
+    run.cancel()
+    say(f"Run {run.id} {run.wait().state}. Its files are in {run.location}.")

@@ -6,20 +6,19 @@ from typing import Annotated
 import typer
 
 from . import options
+from .groups import with_groups
 
 _RUNS = "Each is a run's id, a unique prefix of it, its folder, or `last`."
 
 
 def report(
+    *,
     names: Annotated[list[str], typer.Argument(metavar="RUN...", help=_RUNS)],
     output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("report.html"),
     tensorboard: Annotated[
         Path | None, typer.Option("--tensorboard", metavar="FOLDER", help="Also write TensorBoard event files here.")
     ] = None,
-    stack: options.Stack = None,
-    outputs: options.Outputs = None,
-    profile: options.Profile = None,
-    region: options.Region = None,
+    where: options.StackFlags,
     as_json: options.Json = False,
 ) -> None:
     """Write one page about a run, or compare several."""
@@ -27,18 +26,17 @@ def report(
 
     from ..base.terminal import printable, say
     from ..errors import RankyardError
-    from ..report.facts import gather
+    from ..report.facts import read_facts
     from ..report.page import require_page_path
     from ..report.runs_page import MOST_RUNS, write_report
     from ..report.tensorboard import write_events
     from ..runs.find import open_run
-    from ..target import Target
 
     if len(names) > MOST_RUNS:
         raise RankyardError(f"{len(names)} runs were named, but a page compares at most {MOST_RUNS}. Name fewer.")
     require_page_path(output)
-    target = Target(stack=stack, outputs=outputs, profile=profile, region=region)
-    runs = [gather(run) for run in {run.id: run for run in (open_run(name, target) for name in names)}.values()]
+    target = where.target()
+    runs = [read_facts(run) for run in {run.id: run for run in (open_run(name, target) for name in names)}.values()]
     write_report(runs, output)
     for run in runs:
         for note in run.metrics.notes:
@@ -50,4 +48,4 @@ def report(
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(report)
+    app.command()(with_groups(report))

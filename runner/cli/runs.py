@@ -8,34 +8,31 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from . import options
+from .groups import with_groups
 
 if TYPE_CHECKING:
     from ..runs.run import Run
 
 
-def _open(name: str, stack: str | None, outputs: Path | None, profile: str | None, region: str | None) -> "Run":
+def _open(name: str, where: options.StackFlags) -> "Run":
     from ..runs.find import open_run
-    from ..target import Target
 
-    return open_run(name, Target(None, stack, outputs, profile, region))
+    return open_run(name, where.target())
 
 
 def jobs(
+    *,
     limit: Annotated[int, typer.Option("--limit", min=1, help="How many of the newest.")] = 20,
-    stack: options.Stack = None,
-    outputs: options.Outputs = None,
+    where: options.StackFlags,
     as_json: options.Json = False,
-    profile: options.Profile = None,
-    region: options.Region = None,
 ) -> None:
     """List the runs that you started here, or everyone's on a stack."""
     from ..base.terminal import printable, say
     from ..contract.threads import in_parallel
     from ..runs.find import list_runs
-    from ..target import Target
     from .watching import as_dict, show_cost
 
-    runs = list_runs(Target(None, stack, outputs, profile, region), limit)
+    runs = list_runs(where.target(), limit)
     found = list(zip(runs, in_parallel(lambda run: run.status(explain=False), runs), strict=True))
     if as_json:
         print(json.dumps([as_dict(run, status) for run, status in found], indent=2))
@@ -46,92 +43,84 @@ def jobs(
     rows = [("RUN", "STATE", "WHERE", "NODES", "STARTED", "COST", "BY")]
     for run, status in found:
         record = run.record
-        where = f"{record.stack} {record.pool}" if record.batch else record.backend
+        ran_on = f"{record.stack} {record.pool}" if run.backend.on_stack else record.backend
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.created))
         submitter = record.submitter.rpartition("/")[2]
-        rows.append((run.id, status.state, where, str(record.nodes), started, show_cost(run, status), submitter))
+        rows.append((run.id, status.state, ran_on, str(record.nodes), started, show_cost(run, status), submitter))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
 
 
 def status(
+    *,
     name: options.RunName = "last",
-    stack: options.Stack = None,
-    outputs: options.Outputs = None,
+    where: options.StackFlags,
     as_json: options.Json = False,
-    profile: options.Profile = None,
-    region: options.Region = None,
 ) -> None:
     """Say how a run is doing, why it is queued, or why it failed."""
     from .watching import as_dict, describe
 
-    run = _open(name, stack, outputs, profile, region)
+    run = _open(name, where)
     found = run.status()
     print(json.dumps(as_dict(run, found), indent=2) if as_json else describe(run, found))
 
 
 def logs(
+    *,
     name: options.RunName = "last",
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run is over.")] = False,
     node: Annotated[int | None, typer.Option("--node", help="Only this node's lines.")] = None,
     rank: Annotated[int | None, typer.Option("--rank", help="Only this rank's lines.")] = None,
     attempt: Annotated[int | None, typer.Option("--attempt", min=1, help="Only this attempt's lines.")] = None,
-    stack: options.Stack = None,
-    outputs: options.Outputs = None,
+    where: options.StackFlags,
     as_json: options.Json = False,
-    profile: options.Profile = None,
-    region: options.Region = None,
 ) -> None:
     """Print a run's logs. With --json, one object a line."""
     from ..base.terminal import printable
 
-    for line in _open(name, stack, outputs, profile, region).logs(follow, node, rank, attempt):
+    for line in _open(name, where).logs(follow, node, rank, attempt):
         print(json.dumps(vars(line)) if as_json else printable(str(line)), flush=follow)
 
 
 def wait(
+    *,
     name: options.RunName = "last",
     timeout: Annotated[str | None, typer.Option("--timeout", help="Stop waiting after this long, like 2h.")] = None,
-    stack: options.Stack = None,
-    outputs: options.Outputs = None,
+    where: options.StackFlags,
     as_json: options.Json = False,
-    profile: options.Profile = None,
-    region: options.Region = None,
 ) -> None:
     """Wait for a run, and exit with its result. The run is never cancelled."""
     from ..base.terminal import say
     from ..base.units import parse_seconds
     from ..errors import RankyardError
-    from .watching import conclude, follow
+    from .watching import INTERRUPTED_EXIT_CODE, exit_with_result, follow
 
     try:
         seconds = parse_seconds(timeout) if timeout else None
     except ValueError as error:
         raise RankyardError(f"--timeout is {timeout}, but {error}.") from None
-    run = _open(name, stack, outputs, profile, region)
+    run = _open(name, where)
     try:
-        conclude(run, follow(run, with_lines=False, timeout=seconds), as_json)
+        exit_with_result(run, follow(run, with_lines=False, timeout=seconds), as_json)
     except KeyboardInterrupt:
         say(f"\nNo longer waiting for run {run.id}. {run.still_on()}")
-        raise typer.Exit(130) from None
+        raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
 
 
 def cancel(
+    *,
     name: options.RunName,
     force: Annotated[bool, typer.Option("--force", help="Even if the run is another person's.")] = False,
-    stack: options.Stack = None,
-    outputs: options.Outputs = None,
+    where: options.StackFlags,
     as_json: options.Json = False,
-    profile: options.Profile = None,
-    region: options.Region = None,
 ) -> None:
     """Stop a run, and wait until it has stopped. Its ranks get time to save their work."""
     from ..errors import RankyardError
     from ..runs.run import StillWaiting
     from .watching import as_dict, describe
 
-    run = _open(name, stack, outputs, profile, region)
+    run = _open(name, where)
     run.cancel(force)
     try:
         found = run.wait(timeout=180)
@@ -141,22 +130,20 @@ def cancel(
 
 
 def download(
+    *,
     name: options.RunName = "last",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The folder. Default: runs/ID.")] = None,
-    stack: options.Stack = None,
-    outputs: options.Outputs = None,
+    where: options.StackFlags,
     as_json: options.Json = False,
-    profile: options.Profile = None,
-    region: options.Region = None,
 ) -> None:
     """Fetch a run's folder, verified by hash. Run it again to go on after an interruption."""
     from ..base.terminal import printable
 
-    run = _open(name, stack, outputs, profile, region)
+    run = _open(name, where)
     folder = run.download(output or Path("runs", run.id))
     print(json.dumps({"id": run.id, "folder": str(folder)}) if as_json else printable(str(folder)))
 
 
 def register(app: typer.Typer) -> None:
     for command in (jobs, status, logs, wait, cancel, download):
-        app.command()(command)
+        app.command()(with_groups(command))

@@ -69,11 +69,8 @@ def list_(folder: Folder = None, as_json: Json = False) -> None:
         return
     for stack in stacks:
         updated = f", updated {stack.updated:%Y-%m-%d %H:%M} UTC" if stack.updated else ""
-        print(
-            printable(
-                f"{stack.name:<16} {f'{stack.resources} resources{updated}' if stack.resources else 'not deployed'}"
-            )
-        )
+        state = f"{stack.resources} resources{updated}" if stack.resources else "not deployed"
+        print(printable(f"{stack.name:<16} {state}"))
 
 
 def preview(name: StackName, folder: Folder = None, profile: Profile = None, as_json: Json = False) -> None:
@@ -124,18 +121,17 @@ def destroy(
     import json
 
     def confirm(kept: "list[Kept]") -> None:
-        data = (
-            f"keeps the {' and the '.join(map(str, kept))}" if kept else "keeps no bucket or file system that it made"
-        )
-        _ask(f"Destroy {name}? This deletes its images and logs, and {data}.")
+        data = " and ".join(f"the {store}" for store in kept) or "no bucket or file system that it made"
+        _ask(f"Destroy {name}? This deletes its images and logs, and keeps {data}.")
 
     kept = _open(name, folder, profile).destroy(force=force, confirm=None if yes else confirm)
     if as_json:
         print(json.dumps({"kept": [dataclasses.asdict(store) for store in kept]}, indent=2))
+    elif kept:
+        for store in kept:
+            print(f"Kept the {store}, which is still billed.")
     else:
-        print(
-            "\n".join(f"Kept the {store}, which is still billed." for store in kept) or "Nothing that it made was kept."
-        )
+        print("Nothing that it made was kept.")
 
 
 def _open(name: str, folder: Path | None, profile: str | None) -> "Stack":

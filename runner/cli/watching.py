@@ -12,10 +12,12 @@ import typer
 
 from ..backends.status import LogLine, Status
 from ..base.terminal import printable, say
+from ..contract.run_folder import SUMMARY
 from ..runs.run import Run, StillWaiting
 
 _STEP = re.compile(r"step (\d+)/(\d+)\b(.*)")
 STILL_WAITING_EXIT_CODE = 124
+INTERRUPTED_EXIT_CODE = 130
 
 
 @contextlib.contextmanager
@@ -52,7 +54,7 @@ def follow(run: Run, lines_on_stdout: bool = True, with_lines: bool = True, time
         say(str(error))
         raise typer.Exit(STILL_WAITING_EXIT_CODE) from None
     except Exception:
-        if run.record.batch:  # Such as a lost network, or credentials that expired overnight.
+        if run.backend.on_stack:  # Such as a lost network, or credentials that expired overnight.
             say(f"Run {run.id} can no longer be watched. {run.still_on()}")
         raise
 
@@ -63,29 +65,33 @@ def as_dict(run: Run, status: Status) -> dict[str, Any]:
 
 
 def show_cost(run: Run, status: Status) -> str:
-    return "-" if not run.record.batch else "unknown" if status.cost is None else f"${status.cost:.2f}"
+    if not run.backend.on_stack:
+        return "-"
+    return "unknown" if status.cost is None else f"${status.cost:.2f}"
 
 
 def describe(run: Run, status: Status) -> str:
     attempt = f" in attempt {status.attempt}" if status.attempt > 1 else ""
-    lines = [f"Run {run.id} {'' if status.finished else 'is '}{status.state}{attempt}. {status.reason}".strip()]
+    state = status.state if status.finished else f"is {status.state}"
+    lines = [f"Run {run.id} {state}{attempt}. {status.reason}".strip()]
     if status.failure and status.failure.lines:
         lines += ["Its last lines:", *(f"  | {line}" for line in status.failure.lines)]
-    if run.record.batch:
+    if run.backend.on_stack:
         lines.append(f"Estimated cost: {show_cost(run, status)}")
     return printable("\n".join([*lines, f"Files: {run.location}"]))
 
 
 def _summary(run: Run) -> Any:
     try:
-        return json.loads(run.read("summary.json") or "null")
+        return json.loads(run.read(SUMMARY) or "null")
     except ValueError:  # A user's program may write anything under that name.
         return None
 
 
-def conclude(run: Run, status: Status, as_json: bool, fetched: Path | None = None) -> None:
-    """Exit with the run's result."""
-    say(describe(run, status) + (f"\nFetched to: {fetched}" if fetched else ""))
+def exit_with_result(run: Run, status: Status, as_json: bool, fetched: Path | None = None) -> None:
+    say(describe(run, status))
+    if fetched:
+        say(f"Fetched to: {fetched}")
     if as_json:
         print(json.dumps(as_dict(run, status) | {"summary": _summary(run)}, indent=2))
     raise typer.Exit(status.exit_code)

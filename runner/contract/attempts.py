@@ -6,36 +6,52 @@ from dataclasses import asdict, dataclass, fields
 
 from ..errors import require_known_format
 from .failures import Failure
-from .stores import Source, Store
+from .stores import ReadOnlyStore, Store
 
 FORMAT = 1
 
 
 @dataclass
 class Attempt:
+    """One try at a run. Times are seconds since the epoch.
+
+    Attributes:
+        attempt: Its number, from 1.
+        started: When the main node started.
+        updated: When this record was last written. If the main node was lost, that is when it was last seen.
+        launched: When the ranks were started, after all nodes had joined and staged their inputs.
+        ended: When it ended, if the main node lived to say so.
+        state: running, succeeded, failed or cancelled.
+        failure: Why it failed or was cancelled.
+        first_step: The step of the newest whole checkpoint when it began.
+        format: The version of the stored record.
+    """
+
     attempt: int
     started: float
-    updated: float  # If the main node is lost, this is when it was last seen.
+    updated: float
     launched: float | None = None
     ended: float | None = None
-    state: str = "running"  # Then succeeded, failed or cancelled.
+    state: str = "running"
     failure: Failure | None = None
-    first_step: int | None = None  # The newest whole checkpoint when it began.
+    first_step: int | None = None
     format: int = FORMAT
 
     @property
     def seconds(self) -> float:
+        """How long it has run."""
         return self.updated - self.started
 
     def save(self, store: Store) -> None:
         store.write(f"attempts/{self.attempt}.json", json.dumps(asdict(self), indent=1).encode())
 
 
-def read_attempts(source: Source) -> list[Attempt]:
+def read_attempts(store: ReadOnlyStore) -> list[Attempt]:
     attempts = []
-    for name in filter(re.compile(r"attempts/\d+\.json").fullmatch, source.list("attempts/")):
-        values = json.loads(source.read(name) or "")
+    for name in filter(re.compile(r"attempts/\d+\.json").fullmatch, store.list("attempts/")):
+        values = json.loads(store.read(name) or "")
         require_known_format(name, values["format"], FORMAT)
-        values["failure"] = values["failure"] and Failure(**values["failure"])
+        if values["failure"]:
+            values["failure"] = Failure(**values["failure"])
         attempts.append(Attempt(**{known.name: values[known.name] for known in fields(Attempt)}))
     return sorted(attempts, key=lambda attempt: attempt.attempt)

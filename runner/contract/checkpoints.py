@@ -15,7 +15,7 @@ from pathlib import Path
 from ..errors import require_known_format
 from .files import path_within, sha256_of
 from .run_folder import METRICS
-from .stores import Source
+from .stores import ReadOnlyStore
 from .threads import in_parallel
 
 FORMAT = 1
@@ -41,8 +41,9 @@ def step_of(folder: str) -> int:
 def by_checkpoint(names: Iterable[str]) -> dict[str, list[str]]:
     """The names within each checkpoint's folder, newest checkpoint first."""
     folders = defaultdict(list)
-    for found in filter(None, map(_FILE.fullmatch, names)):
-        folders[found[1]].append(found[2])
+    for name in names:
+        if found := _FILE.fullmatch(name):
+            folders[found[1]].append(found[2])
     return dict(sorted(folders.items(), key=lambda item: -step_of(item[0])))
 
 
@@ -53,18 +54,20 @@ def manifest(node: int, attempt: int, hashes: dict[str, str]) -> tuple[str, byte
 
 def _has_every_mark(names: Collection[str]) -> bool:
     shards = defaultdict(set)
-    for mark in filter(None, map(MARK.fullmatch, names)):
-        shards[int(mark[2] or 1)].add(int(mark[1] or 0))
+    for name in names:
+        if mark := MARK.fullmatch(name):
+            rank, count = int(mark[1] or 0), int(mark[2] or 1)  # A bare DONE is the only shard.
+            shards[count].add(rank)
     return any(len({rank for rank in ranks if rank < count}) == count for count, ranks in shards.items())
 
 
-def whole_checkpoints(source: Source) -> Iterator[Checkpoint]:
+def whole_checkpoints(store: ReadOnlyStore) -> Iterator[Checkpoint]:
     """Those whose manifests are complete, newest first. Their files are checked on restoring."""
-    for folder, names in by_checkpoint(source.list("checkpoints/")).items():
+    for folder, names in by_checkpoint(store.list("checkpoints/")).items():
         attempts: dict[int, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for name in filter(MANIFEST.fullmatch, names):
             try:
-                found = json.loads(source.read(folder + name) or "")
+                found = json.loads(store.read(folder + name) or "")
             except ValueError:
                 continue
             require_known_format(folder + name, found["format"], FORMAT)
@@ -75,40 +78,40 @@ def whole_checkpoints(source: Source) -> Iterator[Checkpoint]:
             yield Checkpoint(folder, dict(hashes))
 
 
-def newest_step(source: Source) -> int | None:
-    return next((checkpoint.step for checkpoint in whole_checkpoints(source)), None)
+def newest_step(store: ReadOnlyStore) -> int | None:
+    return next((checkpoint.step for checkpoint in whole_checkpoints(store)), None)
 
 
-def restore(source: Source, checkpoint: Checkpoint, run_dir: Path) -> str | None:
+def restore(store: ReadOnlyStore, checkpoint: Checkpoint, run_dir: Path) -> str | None:
     """Fetch and verify a checkpoint. If it is damaged, leave nothing of it and say how."""
-    held = source.list(checkpoint.folder)
+    held = store.list(checkpoint.folder)
 
     def fetch(name: str) -> str | None:
         if checkpoint.folder + name not in held:
             return f"{name} is missing"
         path = path_within(run_dir / checkpoint.folder, name)
-        source.get(checkpoint.folder + name, path)
+        store.get(checkpoint.folder + name, path)
         return None if sha256_of(path) in checkpoint.hashes[name] else f"{name} does not match its hash"
 
-    damage = next(filter(None, in_parallel(fetch, checkpoint.hashes)), None)
+    damage = next((fault for fault in in_parallel(fetch, checkpoint.hashes) if fault), None)
     if damage:
         shutil.rmtree(run_dir / checkpoint.folder, ignore_errors=True)
     return damage
 
 
-def restore_newest(source: Source, run_dir: Path, say: Callable[[str], None]) -> Checkpoint | None:
-    for checkpoint in whole_checkpoints(source):
-        if damage := restore(source, checkpoint, run_dir):
+def restore_newest(store: ReadOnlyStore, run_dir: Path, say: Callable[[str], None]) -> Checkpoint | None:
+    for checkpoint in whole_checkpoints(store):
+        if damage := restore(store, checkpoint, run_dir):
             say(f"Checkpoint step-{checkpoint.step} is damaged ({damage}), so trying the one before.")
             continue
-        if (metrics := source.read(METRICS)) is not None:
+        if (metrics := store.read(METRICS)) is not None:
             (run_dir / METRICS).write_bytes(trimmed(metrics, checkpoint.step))
         return checkpoint
     return None
 
 
 def trimmed(metrics: bytes, step: int) -> bytes:
-    """The lines up to a step. The steps after it will be done again."""
+    """The lines of metrics.jsonl up to a step. The steps after it will be done again."""
     kept = []
     for line in metrics.splitlines():
         try:

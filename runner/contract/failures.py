@@ -18,15 +18,27 @@ _TRANSPORT = re.compile(
 
 @dataclass(frozen=True)
 class Failure:
+    """Why an attempt or a run failed.
+
+    Attributes:
+        kind: A word for the cause, such as program, memory, disk, gpu, transport, lost, stall, timeout or cancelled.
+        message: The cause and its remedy, in sentences.
+        node: The node that failed first, if one is to blame.
+        rank: The rank that failed first, if one is to blame.
+        exit_code: That rank's exit code, or minus the number of the signal that killed it.
+        lines: The last lines that it printed.
+    """
+
     kind: str
     message: str
     node: int | None = None
     rank: int | None = None
-    exit_code: int | None = None  # Negative for a signal.
+    exit_code: int | None = None
     lines: list[str] = field(default_factory=list)
 
     @property
     def worth_a_retry(self) -> bool:
+        """Whether the fault lay with a node, a GPU or the network, so that another attempt may succeed."""
         return self.kind in _WORTH_A_RETRY
 
 
@@ -39,29 +51,30 @@ class RankExit:
     killed_for_memory: bool = False
 
     @property
-    def last_words(self) -> str:
-        """From its last exception on, so that an earlier warning is not taken for the cause."""
+    def last_error(self) -> str:
+        """Its output from its last exception on, so that an earlier warning is not taken for the cause."""
         starts = [index for index, line in enumerate(self.lines) if _EXCEPTION.match(line)]
         return "\n".join(self.lines[starts[-1] if starts else 0 :])
 
     @property
-    def may_be_an_echo(self) -> bool:
-        """When one rank dies, the others fail in their next collective."""
-        return self.code is None or bool(_TRANSPORT.search(self.last_words) and not _GPU.search(self.last_words))
+    def may_be_secondary(self) -> bool:
+        """Whether another rank may have caused this. When one dies, the others fail in their next collective."""
+        return self.code is None or bool(_TRANSPORT.search(self.last_error) and not _GPU.search(self.last_error))
 
 
 def how_it_ended(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"
-    return f"was killed by {signal.Signals(-code).name if -code in list(signal.Signals) else f'signal {-code}'}"
+    name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+    return f"was killed by {name}"
 
 
-def blame(exits: list[RankExit], ranks_per_node: int) -> Failure | None:
+def first_failure(exits: list[RankExit], ranks_per_node: int) -> Failure | None:
     """The first rank that failed for a reason of its own, or else the first that failed."""
     failed = [each for each in exits if each.code]
     if not failed:
         return None
-    first = min(failed, key=lambda each: (each.may_be_an_echo, each.time))
+    first = min(failed, key=lambda each: (each.may_be_secondary, each.time))
     kind, advice = _cause(first, [each.rank for each in exits if each.code == 0 and each.time <= first.time])
     node = first.rank // ranks_per_node
     message = f"Rank {first.rank} on node {node} {how_it_ended(first.code or 0)}. {advice}".strip()
@@ -69,15 +82,15 @@ def blame(exits: list[RankExit], ranks_per_node: int) -> Failure | None:
 
 
 def _cause(ended: RankExit, gone_before: list[int]) -> tuple[str, str]:
-    words, killed = ended.last_words, ended.code in (-signal.SIGKILL, 128 + signal.SIGKILL)
+    words, killed = ended.last_error, ended.code in (-signal.SIGKILL, 128 + signal.SIGKILL)
     if _GPU.search(words):
         return "gpu", "Its GPU reported a hardware fault."
     if _MEMORY.search(words) or (killed and ended.killed_for_memory):
         return "memory", "It ran out of memory. Lower the batch size, or use a pool with more memory."
     if _DISK.search(words):
         return "disk", "The disk is full. Keep fewer checkpoints, or raise the pool's rootVolumeGiB."
-    if ended.may_be_an_echo and gone_before:
+    if ended.may_be_secondary and gone_before:
         return "program", f"It was waiting for rank {gone_before[0]}, which had already exited with code 0."
-    if ended.may_be_an_echo:
+    if ended.may_be_secondary:
         return "transport", "Its connection to the other ranks failed."
     return "program", "That most often means that the machine ran out of memory." if killed else ""

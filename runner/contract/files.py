@@ -40,14 +40,14 @@ def remembered_sha256(path: Path, cache: Path) -> str:
 
 
 def path_within(folder: Path, name: str) -> Path:
-    """An S3 key can be anything, such as ../../x."""
+    """The path of a name inside a folder. An S3 key can be anything, so one such as ../../x is refused."""
     if name.startswith("/") or ".." in name.split("/"):
         raise RankyardError(f"The name {name} leads out of its folder. Rename that object.")
     return folder / name
 
 
 def finished_files(folder: Path) -> dict[str, Entry]:
-    """The files below a folder, less drafts. Files may come and go meanwhile."""
+    """The files below a folder, less drafts, which end in .tmp. Files may come and go meanwhile."""
     found = {}
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.endswith(DRAFT_SUFFIX)]

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from ..errors import RankyardError
 from .files import Entry, sha256_of
 from .spec import Input
-from .stores import S3Store, Source, read_address
+from .stores import ReadOnlyStore, S3Store, read_address
 
 WILDCARD = re.compile(r"[*?[]")
 PREPARED_MARKER = "DONE"
@@ -51,7 +51,7 @@ def read_blob(address: str) -> bytes:
     return content
 
 
-class ListedBlobs(Source):
+class ListedBlobs(ReadOnlyStore):
     """Files that the client uploaded. Each one's version is its hash, and so its name among the blobs."""
 
     def __init__(self, address: str) -> None:
@@ -71,7 +71,7 @@ class ListedBlobs(Source):
         _require_hash(f"s3://{self._blobs.bucket}/{self._blobs.prefix}{digest}", sha256_of(path))
 
 
-def open_input(given: Input, client: Any = None) -> tuple[Source, Listing]:
+def open_input(given: Input, client: Any = None) -> tuple[ReadOnlyStore, Listing]:
     if given.listed:
         blobs = ListedBlobs(given.address)
         return blobs, blobs.listing
@@ -111,7 +111,7 @@ def _matches(steps: list[str], pattern: list[str]) -> bool:
     return fnmatchcase(steps[0], pattern[0]) and _matches(steps[1:], pattern[1:])
 
 
-def already_prepared(listing: Listing, cache: Source) -> dict[str, dict[str, Entry]]:
+def already_prepared(listing: Listing, cache: ReadOnlyStore) -> dict[str, dict[str, Entry]]:
     """For each source file whose prepared folder is whole, the files in that folder."""
     held = cache.list()
     whole: dict[str, dict[str, Entry]] = {name: {} for name in listing.files if f"{name}/{PREPARED_MARKER}" in held}

@@ -13,16 +13,20 @@ from ..errors import RankyardError
 from .files import Entry, finished_files, replacing, sha256_of
 
 
-class Source(ABC):
+class ReadOnlyStore(ABC):
+    """Files by name. A name uses slashes, as an S3 key does."""
+
     @abstractmethod
     def list(self, prefix: str = "") -> dict[str, Entry]:
         """The files under a prefix, which is empty or ends in a slash."""
 
     @abstractmethod
-    def open(self, name: str, start: int = 0) -> BinaryIO | None: ...
+    def open(self, name: str, start: int = 0) -> BinaryIO | None:
+        """The file from byte `start` on, or None if there is no such file."""
 
     @abstractmethod
-    def get(self, name: str, path: Path) -> None: ...
+    def get(self, name: str, path: Path) -> None:
+        """Copy a file of the store to a path on this machine."""
 
     def read(self, name: str) -> bytes | None:
         if (file := self.open(name)) is None:
@@ -31,9 +35,14 @@ class Source(ABC):
             return file.read()
 
 
-class Store(Source):
+class Store(ReadOnlyStore):
+    """Files by name, which can also be written."""
+
+    address: str  # A path, or an s3:// prefix.
+
     @abstractmethod
-    def put(self, name: str, path: Path, sha256: str) -> None: ...
+    def put(self, name: str, path: Path, sha256: str) -> None:
+        """Copy a file on this machine into the store."""
 
     @abstractmethod
     def write(self, name: str, content: bytes) -> None: ...
@@ -48,7 +57,7 @@ class Store(Source):
 
 class FolderStore(Store):
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.address = folder, str(folder)
 
     def list(self, prefix: str = "") -> dict[str, Entry]:
         return {prefix + name: entry for name, entry in finished_files(self.folder / prefix).items()}
@@ -87,15 +96,18 @@ def node_client(service: str, region: str | None = None) -> Any:
     import boto3  # Only now, as a run on this machine seldom needs it.
     from botocore.config import Config
 
-    patient = Config(retries={"mode": "standard", "total_max_attempts": 6}, connect_timeout=10, max_pool_connections=64)
+    with_retries = Config(
+        retries={"mode": "standard", "total_max_attempts": 6}, connect_timeout=10, max_pool_connections=64
+    )
     make: Any = boto3.Session().client
-    return make(service, region, config=patient)
+    return make(service, region, config=with_retries)
 
 
 class S3Store(Store):
     def __init__(self, address: str, client: Any = None) -> None:
+        self.address = address
         self.bucket, _, prefix = address.removeprefix("s3://").partition("/")
-        self.prefix = prefix and prefix.rstrip("/") + "/"
+        self.prefix = prefix.rstrip("/") + "/" if prefix else ""
         self.client = client or node_client("s3")
 
     def _object(self, name: str) -> dict[str, str]:

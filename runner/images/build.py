@@ -18,7 +18,7 @@ INDEX_VARIABLE = "PIP_EXTRA_INDEX_URL"
 
 
 def next_tag(taken: Iterable[str]) -> str:
-    """One past the highest, so that a deleted tag's number never comes to mean another image."""
+    """The tag one past the highest vN, so that a deleted tag's number never comes to mean another image."""
     return f"v{1 + max((int(tag[1:]) for tag in taken if re.fullmatch(r'v[0-9]+', tag)), default=0)}"
 
 
@@ -27,7 +27,8 @@ def build_image(project: Project, inputs: str, target: Target) -> LocalImage:
     stages, settings = read_stages(project), project.settings
     require_docker("Building an image")
     flags = [f"--file={project.dockerfile}", f"--platform={settings.platform}", f"--label={LABEL}={inputs}"]
-    flags += [f"--network={settings.network}"] if settings.network else []
+    if settings.network:
+        flags.append(f"--network={settings.network}")
     flags += _index_flags(stages)
     for base in {stage.base for stage in stages if ecr_home(stage.base.partition("/")[0]) and "$" not in stage.base}:
         open_repository(base, target.aws, None).log_in()

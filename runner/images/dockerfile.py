@@ -61,8 +61,9 @@ def parse_stages(text: str) -> list[Stage]:
         if not words:
             continue
         if keyword == "FROM":
-            for copy in stages[-1].copies if stages else []:
-                copy.read_later = True
+            if stages:
+                for copy in stages[-1].copies:
+                    copy.read_later = True
             base = string.Template(words[0]).safe_substitute(defaults)
             stages.append(Stage(base, words[2].lower() if len(words) > 2 else ""))
         elif keyword == "ARG":

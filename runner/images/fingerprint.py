@@ -48,7 +48,11 @@ def rebuilds_on_every_edit(project: Project) -> bool:
 
 
 def _input_patterns(copy: Copy, command: Sequence[str]) -> list[str]:
-    """A copy of the program is no input, as newer code travels with the run, unless something uses that copy."""
+    """The sources of a COPY that the image depends on.
+
+    A copy of the program is not among them, since newer code travels with the run, unless a later step of the build
+    or the job's command uses that copy.
+    """
     patterns = [posixpath.normpath(source.lstrip("/")) for source in copy.sources]
     patterns = ["." if pattern == "*" else pattern for pattern in patterns]
     if any("$" in pattern for pattern in patterns):
@@ -64,9 +68,11 @@ def _ignored(project: Project) -> GitIgnoreSpec:
     files = (Path(f"{project.dockerfile}.dockerignore"), project.context / ".dockerignore")
     text = next((file.read_text(encoding="utf-8-sig", errors="replace") for file in files if file.is_file()), "")
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#")]
-    return GitIgnoreSpec.from_lines(
-        f"{'!' if line[0] == '!' else ''}/{posixpath.normpath(line.removeprefix('!').strip('/ '))}" for line in lines
-    )
+    patterns = []
+    for line in lines:
+        negation = "!" if line.startswith("!") else ""
+        patterns.append(f"{negation}/{posixpath.normpath(line.removeprefix('!').strip('/ '))}")
+    return GitIgnoreSpec.from_lines(patterns)
 
 
 def _files(context: Path, pattern: str, ignored: GitIgnoreSpec) -> Iterator[Path]:

@@ -58,7 +58,7 @@ class Repository(ABC):
         """Let Docker push and pull."""
 
     def image(self, version: str, architecture: str) -> RemoteImage | None:
-        """Of an image made for several architectures, the labels and layers are those of this one."""
+        """The image with this tag or digest. If it has several architectures, the labels and layers are this one's."""
         if not (found := self.manifest(version)):
             return None
         pinned_name, manifest = f"{self.name.repository}@{found[0]}", found[1]
@@ -72,7 +72,7 @@ class Repository(ABC):
         return RemoteImage(pinned_name, [config.get("architecture", "unknown")], labels, manifest["layers"])
 
     def unpacked_bytes(self, layer: dict[str, Any]) -> int:
-        """A gzip file ends with its unpacked size, modulo 4 GiB, so four bytes of each layer are enough."""
+        """A layer's size on disk. A gzip file ends with its unpacked size, modulo 4 GiB, so four bytes are enough."""
         packed: int = layer["size"]
         if layer["mediaType"].endswith("tar"):
             return packed
@@ -179,7 +179,7 @@ class PublicRepository(Repository):
         return json.loads(self._read("tags/list", {}) or "{}").get("tags") or []
 
     def log_in(self) -> None:
-        """The user's own `docker login` serves."""
+        """Nothing to do: Docker uses the user's own `docker login`."""
 
 
 def open_repository(image: str, aws: Aws, stack: StackOutputs | None) -> Repository:

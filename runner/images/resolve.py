@@ -1,9 +1,14 @@
-"""From the image that a job names to the one that it runs in, building and pushing only what has changed."""
+"""From the image that a job names to the one that it runs in.
+
+Planning only looks. Providing then builds, pushes or pulls what the plan found to be missing or out of date.
+"""
+
+from dataclasses import dataclass, field
 
 from ..base.terminal import say
 from ..errors import RankyardError
 from ..jobs.job import PROJECT_IMAGE, Job
-from ..outputs import NodeShape, PoolOutputs
+from ..outputs import NodeShape
 from ..target import Target
 from .build import build_image, pinned_names, push_image
 from .contents import architecture_fault, require_contents
@@ -15,49 +20,119 @@ from .settings import Project
 NOT_PUSHED_YET = "@sha256:(known after the push)"
 
 
-def image_for_docker(job: Job, target: Target, *, build: bool, dry_run: bool = False) -> str:
-    """The name of an image that is now on this machine. A dry run neither builds nor pulls it."""
+@dataclass(frozen=True)
+class PlannedImage:
+    name: str
+    notices: list[str] = field(default_factory=list)  # What has yet to be done to it.
+
+
+def plan_for_docker(job: Job, target: Target, *, build: bool) -> PlannedImage:
+    """The image that the docker backend would use. Nothing is built or pulled."""
     require_docker("The docker backend")
-    name = job.image
-    if name is None and (stack := target.stack_outputs):
-        name = stack.pools[stack.pool_name(job.pool)].image
-    if name is not None and name != PROJECT_IMAGE:
-        if image := local_image(name) or (None if dry_run else _pull(name, target)):
-            require_contents(name, image)
-        return name
+    if name := _ready_image(job, target):
+        if (image := local_image(name)) is None:
+            return PlannedImage(name, [f"The image {name} is to be pulled first."])
+        require_contents(name, image)
+        return PlannedImage(name)
     project = Project.holding(job.source)
-    if name is None and not project.dockerfile.exists():
+    if job.image is None and not project.dockerfile.exists():
         raise RankyardError(
             f"The docker backend needs an image, but the job names none and {project.folder} has no Dockerfile. "
             "Pass --image, or --stack for its pool's image, or write a Dockerfile with `rankyard init`."
         )
-    image = local_image(project.local_name)
-    inputs = fingerprint(project, job.command)
+    name = project.local_name
+    image, inputs = local_image(name), fingerprint(project, job.command)
     if build and not _is_current(image, inputs):
-        if dry_run:
-            say(f"A real run would first build {project.local_name}.")
-            return project.local_name
-        image = build_image(project, inputs, target)
+        return PlannedImage(name, [f"The image {name} is to be built first."])
     if image is None:
-        raise RankyardError(f"{project.local_name} has not been built. Run `rankyard build`, or leave out --no-build.")
-    _warn_if_stale(project.local_name, image.labels, inputs)
-    require_contents(project.local_name, image)
-    return project.local_name
+        raise RankyardError(f"{name} has not been built. Run `rankyard build`, or leave out --no-build.")
+    _warn_if_stale(name, image.labels, inputs)
+    require_contents(name, image)
+    return PlannedImage(name)
 
 
-def image_for_batch(job: Job, target: Target, pool: PoolOutputs, *, build: bool, push: bool, dry_run: bool) -> str:
-    """The job's image, pinned by digest. A dry run that would have to push gets a stand-in for the digest."""
+def provide_for_docker(job: Job, target: Target, *, build: bool) -> None:
+    """Pull or build the image that `plan_for_docker` named, unless this machine has it."""
+    if name := _ready_image(job, target):
+        require_contents(name, local_image(name) or _pull(name, target))
+        return
+    project = Project.holding(job.source)
+    inputs = fingerprint(project, job.command)
+    if build and not _is_current(local_image(project.local_name), inputs):
+        require_contents(project.local_name, build_image(project, inputs, target))
+
+
+def _ready_image(job: Job, target: Target) -> str | None:
+    """The image that the job names, or else its pool's. None stands for the project's own."""
+    if job.image is None and (stack := target.stack_outputs):
+        return stack.pools[stack.pool_name(job.pool)].image
+    return None if job.image == PROJECT_IMAGE else job.image
+
+
+def plan_for_batch(job: Job, target: Target, node: NodeShape, *, build: bool, push: bool) -> PlannedImage:
+    """The job's image, pinned by digest. If it has yet to be built or pushed, its name ends with NOT_PUSHED_YET."""
     assert job.image is not None
     if job.image == PROJECT_IMAGE:
-        return _own_image(job, target, pool.node, build=build, push=push, dry_run=dry_run)
+        return _plan_own_image(job, target, node, build=build, push=push)
     repository = open_repository(job.image, target.aws, target.stack_outputs)
     try:
-        return _pin(repository, repository.name.version, pool.node)[0]
+        return PlannedImage(_pin(repository, repository.name.version, node)[0])
     except Unreadable as error:
         if not repository.name.digest:
             raise
         say(f"warning: the image was not checked. {error}")  # The nodes may reach what this machine cannot.
-        return job.image
+        return PlannedImage(job.image)
+
+
+def _plan_own_image(job: Job, target: Target, node: NodeShape, *, build: bool, push: bool) -> PlannedImage:
+    project = Project.holding(job.source)
+    repository = project_repository(project, target)
+    assert repository is not None
+    name, not_pushed_yet = project.local_name, repository.name.repository + NOT_PUSHED_YET
+    image, inputs = local_image(name), fingerprint(project, job.command)
+
+    if build and not _is_current(image, inputs):
+        # A teammate, or this user on another machine, may have pushed the very same thing.
+        shared = repository.image(project.tag, node.architecture)
+        if shared and shared.labels.get(LABEL) == inputs:
+            return PlannedImage(_pin(repository, shared.pinned_name.partition("@")[2], node)[0])
+        _require_architecture(name, [project.settings.platform.removeprefix("linux/")], node)
+        steps = "built and pushed" if push else "built"
+        return PlannedImage(not_pushed_yet, [f"The image {name} is to be {steps} first."])
+
+    pinned = pushed_name(image, repository) if image else None
+    if image and (pinned or push):
+        _warn_if_stale(name, image.labels, inputs)
+        _require_runnable(name, image, node)
+        if pinned:
+            return PlannedImage(pinned)
+        return PlannedImage(not_pushed_yet, [f"The image {name} is to be pushed first."])
+    return PlannedImage(_last_pushed(project, repository, node, inputs, "--no-push" if image else "--no-build"))
+
+
+def provide_for_batch(job: Job, target: Target, node: NodeShape, *, build: bool, push: bool) -> str:
+    """Build and push the project's image, which `plan_for_batch` found wanting. Returns its name, pinned by digest."""
+    project = Project.holding(job.source)
+    repository = project_repository(project, target)
+    assert repository is not None
+    image, inputs = local_image(project.local_name), fingerprint(project, job.command)
+    if image is None or (build and not _is_current(image, inputs)):
+        image = build_image(project, inputs, target)
+    pinned = pushed_name(image, repository)
+    if not pinned and not push:
+        return _last_pushed(project, repository, node, inputs, "--no-push")
+    _require_runnable(project.local_name, image, node)
+    if pinned:
+        return pinned
+    # Reading it back shows that the nodes can: a private registry outside ECR takes the push, then refuses them.
+    return _pin(repository, push_image(project, image, repository).partition("@")[2], node)[0]
+
+
+def _last_pushed(project: Project, repository: Repository, node: NodeShape, inputs: str, flag: str) -> str:
+    """The image under the project's tag in the registry. `flag` is what forbade making a new one."""
+    pinned, labels = _pin(repository, project.tag, node, f"Run `rankyard push`, or leave out {flag}.")
+    _warn_if_stale(pinned, labels, inputs)
+    return pinned
 
 
 def project_repository(project: Project, target: Target) -> Repository | None:
@@ -73,50 +148,12 @@ def pushed_name(image: LocalImage, repository: Repository) -> str | None:
     return next((name for name in names if repository.manifest(name.partition("@")[2])), None)
 
 
-def _own_image(job: Job, target: Target, node: NodeShape, *, build: bool, push: bool, dry_run: bool) -> str:
-    project = Project.holding(job.source)
-    repository = project_repository(project, target)
-    assert repository is not None
-    inputs, image = fingerprint(project, job.command), local_image(project.local_name)
-    not_known_yet = repository.name.repository + NOT_PUSHED_YET
-
-    if build and not _is_current(image, inputs):
-        # A teammate, or this user on another machine, may have pushed the very same thing.
-        shared = repository.image(project.tag, node.architecture)
-        if shared and shared.labels.get(LABEL) == inputs:
-            return _pin(repository, shared.pinned_name.partition("@")[2], node)[0]
-        _require_architecture(project.local_name, [project.settings.platform.removeprefix("linux/")], node)
-        if not dry_run:
-            image = build_image(project, inputs, target)
-        else:
-            say(f"A real run would first build {'and push ' if push else ''}{project.local_name}.")
-            if push:
-                return not_known_yet
-
-    pinned = pushed_name(image, repository) if image else None
-    if image and (pinned or push):
-        _warn_if_stale(project.local_name, image.labels, inputs)
-        _require_architecture(project.local_name, [image.architecture], node)
-        require_contents(project.local_name, image)
-        if pinned:
-            return pinned
-        if dry_run:
-            say(f"A real run would first push {project.local_name}.")
-            return not_known_yet
-        # Reading it back shows that the nodes can: a private registry outside ECR takes the push, then refuses them.
-        return _pin(repository, push_image(project, image, repository).partition("@")[2], node)[0]
-
-    way_out = f"Run `rankyard push`, or leave out {'--no-push' if image or build else '--no-build'}."
-    pinned, labels = _pin(repository, project.tag, node, way_out)
-    _warn_if_stale(pinned, labels, inputs)
-    return pinned
-
-
 def _pin(
     repository: Repository, version: str, node: NodeShape, way_out: str = "Check its name and tag, or push it."
 ) -> tuple[str, dict[str, str]]:
     """The pinned name and the labels of an image in a registry, once it is known to suit the node."""
-    name = f"{repository.name.repository}{'@' if version.startswith('sha256:') else ':'}{version}"
+    separator = "@" if version.startswith("sha256:") else ":"
+    name = repository.name.repository + separator + version
     if not (remote := repository.image(version, node.architecture)):
         raise RankyardError(f"The image {name} is not in its registry. {way_out}")
     _require_architecture(name, remote.architectures, node)
@@ -141,6 +178,11 @@ def _is_current(image: LocalImage | None, inputs: str) -> bool:
 def _warn_if_stale(name: str, labels: dict[str, str], inputs: str) -> None:
     if labels.get(LABEL) != inputs:
         say(f"warning: {name} was not built from the Dockerfile and its files as they are now.")
+
+
+def _require_runnable(name: str, image: LocalImage, node: NodeShape) -> None:
+    _require_architecture(name, [image.architecture], node)
+    require_contents(name, image)
 
 
 def _require_architecture(name: str, architectures: list[str], node: NodeShape) -> None:

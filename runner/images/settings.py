@@ -17,7 +17,7 @@ FILE = "rankyard-image.json"
 FORMAT = 1
 
 
-class ImageSettings(BaseModel):
+class BuildSettings(BaseModel):
     """How the project's own image is built, and where it is pushed. Paths are relative to this file."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -75,19 +75,19 @@ class ImageSettings(BaseModel):
 @dataclass(frozen=True)
 class Project:
     folder: Path
-    settings: ImageSettings
+    settings: BuildSettings
 
     @classmethod
     def open(cls, folder: Path) -> Self:
         path = folder / FILE
         if not path.exists():
-            return cls(folder.resolve(), ImageSettings())
+            return cls(folder.resolve(), BuildSettings())
         try:
             values = json.loads(path.read_bytes())
         except ValueError as error:
             raise RankyardError(f"{path} is not JSON: {error}. Mend it, or delete it to forget the settings.") from None
         require_known_format(str(path), values.pop("format", None) if isinstance(values, dict) else None, FORMAT)
-        return cls(folder.resolve(), ImageSettings.checked(values, f"{path}: "))
+        return cls(folder.resolve(), BuildSettings.checked(values, f"{path}: "))
 
     @classmethod
     def holding(cls, source: Path | None) -> Self:
@@ -100,7 +100,7 @@ class Project:
     def changed(self, **changes: str | None) -> Self:
         """A change of None leaves its setting alone, and an empty one restores the default."""
         values = self.settings.model_dump() | {key: new for key, new in changes.items() if new is not None}
-        return type(self)(self.folder, ImageSettings.checked({key: value for key, value in values.items() if value}))
+        return type(self)(self.folder, BuildSettings.checked({key: value for key, value in values.items() if value}))
 
     def remember(self) -> None:
         if self.settings != self.open(self.folder).settings:

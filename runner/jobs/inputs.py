@@ -27,10 +27,13 @@ class LocalInput:
 
 
 def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    """Links are followed, as a local run would follow them, but never in a circle."""
+    """The files below a folder. Links are followed, as a local run would follow them, but never in a circle."""
     if (real := folder.resolve()) in above or folder.name in (".git", ".rankyard"):
         return []
-    return [file for path in folder.iterdir() for file in (_walk(path, above | {real}) if path.is_dir() else [path])]
+    files = []
+    for path in folder.iterdir():
+        files += _walk(path, above | {real}) if path.is_dir() else [path]
+    return files
 
 
 def local_input(name: str, given: str) -> LocalInput:

@@ -69,11 +69,11 @@ Variable = Annotated[
 Duration = Annotated[int, Field(gt=0), BeforeValidator(_seconds, json_schema_input_type=int | str)]
 
 
-class _Strict(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-class Resources(_Strict):
+class Resources(_StrictModel):
     """What each node needs. Whatever is left out is the whole of the pool's node."""
 
     cpu: Annotated[float, Field(gt=0), BeforeValidator(_cores, json_schema_input_type=float | str)] | None = Field(
@@ -83,7 +83,7 @@ class Resources(_Strict):
     gpu: int | None = Field(None, ge=0, description="GPUs.")
 
 
-class Job(_Strict):
+class Job(_StrictModel):
     """An MPI or PyTorch program, and what it needs."""
 
     command: Annotated[list[Text], Field(min_length=1), BeforeValidator(_words)] = Field(
@@ -133,7 +133,14 @@ class Job(_Strict):
         return self
 
     def replace(self, **changes: Any) -> Self:
-        """A checked copy with these settings changed. A change of None leaves its setting alone."""
+        """Return a copy with some settings changed.
+
+        Args:
+            **changes: New values, by field name, in any form that a job file takes. None leaves a setting alone.
+
+        Raises:
+            RankyardError: A value is not valid, or there is no such setting.
+        """
         try:
             return self.model_validate(dict(self) | {key: new for key, new in changes.items() if new is not None})
         except ValidationError as error:

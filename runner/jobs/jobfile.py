@@ -16,7 +16,17 @@ _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
 def load_job(path: Path | str) -> Job:
-    """Paths in the file are relative to its folder, which is also the default source."""
+    """Read a job file.
+
+    Args:
+        path: The YAML file. Paths in it are relative to its folder, which is also the default source.
+
+    Returns:
+        The job, with its paths made absolute.
+
+    Raises:
+        RankyardError: The file is missing or has faults. The message gives the line and key of each.
+    """
     path = Path(path)
     reader = _Reader(path)
     values = reader.read()

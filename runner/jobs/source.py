@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,7 +28,7 @@ class SourceFiles:
 
 def source_files(folder: Path) -> SourceFiles:
     root, found = folder.resolve(), SourceFiles()
-    sizes: dict[str, int] = {}
+    sizes: Counter[str] = Counter()
     pending, total = [(root, _rules_above(root))], 0
     # Well past the limit, the rest would only delay the refusal.
     while pending and not (total > LARGEST_SOURCE and len(sizes) > 50_000):
@@ -35,7 +36,8 @@ def source_files(folder: Path) -> SourceFiles:
         rules = rules + _rules_in(here)
         for entry in os.scandir(here):
             path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
-            if _NEVER.fullmatch(entry.name) or _is_ignored(entry.path + "/" * is_folder, rules):
+            as_git_writes_it = f"{path}/" if is_folder else str(path)
+            if _NEVER.fullmatch(entry.name) or _is_ignored(as_git_writes_it, rules):
                 continue
             name = path.relative_to(root).as_posix()
             if entry.is_symlink():
@@ -50,9 +52,7 @@ def source_files(folder: Path) -> SourceFiles:
                 found.files[name], sizes[name] = path, entry.stat().st_size
                 total += sizes[name]
     if total > LARGEST_SOURCE:
-        largest = ", ".join(
-            f"{name} ({show_bytes(sizes[name])})" for name in sorted(sizes, key=lambda n: -sizes[n])[:5]
-        )
+        largest = ", ".join(f"{name} ({show_bytes(size)})" for name, size in sizes.most_common(5))
         raise RankyardError(
             f"The source in {folder} is {show_bytes(total)}, but the most is {show_bytes(LARGEST_SOURCE)}. "
             f"The largest files are {largest}. List data in .rankyardignore, and pass it under inputs."
@@ -77,9 +77,11 @@ def _rules_in(folder: Path) -> Rules:
 
 
 def _rules_above(root: Path) -> Rules:
-    """Those of the repository that holds the folder, unless they ignore the folder itself, and so all of it."""
+    """The ignore rules of the repository around the folder, unless they ignore the folder itself, and so all of it."""
+    if (root / ".git").exists():
+        return []
     rules: Rules = []
-    for folder in [] if (root / ".git").exists() else root.parents:
+    for folder in root.parents:
         rules = _rules_in(folder) + rules
         if (folder / ".git").exists():
             return [] if _is_ignored(f"{root}/", rules) else rules

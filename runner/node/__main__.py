@@ -19,10 +19,10 @@ from ..contract.spec import Spec
 from ..contract.stores import S3Store, open_store, read_address
 from ..contract.threads import in_background
 from ..errors import RankyardError
-from .link import Link, Stranger, introduce
+from .link import Link, NotAuthenticated, authenticate_to_main
 from .log import Log
 from .main_node import MainNode
-from .supervisor import Place, Supervisor
+from .supervisor import NodeContext, Supervisor
 
 
 def _arguments() -> argparse.Namespace:
@@ -49,14 +49,14 @@ def _on_sigterm(stop: Callable[[], None]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: stop())
 
 
-def _join(host: str, port: int, key: bytes, spec: Spec, place: Place) -> socket.socket:
+def _join(host: str, port: int, key: bytes, spec: Spec, context: NodeContext) -> socket.socket:
     deadline = time.monotonic() + spec.join_timeout
     while True:
         try:
             connection = socket.create_connection((host, port), timeout=5)
-            introduce(connection, key, place.attempt, place.node)
+            authenticate_to_main(connection, key, context.attempt, context.node)
             return connection
-        except (OSError, Stranger) as error:
+        except (OSError, NotAuthenticated) as error:
             if time.monotonic() > deadline:
                 why = str(error) or "it did not prove the run's key"
                 raise RankyardError(f"The main node at {host}:{port} cannot be joined: {why}.") from None
@@ -67,29 +67,31 @@ def _run(arguments: argparse.Namespace, private: Path) -> int:
     spec = Spec.from_json(arguments.spec.read_bytes())
     prefix = f"attempt-{arguments.attempt}-node-{arguments.node}-"
     scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=arguments.scratch))
-    place = Place(arguments.node, arguments.attempt, scratch, private, arguments.nodes_here)
+    context = NodeContext(arguments.node, arguments.attempt, scratch, private, arguments.nodes_here)
     store, key = open_store(spec.store), read_address(spec.key)
     # Batch forgets a job's log streams after a week, and its log driver may drop lines, so the run keeps a copy.
-    name = log_name(place.attempt, place.node)
+    name = log_name(context.attempt, context.node)
     copy = scratch / "run" / name if isinstance(store, S3Store) else None
     log, code = Log(copy), 0
-    if place.node == 0:
-        main = MainNode(spec, place.attempt, store, log)
-        main.coordinator.accept_from(socket.create_server((arguments.main, arguments.port)), key, place.attempt)
-        supervisor = Supervisor(spec, place, store, log, Link(main.connect_own_node()))
+    if context.node == 0:
+        main = MainNode(spec, context.attempt, store, log)
+        main.coordinator.accept_from(socket.create_server((arguments.main, arguments.port)), key, context.attempt)
+        supervisor = Supervisor(spec, context, store, log, Link(main.connect_own_node()))
         _on_sigterm(main.coordinator.cancel)
         own_node = in_background(supervisor.run)
         code = main.run()
         main.coordinator.dismiss()
         own_node.join(10)
     else:
-        supervisor = Supervisor(spec, place, store, log, Link(_join(arguments.main, arguments.port, key, spec, place)))
+        supervisor = Supervisor(
+            spec, context, store, log, Link(_join(arguments.main, arguments.port, key, spec, context))
+        )
         _on_sigterm(supervisor.interrupt)
         supervisor.run()
-    if copy and place.node == 0:  # Its last lines, the verdict, came after its last upload.
+    if copy and context.node == 0:  # Its last lines, the verdict, came after its last upload.
         with contextlib.suppress(Exception):  # They are in CloudWatch too, and the result stands.
             store.put(name, copy, sha256_of(copy))
-    supervisor.tidy()
+    supervisor.clean_up()
     return code
 
 

@@ -6,12 +6,13 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
-from ..contract.failures import Failure, RankExit, blame, how_it_ended
+from ..contract.failures import Failure, RankExit, first_failure, how_it_ended
 from ..contract.ports import free_port
 from ..contract.spec import GRACE_SECONDS, Spec
 from ..contract.threads import in_background
-from .link import Link, Message, Stranger, admit
+from .link import Link, Message, NotAuthenticated, authenticate_child
 from .log import Log
 
 _START_SECONDS = 300  # For mpirun to start every rank.
@@ -21,16 +22,25 @@ _FAULT_GRACE_SECONDS = 5  # After a failure the others mostly wait in a collecti
 _CANCELLED = Failure("cancelled", "The run was stopped.")
 
 
+class Limit(NamedTuple):
+    """What is left of the run's time or money, and how the attempt fails once that is gone."""
+
+    seconds: float
+    failure: Failure
+
+
 class _Ended(Exception):
+    """Leaves whichever wait the coordinator is in, as the attempt is over."""
+
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
 
 
 class Coordinator:
-    def __init__(self, spec: Spec, log: Log, limit: tuple[float, Failure] | None) -> None:
-        """`limit` is the seconds that are left of the run's time or money, and the failure when they are gone."""
+    def __init__(self, spec: Spec, log: Log, limit: Limit | None) -> None:
         self._spec, self._log = spec, log
-        self._limit = limit and (time.monotonic() + limit[0], limit[1])
+        self._deadline = time.monotonic() + limit.seconds if limit else float("inf")
+        self._limit = limit
         self._events: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._links: dict[int, Link] = {}
         self._addresses: dict[int, str] = {}
@@ -43,18 +53,20 @@ class Coordinator:
         self._cancelled = self._draining = self._stopping = False
 
     def cancel(self) -> None:
-        """Safe in a signal handler."""
+        """Stop the attempt. This is safe to call in a signal handler."""
         self._events.put({"type": "cancel"})
 
     def add(self, node: int, connection: socket.socket, address: str, main_address: str) -> None:
-        self._events.put({"type": "joined", "node": node, "link": Link(connection), "at": (address, main_address)})
+        """A node has joined from `address`, and reaches the main node at `main_address`."""
+        joined = {"node": node, "link": Link(connection), "address": address, "main_address": main_address}
+        self._events.put({"type": "joined", **joined})
 
     def accept_from(self, listener: socket.socket, key: bytes, attempt: int) -> None:
         def greet(connection: socket.socket) -> None:
             try:
-                node = admit(connection, key, attempt)
+                node = authenticate_child(connection, key, attempt)
                 self.add(node, connection, connection.getpeername()[0], connection.getsockname()[0])
-            except (Stranger, OSError):
+            except (NotAuthenticated, OSError):
                 connection.close()
 
         def accept() -> None:
@@ -67,7 +79,7 @@ class Coordinator:
     def run(self, on_launch: Callable[[], None]) -> Failure | None:
         """Run the attempt until every node has uploaded its files."""
         try:
-            self._gather()
+            self._start_ranks()
             on_launch()
             failure = self._watch_ranks()
         except _Ended as ended:
@@ -75,10 +87,11 @@ class Coordinator:
         return self._stop(failure)
 
     def dismiss(self) -> None:
+        """Tell every node that it may exit."""
         for link in self._links.values():
             link.send("leave")
 
-    def _gather(self) -> None:
+    def _start_ranks(self) -> None:
         spec, staged = self._spec, self._replies["staged"]
         if not self._wait(lambda: len(self._links) == spec.nodes, spec.join_timeout):
             missing = [node for node in range(spec.nodes) if node not in self._links]
@@ -119,18 +132,21 @@ class Coordinator:
                 return Failure("stall", message)
         if not failed():
             return None
-        self._wait(lambda: any(each.code and not each.may_be_an_echo for each in self._exits), _CAUSE_SECONDS)
+        self._wait(lambda: any(each.code and not each.may_be_secondary for each in self._exits), _CAUSE_SECONDS)
         self._wait(lambda: len(self._exits) == spec.world_size, 0.3)  # One that failed earlier may be about to report.
         unexplained = Failure("mpirun", "mpirun lost track of a rank. Look for its message in the logs.")
-        return blame(self._exits, spec.ranks_per_node) or self._mpi_failure or unexplained
+        return first_failure(self._exits, spec.ranks_per_node) or self._mpi_failure or unexplained
 
     def _stop(self, failure: Failure | None) -> Failure | None:
+        """Stop the ranks, wait for every node's last upload, and give the attempt's real failure, if any."""
         self._stopping = True
         kind = failure.kind if failure else None
-        orderly = kind in (None, "cancelled", "timeout", "cost")
+        graceful = kind in (None, "cancelled", "timeout", "cost")
         for link in self._links.values():
             number = signal.SIGABRT if kind == "stall" else signal.SIGTERM
-            link.send("stop", signal=number, grace=GRACE_SECONDS if orderly or self._draining else _FAULT_GRACE_SECONDS)
+            link.send(
+                "stop", signal=number, grace=GRACE_SECONDS if graceful or self._draining else _FAULT_GRACE_SECONDS
+            )
         finished = self._replies["finished"]
 
         def unfinished() -> Collection[int]:
@@ -151,8 +167,8 @@ class Coordinator:
         """Handle events until `done` holds or time is up. Whatever ends the attempt meanwhile is raised."""
         deadline = time.monotonic() + seconds
         while not done():
-            if self._limit and not self._stopping and time.monotonic() >= self._limit[0]:
-                raise _Ended(self._limit[1])
+            if self._limit and not self._stopping and time.monotonic() >= self._deadline:
+                raise _Ended(self._limit.failure)
             if time.monotonic() >= deadline:
                 return False
             with contextlib.suppress(queue.Empty):
@@ -165,9 +181,9 @@ class Coordinator:
         match event["type"]:
             case "joined" if node in range(self._spec.nodes) and node not in self._links and not self._stopping:
                 self._links[node] = event["link"]
-                self._addresses[node] = event["at"][0]
+                self._addresses[node] = event["address"]
                 if node != 0:
-                    self._addresses[0] = event["at"][1]  # The address at which the others reach us.
+                    self._addresses[0] = event["main_address"]
                 event["link"].listen(lambda message: self._events.put(message | {"node": node}))
             case "staged" | "ready" | "finished":
                 self._replies[event["type"]][node] = event

@@ -20,7 +20,7 @@ _LONGEST_GREETING = 512
 _LONGEST_MESSAGE = 1 << 22
 
 
-class Stranger(Exception):
+class NotAuthenticated(Exception):
     """The other end did not prove the key."""
 
 
@@ -28,8 +28,8 @@ def encode(message: Message) -> bytes:
     return json.dumps(message).encode() + b"\n"
 
 
-def _greeting(connection: socket.socket, deadline: float, **fields: type) -> Message:
-    """A byte at a time against one deadline, so that neither a trickle nor a flood can hold us."""
+def _read_greeting(connection: socket.socket, deadline: float, **fields: type) -> Message:
+    """One message with these fields. It is read a byte at a time, so that a slow or endless one cannot hold us up."""
     line = b""
     try:
         while not line.endswith(b"\n") and len(line) < _LONGEST_GREETING and time.monotonic() < deadline:
@@ -39,9 +39,9 @@ def _greeting(connection: socket.socket, deadline: float, **fields: type) -> Mes
             line += byte
         message = json.loads(line)
     except (OSError, ValueError, RecursionError) as error:
-        raise Stranger from error
+        raise NotAuthenticated from error
     if not isinstance(message, dict) or any(type(message.get(name)) is not kind for name, kind in fields.items()):
-        raise Stranger
+        raise NotAuthenticated
     return message
 
 
@@ -51,26 +51,26 @@ def _proof(key: bytes, *facts: object) -> str:
 
 def _require(given: str, expected: str) -> None:
     if not given.isascii() or not hmac.compare_digest(given, expected):
-        raise Stranger
+        raise NotAuthenticated
 
 
-def admit(connection: socket.socket, key: bytes, attempt: int, patience: float = _GREETING_SECONDS) -> int:
-    """On the main node: the index of the node that is calling."""
+def authenticate_child(connection: socket.socket, key: bytes, attempt: int, timeout: float = _GREETING_SECONDS) -> int:
+    """On the main node: check that the caller holds the run's key, prove that we do, and return its node number."""
     ours = os.urandom(16).hex()
     connection.sendall(encode({"nonce": ours}))
-    reply = _greeting(connection, time.monotonic() + patience, nonce=str, node=int, proof=str)
+    reply = _read_greeting(connection, time.monotonic() + timeout, nonce=str, node=int, proof=str)
     _require(reply["proof"], _proof(key, "child", attempt, reply["node"], ours, reply["nonce"]))
     connection.sendall(encode({"proof": _proof(key, "main", attempt, reply["node"], ours, reply["nonce"])}))
     return int(reply["node"])
 
 
-def introduce(connection: socket.socket, key: bytes, attempt: int, node: int) -> None:
+def authenticate_to_main(connection: socket.socket, key: bytes, attempt: int, node: int) -> None:
     """On a child: prove the key, and have the main node prove it too."""
     deadline, ours = time.monotonic() + _GREETING_SECONDS, os.urandom(16).hex()
-    theirs = _greeting(connection, deadline, nonce=str)["nonce"]
+    theirs = _read_greeting(connection, deadline, nonce=str)["nonce"]
     proof = _proof(key, "child", attempt, node, theirs, ours)
     connection.sendall(encode({"nonce": ours, "node": node, "proof": proof}))
-    _require(_greeting(connection, deadline, proof=str)["proof"], _proof(key, "main", attempt, node, theirs, ours))
+    _require(_read_greeting(connection, deadline, proof=str)["proof"], _proof(key, "main", attempt, node, theirs, ours))
 
 
 class Link:

@@ -1,4 +1,4 @@
-"""A node's log: its ranks' lines and its own, each with a label, and with secrets struck out."""
+"""A node's log: its ranks' lines and its own, each with a label, and with secrets redacted."""
 
 import contextlib
 import os
@@ -22,12 +22,12 @@ class Log:
         self._writing = threading.Lock()
         self._secrets: list[bytes] = []
 
-    def conceal(self, values: Iterable[str]) -> None:
+    def add_secrets(self, values: Iterable[str]) -> None:
         lines = {line.strip().encode() for value in values for line in value.splitlines()}
         self._secrets = sorted(filter(None, lines), key=len, reverse=True)
 
     def say(self, message: str) -> None:
-        self.write(OWN_LABEL, self._struck_out(message.encode(errors="replace")).decode().splitlines())
+        self.write(OWN_LABEL, self._redacted(message.encode(errors="replace")).decode().splitlines())
 
     def write(self, label: str, lines: list[str]) -> None:
         content = "".join(f"[{label}] {line}\n" for line in lines).encode()
@@ -37,7 +37,7 @@ class Log:
                     file.write(content)
                     file.flush()
 
-    def _struck_out(self, content: bytes) -> bytes:
+    def _redacted(self, content: bytes) -> bytes:
         for secret in self._secrets:
             content = content.replace(secret, b"***")
         return content
@@ -46,7 +46,7 @@ class Log:
         """The lines that each read completes, which may be none."""
         rest = b""
         while chunk := os.read(pipe, 1 << 16):
-            *lines, rest = self._struck_out(rest + chunk).split(b"\n")
+            *lines, rest = self._redacted(rest + chunk).split(b"\n")
             if len(rest) > _LONGEST_LINE + _HELD_BACK:
                 lines, rest = [*lines, rest[:-_HELD_BACK]], rest[-_HELD_BACK:]
             yield [piece for line in lines for piece in _as_shown(line)]
@@ -55,6 +55,6 @@ class Log:
 
 
 def _as_shown(line: bytes) -> list[str]:
-    """Of a progress bar that redraws itself after a carriage return, only its last state."""
+    """A line as a terminal would show it, in pieces that CloudWatch takes. Of a progress bar that is its last state."""
     text = line.rstrip(b"\r").rpartition(b"\r")[2].decode(errors="replace")
     return [text[start : start + _LONGEST_LINE] for start in range(0, len(text) or 1, _LONGEST_LINE)]

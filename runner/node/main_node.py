@@ -12,26 +12,26 @@ from ..contract.failures import Failure
 from ..contract.spec import RETRY_EXIT_CODE, Spec
 from ..contract.stores import Store
 from ..contract.threads import in_background
-from .coordinator import Coordinator
+from .coordinator import Coordinator, Limit
 from .log import Log
 
 _RECORD_SECONDS = 10
 _SAVING_SECONDS = 30  # Kept back from the cost limit, for the last checkpoint and its upload.
 
 
-def remaining(spec: Spec, earlier: list[Attempt]) -> tuple[float, Failure] | None:
-    """The seconds that this attempt may run, and the failure once they are over."""
+def remaining(spec: Spec, earlier: list[Attempt]) -> Limit | None:
+    """The nearer of the run's limits on time and cost, after the earlier attempts."""
     # A lost main node ran on after its last record.
     used = sum(attempt.seconds + (0 if attempt.ended else _RECORD_SECONDS) for attempt in earlier)
     limits = []
     if spec.timeout:
         message = f"The run reached its timeout of {spec.timeout} s. Continue it with --resume, or raise timeout."
-        limits.append((spec.timeout - used, Failure("timeout", message)))
+        limits.append(Limit(spec.timeout - used, Failure("timeout", message)))
     if spec.paid_seconds:
         message = "The run reached its cost limit. Continue it with --resume and another --max-cost."
         saving = min(_SAVING_SECONDS, spec.paid_seconds / 2)
-        limits.append((spec.paid_seconds - saving - used, Failure("cost", message)))
-    return min(limits, key=lambda limit: limit[0], default=None)
+        limits.append(Limit(spec.paid_seconds - saving - used, Failure("cost", message)))
+    return min(limits, key=lambda limit: limit.seconds, default=None)
 
 
 class MainNode:
@@ -44,20 +44,22 @@ class MainNode:
         self.coordinator = Coordinator(spec, log, remaining(spec, self._earlier))
 
     def connect_own_node(self) -> socket.socket:
-        """The main node's ranks are run by a supervisor like any other."""
+        """A connection for this node's own supervisor, which joins like any other."""
         ours, theirs = socket.socketpair()
         self.coordinator.add(0, ours, "127.0.0.1", "127.0.0.1")
         return theirs
 
     def run(self) -> int:
-        """The exit code, which is all that Batch sees."""
+        """Run the attempt and record it. Returns the node's exit code, which is all that Batch sees."""
         in_background(self._keep_record_fresh)
         failure = self.coordinator.run(self._note_launch)
         retry = bool(failure and failure.worth_a_retry)
         if failure and retry and self._made_no_progress_twice():
             note = "Two attempts in a row added no checkpoint, so there will be no more."
             failure, retry = replace(failure, message=f"{failure.message} {note}"), False
-        state = "succeeded" if not failure else "cancelled" if failure.kind == "cancelled" else "failed"
+        state = "succeeded"
+        if failure:
+            state = "cancelled" if failure.kind == "cancelled" else "failed"
         with self._saving:
             self._record = replace(self._record, state=state, failure=failure, ended=time.time())
         self._log.say(f"Attempt {self._record.attempt} {state}. {failure.message if failure else ''}".strip())
@@ -66,7 +68,9 @@ class MainNode:
         except Exception as error:
             self._log.say(f"The attempt's record could not be stored: {error}")
             return RETRY_EXIT_CODE if retry else 1
-        return RETRY_EXIT_CODE if retry else int(failure is not None)
+        if retry:
+            return RETRY_EXIT_CODE
+        return 1 if failure else 0
 
     def _made_no_progress_twice(self) -> bool:
         with contextlib.suppress(Exception):  # If the store cannot be reached, another attempt may yet reach it.

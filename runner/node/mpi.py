@@ -31,7 +31,7 @@ class Mpi:
         self.quiet = False  # Once the ranks are being stopped, Open MPI's complaints about that are noise.
 
     def separate_shared_memory(self) -> dict[str, str]:
-        """For ranks. Open MPI names its segments by host and local rank, so nodes on one machine would collide."""
+        """Variables for ranks. Open MPI names shared memory by host and local rank, so nodes on one machine collide."""
         users = ("btl_sm" if self._version >= 5 else "btl_vader", "osc_sm", "osc_rdma")
         return {f"OMPI_MCA_{user}_backing_directory": str(self._private) for user in users}
 
@@ -120,7 +120,7 @@ class Mpi:
             self._report("mpi_failed", name=name, code=code, lines=list(last_lines))
 
     def end(self) -> None:
-        """Give it a moment to tidy up. The whole group goes, as mpirun may be a shell wrapper."""
+        """Kill mpirun or the daemon after a moment's grace, with its process group, as it may be a shell wrapper."""
         if self._process:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)

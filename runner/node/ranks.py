@@ -50,8 +50,10 @@ class _Rank:
 
 
 class Ranks:
-    def __init__(self, path: Path, log: Log, order_for: Callable[[int], Message], report: Callable[..., None]) -> None:
-        self._log, self._order_for, self._report = log, order_for, report
+    def __init__(
+        self, path: Path, log: Log, program_for: Callable[[int], Message], report: Callable[..., None]
+    ) -> None:
+        self._log, self._program_for, self._report = log, program_for, report
         self._running: dict[int, _Rank] = {}
         self._starting = threading.Lock()
         self._stopping = False
@@ -67,7 +69,7 @@ class Ranks:
             if self._stopping:
                 shim.shutdown(socket.SHUT_RDWR)
                 return
-            shim.sendall(encode(self._order_for(number)))
+            shim.sendall(encode(self._program_for(number)))
             pid = int(reports.readline() or 0)
             rank = _Rank(pid, shim, in_background(self._copy_output, number, pipes[0], last_lines))
             if pid:
@@ -80,7 +82,7 @@ class Ranks:
         killed = _memory_kills() > self._earlier_kills
         self._report("rank_exited", exit=vars(RankExit(number, code, when, list(last_lines), killed)))
         if code == 0 and not self._stopping:
-            self._let_go(number)
+            self._release(number)
 
     def _copy_output(self, number: int, pipe: int, last_lines: deque[str]) -> None:
         for lines in self._log.lines_from(pipe):
@@ -90,7 +92,7 @@ class Ranks:
             last_lines.extend(line[:1000] for line in lines if line.strip() and "frame #" not in line)
         os.close(pipe)
 
-    def _let_go(self, number: int) -> None:
+    def _release(self, number: int) -> None:
         if rank := self._running.pop(number, None):
             with contextlib.suppress(OSError):
                 rank.shim.shutdown(socket.SHUT_RDWR)
@@ -111,6 +113,7 @@ class Ranks:
         for rank in ranks:
             rank.output.join(max(deadline - time.monotonic(), 0))
 
-    def let_go(self) -> None:
+    def release(self) -> None:
+        """Let the shims exit, which tells mpirun that their ranks are over."""
         for number in list(self._running):
-            self._let_go(number)
+            self._release(number)

@@ -21,37 +21,39 @@ def main(ranks_per_node: str, *sockets: str) -> None:
     output, writing = os.pipe()
     socket.send_fds(supervisor, [str(rank).encode()], [output])
     os.close(output)
-    order = json.loads(supervisor.makefile("rb").readline() or sys.exit())
+    if not (reply := supervisor.makefile("rb").readline()):
+        return  # The attempt is already being stopped.
+    program = json.loads(reply)
 
     def report(number: int) -> None:
         with contextlib.suppress(OSError):
             supervisor.sendall(b"%d\n" % number)
 
     try:
-        program = subprocess.Popen(
-            order["command"],
-            cwd=order["folder"],
-            env=os.environ | order["environment"],
+        process = subprocess.Popen(
+            program["command"],
+            cwd=program["folder"],
+            env=os.environ | program["environment"],
             stdin=subprocess.DEVNULL,
             stdout=writing,
             stderr=writing,
             start_new_session=True,
         )
     except OSError as error:
-        os.write(writing, f"Cannot run {order['command'][0]}: {error.strerror}. Check the job's command.\n".encode())
+        os.write(writing, f"Cannot run {program['command'][0]}: {error.strerror}. Check the job's command.\n".encode())
         os.close(writing)
-        report(0)
+        report(0)  # In place of a pid.
         report(127)
         supervisor.recv(1)
         return
     os.close(writing)
-    report(program.pid)
-    threading.Thread(target=lambda: report(program.wait()), daemon=True).start()
+    report(process.pid)
+    threading.Thread(target=lambda: report(process.wait()), daemon=True).start()
     with contextlib.suppress(OSError):
         supervisor.recv(1)
-    # The supervisor has let go or has died. Either way nothing of the rank may stay.
+    # The supervisor has released us or has died. Either way nothing of the rank may stay.
     with contextlib.suppress(OSError):
-        os.killpg(program.pid, signal.SIGKILL)
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 if __name__ == "__main__":

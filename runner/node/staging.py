@@ -9,7 +9,7 @@ from ..contract.files import path_within
 from ..contract.inputs import Listing, already_prepared, open_input, read_blob, share_of
 from ..contract.secrets import fetch_secrets
 from ..contract.spec import Blob, Input, Spec
-from ..contract.stores import S3Store, Source, Store, open_store
+from ..contract.stores import ReadOnlyStore, S3Store, Store, open_store
 from ..contract.threads import in_parallel
 from ..errors import RankyardError
 from .log import Log
@@ -20,7 +20,7 @@ def variable_for(kind: str, name: str) -> str:
     return f"RANKYARD_{kind}_{name.upper().replace('-', '_')}"
 
 
-class Stage:
+class Workspace:
     """This node's working folders, and the variables that lead the ranks to them."""
 
     def __init__(self, spec: Spec, node: int, scratch: Path, store: Store, log: Log) -> None:
@@ -34,7 +34,7 @@ class Stage:
 
     def fetch(self) -> None:
         secrets = fetch_secrets(self._spec)
-        self._log.conceal(secrets.values())
+        self._log.add_secrets(secrets.values())
         self.variables |= secrets
         if isinstance(source := self._spec.source, Blob):
             unpack(read_blob(source.address), self.source_dir)
@@ -43,14 +43,14 @@ class Stage:
             self.variables[variable_for("INPUT", name)] = str(self._download(name, given)) if remote else given.address
 
     def _download(self, name: str, given: Input) -> Path:
-        source, listing = open_input(given)
+        store, listing = open_input(given)
         folder = self._scratch / "inputs" / name
         folder.mkdir(parents=True)
         wanted = self._fetch_prepared(name, given.recipe, listing.data_only()) if given.recipe else set(listing.files)
         if wanted:
             size = sum(listing.files[file].size for file in wanted)
             self._log.say(f"Fetching input {name} ({len(wanted)} of {len(listing.files)} files, {size / 1e6:.1f} MB).")
-        in_parallel(lambda file: source.get(file, path_within(folder, file)), wanted)
+        in_parallel(lambda file: store.get(file, path_within(folder, file)), wanted)
         return folder / next(iter(listing.files)) if listing.single else folder
 
     def _fetch_prepared(self, name: str, recipe: str, listing: Listing) -> set[str]:
@@ -73,7 +73,7 @@ class Stage:
             self.prepared.append(uploader)
         return listing.files.keys() - ready.keys()
 
-    def _earlier_run(self) -> Source | None:
+    def _earlier_run(self) -> ReadOnlyStore | None:
         if (resume := self._spec.resume) is None:
             return None
         return open_input(resume)[0] if resume.listed else open_store(resume.address)
@@ -81,18 +81,21 @@ class Stage:
     def choose_checkpoint(self) -> tuple[str, bool] | None:
         """On the main node: restore the newest whole checkpoint. Gives its folder, and whether it is this run's."""
         earlier = self._earlier_run()
-        for source in filter(None, (self._store, earlier)):
-            if checkpoint := checkpoints.restore_newest(source, self.run_dir, self._log.say):
+        for store in (self._store, earlier) if earlier else (self._store,):
+            if checkpoint := checkpoints.restore_newest(store, self.run_dir, self._log.say):
                 self._log.say(f"Resuming from checkpoint step-{checkpoint.step}.")
-                return checkpoint.folder, source is self._store
+                return checkpoint.folder, store is self._store
         if earlier:
             raise RankyardError("The run to resume has no whole checkpoint. Start it afresh, without --resume.")
         return None
 
     def use_checkpoint(self, folder: str, own: bool) -> None:
+        """Restore the checkpoint that the main node chose. `own` says that it is this run's, not a resumed one's."""
         if self._node != 0:
-            source = (None if own else self._earlier_run()) or self._store
-            found = next((each for each in checkpoints.whole_checkpoints(source) if each.folder == folder), None)
-            if damage := (checkpoints.restore(source, found, self.run_dir) if found else "it has gone"):
+            store = self._store if own else self._earlier_run()
+            assert store
+            found = next((each for each in checkpoints.whole_checkpoints(store) if each.folder == folder), None)
+            damage = checkpoints.restore(store, found, self.run_dir) if found else "it has gone"
+            if damage:
                 raise RankyardError(f"{folder} cannot be restored: {damage}. Resume the run again.")
         self.variables["RANKYARD_CHECKPOINT"] = os.fspath(self.run_dir / folder)

@@ -1,4 +1,4 @@
-"""The work on one node, as the main node orders it: stage, run the ranks, stop them, upload."""
+"""The work on one node, as the main node directs it: stage, run the ranks, stop them, upload."""
 
 import errno
 import os
@@ -25,7 +25,7 @@ from .link import Link, Message
 from .log import Log
 from .mpi import Mpi
 from .ranks import Ranks
-from .staging import Stage
+from .staging import Workspace
 from .uploads import RunUploader
 
 _ORPHAN_GRACE_SECONDS = 5
@@ -33,7 +33,7 @@ _INTERFACE_VARIABLES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "OMPI_MCA_bt
 
 
 @dataclass(frozen=True)
-class Place:
+class NodeContext:
     """Which node this is, and where it works."""
 
     node: int
@@ -51,7 +51,7 @@ def failure_from(error: Exception, kind: str, doing: str, node: int) -> Failure:
 
 
 def _physical_cores() -> int:
-    """An EC2 vCPU is often half a core, and two threads of matrix products on one core only get in each other's way."""
+    """Cores, not vCPUs: a vCPU is often half a core, and two threads on one core slow matrix products down."""
     if sys.platform != "linux":
         return os.cpu_count() or 1
     siblings = [Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings") for cpu in os.sched_getaffinity(0)]
@@ -59,20 +59,22 @@ def _physical_cores() -> int:
 
 
 class Supervisor:
-    def __init__(self, spec: Spec, place: Place, store: Store, log: Log, link: Link) -> None:
-        self._spec, self._place, self._log, self._link = spec, place, log, link
-        self._orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
-        self._stage = Stage(spec, place.node, place.scratch, store, log)
+    """Runs on every node, the main one included, and acts on the messages from the coordinator."""
+
+    def __init__(self, spec: Spec, context: NodeContext, store: Store, log: Log, link: Link) -> None:
+        self._spec, self._context, self._log, self._link = spec, context, log, link
+        self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._workspace = Workspace(spec, context.node, context.scratch, store, log)
         self._uploader = RunUploader(
-            self._stage.run_dir,
+            self._workspace.run_dir,
             store,
-            node=place.node,
-            attempt=place.attempt,
+            node=context.node,
+            attempt=context.attempt,
             interval=15 if isinstance(store, S3Store) else 2,
             built_in=spec.built_in,
         )
-        self._socket = place.private / "ranks.sock"
-        self._ranks = Ranks(self._socket, log, self._order_for, link.send)
+        self._socket = context.private / "ranks.sock"
+        self._ranks = Ranks(self._socket, log, self._program_for, link.send)
         self._mpi: Mpi | None = None
         self._world: dict[str, str] = {}
         self._uploading = threading.Lock()
@@ -81,76 +83,78 @@ class Supervisor:
 
     def interrupt(self) -> None:
         """This node alone was told to stop. Safe in a signal handler."""
-        self._orders.put({"type": "interrupt"})
+        self._messages.put({"type": "interrupt"})
 
     def run(self) -> None:
-        self._link.listen(self._orders.put)
+        self._link.listen(self._messages.put)
         in_background(self._guarded, self._fetch)
         in_background(self._watch_activity)
         in_background(self._upload_periodically)
-        while (order := self._orders.get())["type"] not in ("leave", "lost"):
-            match order["type"]:
+        while (message := self._messages.get())["type"] not in ("leave", "lost"):
+            match message["type"]:
                 case "prepare":
-                    in_background(self._guarded, lambda order=order: self._prepare(order))
+                    in_background(self._guarded, self._prepare, message)
                 case "mpirun" | "daemon" if not self._stopping.is_set():
-                    self._guarded(lambda: self._start_mpi(order))
+                    self._guarded(self._start_mpi, message)
                 case "interrupt":
                     self._link.send("interrupted")
                     self._finish(signal.SIGTERM, GRACE_SECONDS)
                 case "stop":
-                    self._finish(order["signal"], order["grace"])
+                    self._finish(message["signal"], message["grace"])
         if not self._stopping.is_set():
-            self._log.say(f"The main node is gone: {order.get('how')}.")
+            self._log.say(f"The main node is gone: {message.get('how')}.")
             self._finish(signal.SIGTERM, _ORPHAN_GRACE_SECONDS)
-        self._ranks.let_go()
+        self._ranks.release()
         if self._mpi:
             self._mpi.end()
 
-    def tidy(self) -> None:
-        """Files that could not be uploaded stay where they are."""
+    def clean_up(self) -> None:
+        """Delete this node's working folder, unless it holds files that could not be uploaded."""
         if self._uploaded:
-            shutil.rmtree(self._place.scratch, ignore_errors=True)
+            shutil.rmtree(self._context.scratch, ignore_errors=True)
 
-    def _guarded(self, work: Callable[[], None]) -> None:
+    def _guarded(self, work: Callable[..., None], *arguments: object) -> None:
+        """Do a step of getting ready, and tell the main node if it fails."""
         try:
-            work()
+            work(*arguments)
         except Exception as error:
-            self._link.send("failed", failure=vars(failure_from(error, "staging", "to get ready", self._place.node)))
+            self._link.send("failed", failure=vars(failure_from(error, "staging", "to get ready", self._context.node)))
 
     def _fetch(self) -> None:
-        self._mpi = Mpi(self._place.private, self._log, self._link.send)
-        self._stage.fetch()
-        checkpoint = self._stage.choose_checkpoint() if self._place.node == 0 else None
+        self._mpi = Mpi(self._context.private, self._log, self._link.send)
+        self._workspace.fetch()
+        checkpoint = self._workspace.choose_checkpoint() if self._context.node == 0 else None
         self._link.send("staged", socket=str(self._socket), checkpoint=checkpoint)
 
-    def _prepare(self, order: Message) -> None:
-        if order["checkpoint"]:
-            folder, own = order["checkpoint"]
-            self._stage.use_checkpoint(folder, own)
+    def _prepare(self, message: Message) -> None:
+        if message["checkpoint"]:
+            folder, own = message["checkpoint"]
+            self._workspace.use_checkpoint(folder, own)
             # The main node uploads a checkpoint from another run again, so that this run stands alone.
-            if own or self._place.node != 0:
+            if own or self._context.node != 0:
                 self._uploader.skip_present_checkpoints()
-        self._world = {"MASTER_ADDR": order["master_address"], "MASTER_PORT": str(order["master_port"])}
-        if interface := interface_with(order["address"]):
+        self._world = {"MASTER_ADDR": message["master_address"], "MASTER_PORT": str(message["master_port"])}
+        if interface := interface_with(message["address"]):
             self._world |= dict.fromkeys(_INTERFACE_VARIABLES, interface)
-        if self._mpi and self._place.nodes_here > 1:
+        if self._mpi and self._context.nodes_here > 1:
             self._world |= self._mpi.separate_shared_memory()
         self._launched.set()
         self._link.send("ready")
 
-    def _start_mpi(self, order: Message) -> None:
+    def _start_mpi(self, message: Message) -> None:
         assert self._mpi
-        if order["type"] == "daemon":
-            self._mpi.start_daemon(order["command"])
+        if message["type"] == "daemon":
+            self._mpi.start_daemon(message["command"])
         else:
             apart = not self._world["MASTER_ADDR"].startswith("127.")
             interface = interface_with(self._world["MASTER_ADDR"]) if apart else None
-            self._mpi.start_mpirun(order["sockets"], self._spec.ranks_per_node, interface)
+            self._mpi.start_mpirun(message["sockets"], self._spec.ranks_per_node, interface)
 
-    def _order_for(self, rank: int) -> Message:
-        spec, place = self._spec, self._place
+    def _program_for(self, rank: int) -> Message:
+        """The command, folder and environment that a rank's shim is to start."""
+        spec, context = self._spec, self._context
         cores = _physical_cores()
-        share = min(cores / place.nodes_here, spec.cpus or cores) / spec.ranks_per_node
+        share = min(cores / context.nodes_here, spec.cpus or cores) / spec.ranks_per_node
         defaults = {
             "OMP_NUM_THREADS": max(1, int(share)),
             "PYTHONUNBUFFERED": 1,
@@ -163,14 +167,21 @@ class Supervisor:
             "LOCAL_RANK": rank % spec.ranks_per_node,
             "LOCAL_WORLD_SIZE": spec.ranks_per_node,
             "RANKYARD_RUN_ID": spec.run_id,
-            "RANKYARD_ATTEMPT": place.attempt,
-            "RANKYARD_NODE": place.node,
+            "RANKYARD_ATTEMPT": context.attempt,
+            "RANKYARD_NODE": context.node,
             "RANKYARD_NODES": spec.nodes,
         }
-        variables = {**defaults, **os.environ, **self._world, **spec.environment, **self._stage.variables, **identity}
+        variables = {
+            **defaults,
+            **os.environ,
+            **self._world,
+            **spec.environment,
+            **self._workspace.variables,
+            **identity,
+        }
         return {
             "command": [sys.executable, *spec.command[1:]] if spec.built_in else spec.command,
-            "folder": str(self._stage.source_dir),
+            "folder": str(self._workspace.source_dir),
             "environment": {name: str(value) for name, value in variables.items()},
         }
 
@@ -180,18 +191,18 @@ class Supervisor:
         seen: object = []
         checked = time.monotonic()
         while not self._stopping.wait(min(self._spec.stall_timeout / 4, 10)):
-            folders = [self._stage.run_dir, self._place.scratch / "prepared"]
+            folders = [self._workspace.run_dir, self._context.scratch / "prepared"]
             files = [item for each in folders for item in finished_files(each).items() if not LOG_NAME.match(item[0])]
             if files != seen or self._ranks.last_output > checked or self._is_uploading():
                 self._link.send("active")
             seen, checked = files, time.monotonic()
 
     def _is_uploading(self) -> bool:
-        return any(uploader.sending for uploader in (self._uploader, *self._stage.prepared))
+        return any(uploader.sending for uploader in (self._uploader, *self._workspace.prepared))
 
     def _upload(self, final: bool) -> None:
         with self._uploading:
-            for uploader in (self._uploader, *self._stage.prepared):
+            for uploader in (self._uploader, *self._workspace.prepared):
                 uploader.upload(final)
 
     def _upload_periodically(self) -> None:
@@ -219,6 +230,6 @@ class Supervisor:
             self._uploaded = True
             self._link.send("finished", failure=None)
         except Exception as error:
-            failure = failure_from(error, "upload", "to upload its files", self._place.node)
+            failure = failure_from(error, "upload", "to upload its files", self._context.node)
             self._log.say(failure.message)
             self._link.send("finished", failure=vars(failure))

@@ -29,14 +29,14 @@ class Uploader:
         self.sending = False
 
     def skip_present_files(self) -> None:
-        """They came from the store."""
+        """Count the files that are here now as sent, since they came from the store."""
         self._sent = finished_files(self.folder)
 
     def _name_in_store(self, name: str) -> str:
         return name
 
     def _send(self, names: Iterable[str], files: dict[str, Entry], at_rest: bool) -> bool:
-        """Send those that changed, and say whether all of them still existed."""
+        """Send those that changed, and say whether all still existed. `at_rest` files are no longer being written."""
 
         def send(name: str) -> bool:
             path = self.folder / name
@@ -78,13 +78,13 @@ class RunUploader(Uploader):
         super().__init__(folder, store)
         self._node, self._attempt, self._interval, self._built_in = node, attempt, interval, built_in
         self._due: dict[str, float] = {}
-        self._sealed: dict[str, dict[str, Entry]] = {}
+        self._committed: dict[str, dict[str, Entry]] = {}
 
     def skip_present_checkpoints(self) -> None:
-        """They were restored."""
+        """Count the checkpoints that are here now as sent, since they were restored from the store."""
         files = finished_files(self.folder)
         for folder, names in checkpoints.by_checkpoint(files).items():
-            self._sealed[folder] = {name: files[folder + name] for name in names}
+            self._committed[folder] = {name: files[folder + name] for name in names}
             self._sent |= {folder + name: files[folder + name] for name in names}
 
     def _name_in_store(self, name: str) -> str:
@@ -94,7 +94,7 @@ class RunUploader(Uploader):
         # Checkpoints go first, as time may be short.
         for folder, names in checkpoints.by_checkpoint(finished_files(self.folder)).items():
             if marks := set(filter(checkpoints.MARK.fullmatch, names)):
-                self._seal(folder, marks)
+                self._commit(folder, marks)
         files, now = finished_files(self.folder), time.monotonic()
         changed = [name for name, entry in files.items() if self._sent.get(name) != entry]
         for name in changed:
@@ -107,13 +107,14 @@ class RunUploader(Uploader):
     def _size_sent(self, name: str) -> int:
         return self._sent[name].size if name in self._sent else 0
 
-    def _seal(self, folder: str, marks: set[str]) -> None:
-        # Looked at after the marks were seen, so every file that they vouch for is here and complete.
+    def _commit(self, folder: str, marks: set[str]) -> None:
+        """Send a marked checkpoint, and then this node's manifest, which makes it count."""
+        # Looked at after the marks were seen, so every file of the checkpoint is here and complete.
         inside = finished_files(self.folder / folder)
         inside = {
             name: entry for name, entry in inside.items() if name in marks or not checkpoints.MARK.fullmatch(name)
         }
-        if self._sealed.get(folder) == inside:
+        if self._committed.get(folder) == inside:
             return
         files = {folder + name: entry for name, entry in inside.items()}
         if not self._send(files, files, at_rest=True):
@@ -124,7 +125,7 @@ class RunUploader(Uploader):
         hashes = {name: self._hashes.get(folder + name) or sha256_of(self.folder / folder / name) for name in inside}
         name, content = checkpoints.manifest(self._node, self._attempt, hashes)
         self.store.write(folder + name, content)
-        self._sealed[folder] = inside
+        self._committed[folder] = inside
 
     def _prune(self, files: dict[str, Entry]) -> None:
         """Follow the program's deletions, but never past the newest checkpoint that the store has whole."""

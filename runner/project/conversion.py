@@ -5,13 +5,13 @@ from typing import Any
 
 from ..errors import RankyardError
 from ..images.names import ImageName, ecr_home
-from ..images.settings import ImageSettings
+from ..images.settings import BuildSettings
 
 
 @dataclass
 class Conversion:
     job: dict[str, Any] = field(default_factory=dict)  # Keys of the job file.
-    image: dict[str, str] = field(default_factory=dict)  # Keys of ImageSettings.
+    image: dict[str, str] = field(default_factory=dict)  # Keys of BuildSettings.
     left_behind: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -21,7 +21,7 @@ class Conversion:
 
     def set_image(self, key: str, setting: str, value: str) -> None:
         try:
-            ImageSettings.checked({setting: value})
+            BuildSettings.checked({setting: value})
         except RankyardError as error:
             return self.leave(key, str(error).rstrip("."))
         self.image[setting] = value

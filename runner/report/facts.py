@@ -7,6 +7,7 @@ import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ..contract.run_folder import METRICS, SUMMARY
 from ..runs.run import Run
 from .metrics import Metrics, number, read_metrics
 from .ranks import RankTime, rank_times
@@ -61,24 +62,23 @@ class RunFacts:
         }
 
 
-def gather(run: Run) -> RunFacts:
+def read_facts(run: Run) -> RunFacts:
     record, status, attempts = run.record, run.status(), run.attempts()
     metrics = Metrics()
-    if file := run.open("metrics.jsonl"):
+    if file := run.open(METRICS):
         with contextlib.closing(file):
             metrics = read_metrics(_lines(file))
-    summary = _summary(run.read("summary.json"), metrics.notes)
-    places = {"local": "one machine", "docker": "Docker"}
+    summary = _summary(run.read(SUMMARY), metrics.notes)
     return RunFacts(
         id=run.id,
         state=status.state,
         reason="\n".join([status.reason, *(status.failure.lines if status.failure else [])]),
         command=record.job.get("command", []),
         nodes=record.nodes,
-        place=places.get(record.backend) or f"{record.instance_type} in {record.stack}, pool {record.pool}",
+        place=run.backend.describe_location(record),
         created=record.created,
         cost=status.cost,
-        is_billed=record.backend not in places,
+        is_billed=run.backend.on_stack,
         spans=timeline(record.created, attempts, status.state, time.time()),
         failures={each.attempt: each.failure.message for each in attempts if each.failure},
         summary=summary,

@@ -46,7 +46,7 @@ class Metrics:
 
 
 def number(value: Any) -> float | None:
-    """A value that can be drawn."""
+    """The value as a float, if it is a finite number that can be drawn."""
     return float(value) if type(value) in (int, float) and abs(value) < 1e100 else None
 
 
@@ -58,7 +58,8 @@ def read_metrics(lines: Iterable[bytes]) -> Metrics:
     for position, line in enumerate(lines, 1):
         row = _row(line)
         if (step := number(row.pop("step", None))) is None:
-            unreadable += [position] if line.strip() else []
+            if line.strip():
+                unreadable.append(position)
             continue
         row.pop("time", None)
         for name, written in _numbers(row):
@@ -67,7 +68,9 @@ def read_metrics(lines: Iterable[bytes]) -> Metrics:
             elif (value := number(written)) is None:
                 not_finite.setdefault(name, step)
             else:
-                (metrics.curves.get(name) or metrics.curves.setdefault(name, Curve())).add(step, value)
+                if name not in metrics.curves:
+                    metrics.curves[name] = Curve()
+                metrics.curves[name].add(step, value)
     if unreadable:
         metrics.notes.append(
             f'Lines of metrics.jsonl that are not JSON with a "step" were left out: {len(unreadable):,}, '

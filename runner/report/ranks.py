@@ -28,7 +28,7 @@ class RankTime:
 
 
 def rank_times(summary: dict[str, Any]) -> list[RankTime]:
-    """Ranks move in step, so their totals are alike: a straggler's own work is longer, and the others wait for it."""
+    """Each rank's times from summary.json. A straggler is one whose own work is longer, so that the others wait."""
     entries = summary.get("ranks")
     keys = ("rank", "data_seconds", "compute_seconds", "communication_seconds")
     ranks = []

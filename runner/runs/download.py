@@ -14,7 +14,7 @@ from ..contract.run_folder import RECORD_NAME, require_free
 
 
 def download(store: Store, run_id: str, folder: Path) -> int:
-    """The number of bytes that had to be fetched."""
+    """Copy the run's files into the folder, and return how many bytes had to be fetched."""
     require_free(folder, run_id)
     files = {name: entry for name, entry in store.list().items() if not name.startswith(f"{WORK}/")}
     # The record goes first, as it tells a second try that the folder is this run's.
@@ -28,7 +28,8 @@ def _fetch(store: Store, name: str, entry: Entry, folder: Path) -> int:
         return 0
     path.parent.mkdir(parents=True, exist_ok=True)
     # Named by the version, so that the start of one version is never joined to the rest of another.
-    draft = path.with_name(f".{hashlib.sha256(f'{name} {entry.version}'.encode()).hexdigest()[:16]}{DRAFT_SUFFIX}")
+    version = hashlib.sha256(f"{name} {entry.version}".encode()).hexdigest()[:16]
+    draft = path.with_name(f".{version}{DRAFT_SUFFIX}")
     fetched = 0
     for _ in range(3):
         with draft.open("ab") as file:

@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from ..backends import Watcher
-from ..backends.machine import FolderWatcher
+from ..backends import backend_named
 from .download import download
 from ..errors import RankyardError
 from ..contract.attempts import Attempt, read_attempts
@@ -20,10 +19,13 @@ from ..base.units import show_seconds
 if TYPE_CHECKING:
     from ..base.aws import Aws
 
-_EXPLAIN_SECONDS = (3, 30)  # When to first ask why a job is queued, and how often after that.
+_EXPLAIN_AFTER_SECONDS = 3  # When to first ask why a job is queued.
+_EXPLAIN_EVERY_SECONDS = 30
 
 
 class NoSuchRun(RankyardError):
+    """No run has that name, or its files have been deleted."""
+
     pass
 
 
@@ -32,36 +34,49 @@ class StillWaiting(RankyardError):
 
 
 class Run:
+    """A job that was submitted, wherever it runs or ran. `submit`, `open_run` and `list_runs` return these.
+
+    Args:
+        location: The run's folder: a path or, given `aws`, an s3:// address.
+        aws: The clients with which to reach a run in S3.
+
+    Attributes:
+        id: The run's id.
+        location: Its folder.
+        record: Its run.json: the job, who submitted it, when and where.
+
+    Raises:
+        RankyardError: The folder holds no run, or one from a later release.
+    """
+
     def __init__(self, location: str, aws: "Aws | None" = None) -> None:
-        """`location` is the run's folder: a path or, given `aws`, an s3:// address."""
         self.location = location.rstrip("/")
         self.store: Store = S3Store(location, aws.client("s3")) if aws else FolderStore(Path(location))
         if (content := self.store.read(RECORD_NAME)) is None:
             raise NoSuchRun(f"There is no run at {location}: it has no {RECORD_NAME}. See: rankyard jobs")
         self.record = RunRecord.from_json(content, self.location)
         self.id = self.record.id
-        self._watcher: Watcher
-        if aws and self.record.batch:
-            from ..backends.batch.watcher import BatchWatcher
-
-            self._watcher = BatchWatcher(aws.in_region(self.record.region), self.store, self.record)
-        elif isinstance(self.store, FolderStore):
-            self._watcher = FolderWatcher(self.store, self.record)
-        else:
-            raise RankyardError(f"{location} is a copy of a local run. Copy it to this machine, and name its folder.")
+        self.backend = backend_named(self.record.backend)
+        self._watcher = self.backend.watch(self.store, self.record, aws)
 
     def read(self, name: str) -> bytes | None:
-        """A file of the run, such as summary.json."""
+        """Return the content of a file in the run's folder, such as summary.json, or None if there is no such file."""
         return self.store.read(name)
 
     def open(self, name: str) -> BinaryIO | None:
+        """Open a file in the run's folder for reading, or return None if there is no such file. Close it afterwards."""
         return self.store.open(name)
 
     def attempts(self) -> list[Attempt]:
+        """Return the attempts that have started, oldest first."""
         return read_attempts(self.store)
 
     def status(self, explain: bool = True) -> Status:
-        """With `explain`, a queued run's reason says why it waits, which takes several more calls."""
+        """Return how the run is doing now.
+
+        Args:
+            explain: Whether to find out why a queued run waits, which takes several more calls to AWS.
+        """
         status, price = self._watcher.status(), self.record.price_per_hour
         if explain and status.state == "queued":
             status = replace(status, reason=self._watcher.why_queued())
@@ -72,10 +87,22 @@ class Run:
     def logs(
         self, follow: bool = False, node: int | None = None, rank: int | None = None, attempt: int | None = None
     ) -> Iterator[LogLine]:
-        """With `follow`, until the run is over."""
+        """Return the lines of the run's logs.
+
+        Args:
+            follow: Whether to go on yielding new lines until the run is over.
+            node: Only this node's lines.
+            rank: Only this rank's lines.
+            attempt: Only this attempt's lines.
+
+        Raises:
+            RankyardError: The run has no such node or rank.
+            StillWaiting: With `follow`, the run stayed queued for longer than the job's queue_timeout.
+        """
         if node is not None and not 0 <= node < self.record.nodes:
             raise RankyardError(f"There is no node {node}: the run's are 0 to {self.record.nodes - 1}.")
-        if rank is not None and not 0 <= rank < (size := self.record.nodes * self.record.ranks_per_node):
+        size = self.record.nodes * self.record.ranks_per_node
+        if rank is not None and not 0 <= rank < size:
             raise RankyardError(f"There is no rank {rank}: the run's are 0 to {size - 1}.")
         if node is None and rank is not None:
             node = rank // self.record.ranks_per_node
@@ -88,7 +115,19 @@ class Run:
         on_line: Callable[[LogLine], None] | None = None,
         on_queued: Callable[[str], None] | None = None,
     ) -> Status:
-        """Until the run is over. Raises StillWaiting after `timeout` seconds, or the job's queue_timeout."""
+        """Wait until the run is over. A failed run raises nothing: look at the result.
+
+        Args:
+            timeout: The most seconds to wait. Default: no limit.
+            on_line: Called with each line of the logs.
+            on_queued: Called with each new reason why the run is queued.
+
+        Returns:
+            The run's final status.
+
+        Raises:
+            StillWaiting: `timeout` passed, or the job's queue_timeout did. The run is not cancelled.
+        """
         for event in self._follow(None, None, timeout, with_lines=bool(on_line), explain=bool(on_queued)):
             if isinstance(event, LogLine) and on_line and event.attempt >= self.record.first_attempt:
                 on_line(event)
@@ -107,20 +146,23 @@ class Run:
         """New lines, and each new reason why the run is queued."""
         reader = self._watcher.new_lines(node, attempt)
         began = last_unqueued = last_line = time.monotonic()
-        explain_at, reason = began + _EXPLAIN_SECONDS[0], ""
+        explain_at, reason = began + _EXPLAIN_AFTER_SECONDS, ""
         while not (status := self._watcher.status()).finished:
             now = time.monotonic()
             if status.state != "queued":
-                last_unqueued, explain_at = now, now + _EXPLAIN_SECONDS[0]
-            elif now - last_unqueued > (patience := self.record.job["queue_timeout"]):
+                last_unqueued, explain_at = now, now + _EXPLAIN_AFTER_SECONDS
+            elif now - last_unqueued > (longest_wait := self.record.job["queue_timeout"]):
                 why = self._watcher.why_queued()
-                raise StillWaiting(f"The run is still queued after {show_seconds(patience)}. {why}\n{self.still_on()}")
+                raise StillWaiting(f"The run is still queued after {show_seconds(longest_wait)}. {why}\n{self.still_on()}")
             elif explain and now >= explain_at:
-                explain_at, earlier, reason = now + _EXPLAIN_SECONDS[1], reason, self._watcher.why_queued()
-                yield from [reason] if reason != earlier else []
+                explain_at = now + _EXPLAIN_EVERY_SECONDS
+                if (why := self._watcher.why_queued()) != reason:
+                    reason = why
+                    yield reason
             if timeout is not None and now - began > timeout:
                 raise StillWaiting(f"The run is still {status.state} after {show_seconds(timeout)}.\n{self.still_on()}")
-            yield from reader.read() if with_lines else ()
+            if with_lines:
+                yield from reader.read()
             time.sleep(reader.pause)
             last_line = time.monotonic()
         # The last lines may arrive after the end.
@@ -134,7 +176,7 @@ class Run:
 
     def still_on(self) -> str:
         """What to tell someone who stops waiting."""
-        bill = "It can still start or go on, and is billed while it runs" if self.record.batch else "It goes on"
+        bill = "It can still start or go on, and is billed while it runs" if self.backend.on_stack else "It goes on"
         return (
             f"It was not cancelled. {bill}.\n"
             f"  Follow it: rankyard logs {self.id} --follow\n"
@@ -142,7 +184,14 @@ class Run:
         )
 
     def cancel(self, force: bool = False) -> None:
-        """Ask the run to stop, in any state. Its ranks get time to save their work."""
+        """Ask the run to stop, in any state, and return at once. Its ranks get time to save their work.
+
+        Args:
+            force: Whether to cancel it even if another person submitted it.
+
+        Raises:
+            RankyardError: The run is another person's, and `force` is false.
+        """
         if self._watcher.status().finished:
             return
         caller = self._watcher.caller()
@@ -151,10 +200,21 @@ class Run:
         self._watcher.cancel(f"Cancelled by {caller}")
 
     def download(self, folder: Path | str) -> Path:
+        """Copy the run's folder to this machine. Called again, it fetches only what is missing or has changed.
+
+        Args:
+            folder: A new or empty folder, or one that holds this run already.
+
+        Returns:
+            That folder.
+
+        Raises:
+            RankyardError: The folder holds something else, or a file does not match its hash.
+        """
         download(self.store, self.id, Path(folder))
         return Path(folder)
 
 
 def person(identity: str) -> str:
-    """An assumed role's session names the person, unless boto3 made it up for one process."""
+    """Who is behind an identity. An assumed role's session names the person, unless boto3 made it up for one process."""
     return identity.partition("/botocore-session-")[0]

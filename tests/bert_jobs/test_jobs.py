@@ -135,7 +135,7 @@ def test_without_the_bert_extra_it_says_so_and_goes_on(cloud, tiny, tmp_path, mo
 
 def test_the_client_loads_none_of_the_trainers_libraries(tiny, corpus):
     program = (
-        "import sys; from rankyard.runner.training.jobs import train_job;"
+        "import sys; from rankyard.runner.bert_jobs.jobs import train_job;"
         "train_job(sys.argv[1], task='mlm', model=sys.argv[2]);"
         "assert not {'torch', 'transformers', 'numpy', 'pyarrow'} & set(sys.modules)"
     )

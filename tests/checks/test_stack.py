@@ -10,7 +10,7 @@ from rankyard.components.iam.policies import Account, document
 from rankyard.components.iam.user_policies import submitter_statements
 from rankyard.runner.base.units import GIB
 from rankyard.runner.checks.checkup import run_checks
-from rankyard.runner.checks.disk import Checkpoints, check_disk
+from rankyard.runner.checks.disk import CheckpointSize, check_disk
 from rankyard.runner.checks.image import ImageSize
 from rankyard.runner.images.engine import docker
 from rankyard.runner.jobs.job import Job
@@ -200,8 +200,8 @@ def test_the_disk_counts_inputs_and_an_earlier_run_s_checkpoints(world, tmp_path
     for run, step in (("big-20260101-000000-aa", 1), ("big-20260101-000000-aa", 2), ("big-ger-20270101-000000-bb", 1)):
         key = f"runs/{run}/checkpoints/step-{step}/weights"
         boto3.client("s3").put_object(Bucket=world.stack.bucket, Key=key, Body=bytes(2048))
-    world.change_pool(disk_gib=11)
-    fault = world.only_fault("Disk", name="big", inputs={"data": str(tmp_path / "data")})
+    world.change_pool(disk_gib=5)
+    fault = world.faults(name="big", inputs={"data": str(tmp_path / "data")})["Disk"]
     assert fault.startswith("fail") and "inputs 3 KiB, checkpoints like those of big-20260101-000000-aa 6 KiB." in fault
 
 
@@ -217,7 +217,7 @@ def test_the_disk_counts_inputs_and_an_earlier_run_s_checkpoints(world, tmp_path
 )
 def test_disk_arithmetic(disks, results):
     pool = example_outputs(**disks).pools["gpu"]
-    found = check_disk(pool, "gpu", ImageSize(10 * GIB, 20 * GIB), 60 * GIB, Checkpoints("earlier", 30 * GIB))
+    found = check_disk(pool, "gpu", ImageSize(10 * GIB, 20 * GIB), 60 * GIB, CheckpointSize("earlier", 30 * GIB))
     assert [each.result for each in found] == results
 
 

@@ -12,14 +12,17 @@ import zipfile
 import boto3
 import pytest
 
+from rankyard.runner.api import open_run, plan, submit
+from rankyard.runner.backends import backend_named
 from rankyard.runner.backends.batch.definitions import derived_definition, register
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.images import commands
 from rankyard.runner.images.engine import local_image, local_tags
 from rankyard.runner.images.registry import open_repository
-from rankyard.runner.images.resolve import NOT_PUSHED_YET, image_for_batch, image_for_docker
+from rankyard.runner.images.resolve import NOT_PUSHED_YET
 from rankyard.runner.images.settings import FILE, Project
 from rankyard.runner.jobs.job import Job
+from rankyard.runner.launch import resolve
 from rankyard.runner.project.scaffold import initialise
 from rankyard.runner.target import Target
 from tests.images.leftovers import remove_images
@@ -39,10 +42,11 @@ def project(tmp_path, cpu_image, bare_stack, monkeypatch):
 
 @pytest.fixture
 def pin(project, bare_stack):
-    def pinned(image="@image", pool=bare_stack.pools["cpu"], **how):
+    def pinned(image="@image", dry_run=False, **how):
         job = Job(command=["python3", "train.py"], image=image, source=project.folder)
-        how = {"build": True, "push": True, "dry_run": False} | how
-        return image_for_batch(job, Target(outputs=bare_stack), pool, **how)
+        submission, backend = resolve(job, Target(outputs=bare_stack), **how), backend_named("batch")
+        planned = backend.plan(submission)
+        return (planned if dry_run else backend.build(submission, planned)).record.digests["image"]
 
     return pinned
 
@@ -146,15 +150,41 @@ def test_a_wrong_platform_is_refused_before_the_build(project, pin):
 
 
 def test_the_docker_backend_s_image(project, bare_stack, cpu_image):
-    job = Job(command=["true"], source=project.folder)
-    assert image_for_docker(job, Target("docker"), build=True, dry_run=True) and not local_image(project.local_name)
-    assert local_image(image_for_docker(job, Target("docker"), build=True)).labels["rankyard.inputs"]
-    assert image_for_docker(job.replace(image=cpu_image), Target("docker"), build=True) == cpu_image
+    job, image_of = Job(command=["true"], source=project.folder), backend_named("docker").image_of
+    assert "is to be built first" in plan(job, Target("docker")).summary() and not local_image(project.local_name)
+    assert local_image(image_of(job, Target("docker"))).labels["rankyard.inputs"]
+    assert image_of(job.replace(image=cpu_image), Target("docker")) == cpu_image
     with pytest.raises(RankyardError, match=f"{bare_stack.pools['cpu'].image} could not be pulled"):
-        image_for_docker(job, Target("docker", outputs=bare_stack), build=True)
+        image_of(job, Target("docker", outputs=bare_stack))
     project.dockerfile.unlink()
     with pytest.raises(RankyardError, match="needs an image"):
-        image_for_docker(job, Target("docker"), build=True)
+        plan(job, Target("docker"))
+
+
+@pytest.mark.parametrize("through", ["command", "api"])
+def test_the_plan_and_its_cost_are_shown_before_anything_is_built(project, bare_stack, emulator, capfd, through):
+    emulator.set_faults(runnable="UNDETERMINED")
+    if through == "api":
+        run = submit(Job(command=["true"], source=project.folder, image="@image"), Target(stack="dev"))
+        said = capfd.readouterr().err
+    else:
+        (project.folder / "train.yaml").write_text("{command: [true], image: '@image'}")
+        done = rankyard("run", "--stack", "dev", "--detach")
+        run, said = open_run(done.stdout.strip()), done.stderr
+    run.cancel()
+    assert said.index("Cost: ") < said.index("is to be built and pushed first") < said.index("Building")
+
+    # What was sent has the image's real digest, where the plan had a stand-in.
+    batch = boto3.client("batch")
+    (job,) = batch.describe_jobs(jobs=[run.record.batch.job_id])["jobs"]
+    image = job["nodeProperties"]["nodeRangeProperties"][0]["container"]["image"]
+    assert image == run.record.digests["image"] and image in local_image(project.local_name).pinned_names
+
+
+def test_the_docker_backend_shows_its_plan_before_it_builds(project, tmp_path, capfd):
+    run = submit(Job(command=["true"], source=project.folder), Target("docker"), output=tmp_path / "run")
+    said = capfd.readouterr().err
+    assert said.index("Limits: ") < said.index("Building") and run.wait(120).state == "succeeded"
 
 
 def test_one_definition_is_derived_for_each_image_and_state_of_the_pool(bare_stack):

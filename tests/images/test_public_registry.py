@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from rankyard.runner.errors import RankyardError
-from rankyard.runner.images.resolve import image_for_batch
+from rankyard.runner.images.resolve import plan_for_batch
 from rankyard.runner.jobs.job import Job
 from rankyard.runner.target import Target
 from tests.support.account import example_outputs
@@ -50,7 +50,7 @@ def pin(image, architecture="amd64"):
     pool = example_outputs().pools["cpu"]
     pool = pool.model_copy(update={"node": pool.node.model_copy(update={"architecture": architecture})})
     job, target = Job(command=["true"], image=image), Target(outputs=example_outputs())
-    return image_for_batch(job, target, pool, build=True, push=True, dry_run=False)
+    return plan_for_batch(job, target, pool.node, build=True, push=True).name
 
 
 def test_a_tag_is_pinned_to_its_index(host):

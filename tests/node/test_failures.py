@@ -1,4 +1,4 @@
-"""Whom to blame, what the log keeps, and what is left of a run's limits."""
+"""Whom to first_failure, what the log keeps, and what is left of a run's limits."""
 
 import os
 import threading
@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from rankyard.runner.contract.attempts import Attempt
-from rankyard.runner.contract.failures import RankExit, blame
+from rankyard.runner.contract.failures import RankExit, first_failure
 from rankyard.runner.contract.spec import Spec
 from rankyard.runner.node.log import Log
 from rankyard.runner.node.main_node import remaining
@@ -27,17 +27,17 @@ ECHO = "RuntimeError: [/pytorch/third_party/gloo/gloo/transport/tcp/pair.cc:534]
     ],
 )
 def test_a_ranks_last_words_decide_the_retry(lines, kind, retried):
-    failure = blame([RankExit(5, 1, 0, lines)], ranks_per_node=2)
+    failure = first_failure([RankExit(5, 1, 0, lines)], ranks_per_node=2)
     assert (failure.kind, failure.worth_a_retry, failure.node) == (kind, retried, 2)
 
 
 def test_the_first_failure_of_its_own_is_blamed():
     exits = [RankExit(0, 1, 1.0, [ECHO]), RankExit(2, 1, 3.0, ["later"]), RankExit(1, -9, 2.0, [], True)]
-    assert (blame(exits, 1).rank, blame(exits, 1).kind) == (1, "memory")
+    assert (first_failure(exits, 1).rank, first_failure(exits, 1).kind) == (1, "memory")
 
 
 def test_a_rank_that_left_early_is_an_error_in_the_program():
-    failure = blame([RankExit(1, 0, 1.0, []), RankExit(0, 1, 2.0, [ECHO])], 1)
+    failure = first_failure([RankExit(1, 0, 1.0, []), RankExit(0, 1, 2.0, [ECHO])], 1)
     assert not failure.worth_a_retry and "waiting for rank 1" in failure.message
 
 
@@ -53,7 +53,7 @@ def test_limits_count_earlier_attempts_and_keep_time_to_save():
 
 def test_lines_survive_odd_bytes_and_no_part_of_a_secret_does():
     log, (reading, writing) = Log(), os.pipe()
-    log.conceal(["first-half\nsecond-half"])
+    log.add_secrets(["first-half\nsecond-half"])
     content = b"10%\r100%\r\n\xff\nfirst-half\nsecond-half\n" + b"-second-half" * 20_000 + b"\nno end"
 
     def write():

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from rankyard.runner.contract.spec import Spec
 from rankyard.runner.node.coordinator import Coordinator
-from rankyard.runner.node.link import Link, Stranger, admit, introduce
+from rankyard.runner.node.link import Link, NotAuthenticated, authenticate_child, authenticate_to_main
 from rankyard.runner.node.log import Log
 from tests.support.needs import in_new_network
 
@@ -26,9 +26,9 @@ messages = st.dictionaries(st.sampled_from(["nonce", "node", "proof", "type"]), 
 def greet(child_key, child_attempt):
     ours, theirs = socket.socketpair()
     with ThreadPoolExecutor() as threads, theirs:
-        child = threads.submit(introduce, theirs, child_key, child_attempt, 2)
+        child = threads.submit(authenticate_to_main, theirs, child_key, child_attempt, 2)
         with ours:
-            node = admit(ours, KEY, attempt=1)
+            node = authenticate_child(ours, KEY, attempt=1)
         child.result()
         return node
 
@@ -36,31 +36,31 @@ def greet(child_key, child_attempt):
 def test_both_ends_must_hold_the_key_of_this_attempt():
     assert greet(KEY, 1) == 2
     for key, attempt in ((b"wrong", 1), (KEY, 2)):
-        with pytest.raises(Stranger):
+        with pytest.raises(NotAuthenticated):
             greet(key, attempt)
 
 
 def test_a_child_takes_no_orders_from_a_main_node_without_the_key():
     ours, theirs = socket.socketpair()
     theirs.sendall(b'{"nonce": "1"}\n{"proof": "0"}\n')
-    with pytest.raises(Stranger):
-        introduce(ours, KEY, 1, 1)
+    with pytest.raises(NotAuthenticated):
+        authenticate_to_main(ours, KEY, 1, 1)
 
 
 @seeded
 @given(st.binary(max_size=600) | messages.map(lambda message: json.dumps(message).encode() + b"\n"))
 def test_nothing_else_is_admitted(content):
     ours, theirs = socket.socketpair()
-    with ours, theirs, pytest.raises(Stranger):
+    with ours, theirs, pytest.raises(NotAuthenticated):
         theirs.sendall(content)
         theirs.shutdown(socket.SHUT_WR)
-        admit(ours, KEY, 1)
+        authenticate_child(ours, KEY, 1)
 
 
 def test_a_peer_that_says_nothing_is_dropped():
     ours, theirs = socket.socketpair()
-    with ours, theirs, pytest.raises(Stranger):
-        admit(ours, KEY, 1, patience=0.1)
+    with ours, theirs, pytest.raises(NotAuthenticated):
+        authenticate_child(ours, KEY, 1, timeout=0.1)
 
 
 @seeded
@@ -81,10 +81,10 @@ def test_when_two_of_three_nodes_join_the_third_is_named_and_strangers_hold_nobo
     coordinator, listener = Coordinator(spec, Log(), None), socket.create_server(("127.0.0.1", 0))
     coordinator.accept_from(listener, KEY, 1)
     silent, wrong, *joined = (socket.create_connection(listener.getsockname()) for _ in range(4))
-    with pytest.raises(Stranger):
-        introduce(wrong, b"wrong", 1, 1)
+    with pytest.raises(NotAuthenticated):
+        authenticate_to_main(wrong, b"wrong", 1, 1)
     for node, connection in zip((0, 2), joined, strict=True):
-        introduce(connection, KEY, 1, node)
+        authenticate_to_main(connection, KEY, 1, node)
         link = Link(connection)
         link.listen(lambda order, link=link: link.send("finished", failure=None))
     with silent:

@@ -6,12 +6,12 @@ import sys
 import boto3
 import pytest
 
-from rankyard.runner.backends.record import BatchPlace, RunRecord
+from rankyard.runner.backends.record import BatchRecord, RunRecord
 from rankyard.runner.contract.attempts import Attempt
 from rankyard.runner.contract.failures import Failure
 from rankyard.runner.contract.stores import FolderStore, S3Store
 from rankyard.runner.errors import RankyardError
-from rankyard.runner.report.facts import gather
+from rankyard.runner.report.facts import read_facts
 from rankyard.runner.report.metrics import read_metrics
 from rankyard.runner.report.ranks import rank_times
 from rankyard.runner.report.runs_page import write_report
@@ -75,7 +75,7 @@ def show():
 
 
 def page_of(show, *folders, **settings):
-    write_report([gather(open_run(folder)) for folder in folders], path := folders[0].with_suffix(".html"))
+    write_report([read_facts(open_run(folder)) for folder in folders], path := folders[0].with_suffix(".html"))
     return show(path, **settings)
 
 
@@ -126,7 +126,7 @@ def test_a_batch_run_is_read_from_its_bucket_with_the_cost_of_all_attempts(bare_
         {"tokens_per_second": 9321.4, "ranks": ranks(60, 62, 90, 61)},
         [attempt(1, 300, 1800, "failed", lost), attempt(2, 2400, 1800)],
         backend="batch",
-        batch=BatchPlace(log_group=bare_stack.log_group, pool=bare_stack.pools["gpu"], job_id="forgotten"),
+        batch=BatchRecord(log_group=bare_stack.log_group, pool=bare_stack.pools["gpu"], job_id="forgotten"),
         stack="rankyard/dev",
         pool="gpu",
         instance_type="g4dn.xlarge",
@@ -188,7 +188,7 @@ def test_a_long_run_gives_a_small_page_that_keeps_its_spike(local_run, show):
 
 def test_tensorboard_events_hold_every_point(local_run, tmp_path):
     event = pytest.importorskip("tensorboardX.proto.event_pb2").Event
-    run = gather(open_run(local_run("bert", training(1000))))
+    run = read_facts(open_run(local_run("bert", training(1000))))
     for _ in range(2):
         (file,) = write_events(run, tmp_path / "events").iterdir()
     content, losses = file.read_bytes(), {}
@@ -202,7 +202,7 @@ def test_tensorboard_events_hold_every_point(local_run, tmp_path):
 def test_tensorboard_names_its_extra(local_run, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboardX.proto.event_pb2", None)
     with pytest.raises(RankyardError, match=r"\[tensorboard\]"):
-        write_events(gather(open_run(local_run("bert"))), tmp_path)
+        write_events(read_facts(open_run(local_run("bert"))), tmp_path)
 
 
 def test_the_page_replaces_no_other_kind_of_file(local_run):

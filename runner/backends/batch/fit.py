@@ -8,17 +8,9 @@ from ...contract.inputs import WILDCARD
 from ...contract.secrets import parse_reference
 from ...jobs.job import BuiltInJob, Job
 from ...outputs import StackOutputs
+from .disk import InputSize, input_bytes, room_for_work, to_prepare
 
 LARGEST_UNPREPARED_ON_GPUS = 2 * GIB
-_PREPARED_SHARE = 0.5  # Token ids take about half the room of their text.
-_SYSTEM_GIB = {True: 25, False: 8}  # The operating system and an unpacked image, with and without CUDA.
-
-
-@dataclass(frozen=True)
-class InputSize:
-    raw: int  # What a node fetches as it is.
-    prepared: int = 0  # What it fetches already tokenised.
-    largest_file: int = 0
 
 
 @dataclass(frozen=True)
@@ -34,7 +26,8 @@ def node_request(job: Job, outputs: StackOutputs) -> NodeRequest:
     node, asked = outputs.pools[outputs.pool_name(job.pool)].node, job.resources
     gpus = node.gpus if asked.gpu is None else asked.gpu
     memory = parse_mebibytes(asked.memory) if asked.memory else node.memory_mib
-    return NodeRequest(math.ceil(asked.cpu or node.vcpus), memory, gpus, job.ranks_per_node or gpus or node.gaudis or 1)
+    ranks = job.ranks_per_node or gpus or node.gaudis or 1
+    return NodeRequest(math.ceil(asked.cpu or node.vcpus), memory, gpus, ranks)
 
 
 def shape_problems(job: Job, outputs: StackOutputs) -> list[str]:
@@ -94,19 +87,15 @@ def access_problems(job: Job, outputs: StackOutputs) -> list[str]:
 def data_problems(job: Job, outputs: StackOutputs, sizes: dict[str, InputSize]) -> list[str]:
     name = outputs.pool_name(job.pool)
     pool, found = outputs.pools[name], []
-    to_prepare = [size for key, size in sizes.items() if isinstance(job, BuiltInJob) and key in job.prepared]
-    unprepared = sum(size.raw for size in to_prepare)
-    needed = sum(size.raw + size.prepared for size in sizes.values()) + unprepared * _PREPARED_SHARE
-    if isinstance(job, BuiltInJob) and job.only_prepares:
-        share = max([unprepared / job.nodes, *(size.largest_file for size in to_prepare)])
-        needed = share * (1 + _PREPARED_SHARE)
-    elif isinstance(job, BuiltInJob) and pool.node.gpus and unprepared > LARGEST_UNPREPARED_ON_GPUS:
+    unprepared = sum(size.raw for size in to_prepare(job, sizes))
+    too_much_for_gpus = pool.node.gpus and unprepared > LARGEST_UNPREPARED_ON_GPUS
+    if isinstance(job, BuiltInJob) and not job.only_prepares and too_much_for_gpus:
         found.append(
             f"{show_bytes(unprepared)} of the data is not prepared, and past {show_bytes(LARGEST_UNPREPARED_ON_GPUS)} "
             f"the GPUs of pool {name} would sit idle while it is tokenised. "
             f"Prepare it first, on a pool without GPUs: {job.prepare_command}"
         )
-    room = (pool.scratch_gib or max(pool.disk_gib - _SYSTEM_GIB[bool(pool.node.gpus)], 0)) * GIB
+    needed, room = input_bytes(job, sizes), room_for_work(pool)
     if needed > room:
         remedy = "Use a pool with more NVMe" if pool.scratch_gib else f"Raise pools.{name}.rootVolumeGiB"
         found.append(

@@ -30,7 +30,7 @@ class Stream:
     had_lines: bool = False
 
     def read(self, logs: Any, most_pages: float = float("inf")) -> Iterator[str]:
-        """A page may be empty with more behind it. The end is where the token comes back unchanged."""
+        """The stream's new lines. A page may be empty with more behind it: the end is where the token repeats."""
         pages = 0
         while pages < most_pages:
             onward = {"nextToken": self.token} if self.token else {}
@@ -95,7 +95,9 @@ class BatchLogs:
 
     def read(self) -> Iterator[LogLine]:
         over = self._find_streams()
-        stored = {key: file for key, file in self._stored.files().items() if key[0] <= over} if over else {}
+        stored = {}
+        if over:
+            stored = {key: file for key, file in self._stored.files().items() if key[0] <= over}
         for key in sorted(self._streams.keys() | stored.keys()):
             stream = None if key in self._from_folder else self._streams.get(key)
             if stream:

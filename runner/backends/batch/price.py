@@ -40,7 +40,9 @@ def _look_up(aws: Aws, instance_type: str) -> float | None:
     }
     filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in wanted.items()]
     try:
-        reply = aws.hasty_client("pricing", _PRICING_REGION).get_products(ServiceCode="AmazonEC2", Filters=filters)
+        reply = aws.client_without_retries("pricing", _PRICING_REGION).get_products(
+            ServiceCode="AmazonEC2", Filters=filters
+        )
     except FAILED_CALL:
         return None
     prices = {

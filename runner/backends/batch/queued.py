@@ -9,6 +9,7 @@ from ...base.aws import FAILED_CALL, Aws
 from ...base.units import show_seconds
 from ...outputs import PoolOutputs
 from ..record import RunRecord
+from .health import environment_health, queue_health
 from .quota import Quota, vcpu_quota
 
 Json = dict[str, Any]
@@ -47,11 +48,12 @@ class Evidence:
 
 
 def cause(evidence: Evidence, pool_name: str, pool: PoolOutputs, nodes: int) -> str:
-    """The most definite cause comes first."""
+    """The most certain cause that the evidence shows, with its remedy."""
     names = {"type": pool.node.instance_type, "zone": pool.zone or "its zone", "pool": pool_name}
     if evidence.broken:
         return f"{evidence.broken} Mend that, then bring the stack up again with a refresh."
-    if shortfall := evidence.quota and evidence.quota.shortfall(nodes * pool.node.vcpus):
+    quota, vcpus = evidence.quota, pool.node.vcpus
+    if quota and (shortfall := quota.shortfall(nodes * vcpus)):
         return shortfall
     for start, meaning in _BATCH_REASONS.items():
         if evidence.reason.startswith(start):
@@ -61,7 +63,7 @@ def cause(evidence: Evidence, pool_name: str, pool: PoolOutputs, nodes: int) -> 
             f"Pool {pool_name} allows {pool.max_nodes} nodes, and {evidence.nodes_in_use} are in use by "
             f"{', '.join(evidence.running)}. Wait for that, cancel it, or raise pools.{pool_name}.maxNodes."
         )
-    if shortfall := evidence.quota and evidence.quota.shortfall((nodes + evidence.nodes_in_use) * pool.node.vcpus):
+    if quota and (shortfall := quota.shortfall((nodes + evidence.nodes_in_use) * vcpus)):
         return f"Other jobs are using the quota: {', '.join(evidence.running)}. With them counted: {shortfall}"
     if evidence.scaling_error:
         return f"EC2 could not start an instance. Put right what it says: {evidence.scaling_error}"
@@ -71,8 +73,9 @@ def cause(evidence: Evidence, pool_name: str, pool: PoolOutputs, nodes: int) -> 
         return "No fault was found. Batch is probably starting instances, which takes a few minutes."
     said = f" Batch says: {evidence.reason}." if evidence.reason else ""
     unread = f" These could not be read: {', '.join(evidence.unread)}." if evidence.unread else ""
+    waited = evidence.waited // 300 * 300 or 60  # Rounded, as each new wording is printed again.
     return (
-        f"The cause is unknown, after {show_seconds(evidence.waited // 300 * 300 or 60)} or so.{said}{unread} "
+        f"The cause is unknown, after {show_seconds(waited)} or so.{said}{unread} "
         "Instances that start but have no route to ECS look like this. Look for that with: rankyard check"
     )
 
@@ -92,15 +95,15 @@ def why_queued(aws: Aws, record: RunRecord, job: Json) -> str:
             return None
 
     evidence.quota = vcpu_quota(aws, pool.node.instance_type)
-    evidence.unread += [] if evidence.quota else ["the vCPU quota"]
+    if not evidence.quota:
+        evidence.unread.append("the vCPU quota")
     evidence.broken = read("the pool's state", lambda: _broken_part(aws, pool)) or ""
     evidence.scaling_error = read("scaling errors", lambda: _scaling_error(aws, pool, job["createdAt"] / 1000)) or ""
     active = read("the running jobs", lambda: _described(aws, _listed(aws, pool, "STARTING", "RUNNING"))) or []
     evidence.running = [each["jobName"] for each in active]
     evidence.nodes_in_use = sum(each.get("nodeProperties", {}).get("numNodes", 1) for each in active)
-    waiting = sorted(
-        read("the queue", lambda: _listed(aws, pool, "RUNNABLE")) or [], key=lambda each: each["createdAt"]
-    )
+    waiting = read("the queue", lambda: _listed(aws, pool, "RUNNABLE")) or []
+    waiting.sort(key=lambda each: each["createdAt"])
     evidence.ahead = [each["jobName"] for each in waiting if each["createdAt"] < job["createdAt"]]
     return cause(evidence, record.pool, pool, record.nodes)
 
@@ -116,19 +119,9 @@ def _described(aws: Aws, jobs: list[Json]) -> list[Json]:
 
 
 def _broken_part(aws: Aws, pool: PoolOutputs) -> str:
-    batch = aws.client("batch")
-    environments = batch.describe_compute_environments(computeEnvironments=[pool.compute_environment])
-    parts = {
-        "compute environment": environments["computeEnvironments"],
-        "queue": batch.describe_job_queues(jobQueues=[pool.queue])["jobQueues"],
-    }
-    for what, found in parts.items():
-        if not found:
-            return f"The pool's {what} no longer exists."
-        if found[0]["state"] != "ENABLED":
-            return f"The pool's {what} is disabled."
-        if found[0]["status"] == "INVALID":
-            return f"The pool's {what} is invalid: {found[0].get('statusReason', 'Batch gives no reason')}."
+    for what, health in (("compute environment", environment_health), ("queue", queue_health)):
+        if fault := health(aws, pool).fault:
+            return f"The pool's {what} {fault}."
     return ""
 
 

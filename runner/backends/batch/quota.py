@@ -34,11 +34,13 @@ class Quota:
 
 
 def vcpu_quota(aws: Aws, instance_type: str) -> Quota | None:
-    """None where it cannot be read."""
+    """The account's quota for this type's family, or None if it cannot be read."""
     for pattern, (code, family) in _FAMILIES.items():
         if re.match(rf"({pattern})\d", instance_type):
             try:
-                reply = aws.hasty_client("service-quotas").get_service_quota(ServiceCode="ec2", QuotaCode=code)
+                reply = aws.client_without_retries("service-quotas").get_service_quota(
+                    ServiceCode="ec2", QuotaCode=code
+                )
             except FAILED_CALL:
                 return None
             return Quota(int(reply["Quota"]["Value"]), code, family)

@@ -1,5 +1,6 @@
 """Finds, hashes and measures what a Batch job takes along. Nothing is sent yet."""
 
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -18,14 +19,31 @@ from ...jobs.job import BuiltInJob
 from ...jobs.source import source_files
 from ...outputs import StackOutputs
 from ..plan import Parcel
-from ..submission import Order
+from ..submission import Submission
 from .blobs import pack
-from .fit import InputSize, is_granted
-from .request import Cargo
+from .disk import InputSize
+from .fit import is_granted
 
 
-def gather(order: Order, outputs: StackOutputs) -> Cargo:
-    job, aws = order.job, order.target.aws
+@dataclass(frozen=True)
+class Uploads:
+    """What travels from this machine to the bucket."""
+
+    code: Parcel
+    source: Parcel | None = None
+    inputs: dict[str, Parcel] = field(default_factory=dict)
+    resume: Parcel | str | None = None  # A run from this machine, or the address of one in the bucket.
+    sizes: dict[str, InputSize] = field(default_factory=dict)  # Of every input that could be listed, also in S3.
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def parcels(self) -> list[Parcel]:
+        everything = (self.code, self.source, *self.inputs.values(), self.resume)
+        return [each for each in everything if isinstance(each, Parcel)]
+
+
+def find_uploads(submission: Submission, outputs: StackOutputs) -> Uploads:
+    job, aws = submission.job, submission.target.aws
     source, notices, parcels, sizes = None, [], {}, {}
     if job.source:
         found = source_files(job.source)
@@ -34,13 +52,13 @@ def gather(order: Order, outputs: StackOutputs) -> Cargo:
     recipes = job.prepared if isinstance(job, BuiltInJob) else {}
     for name, given in job.inputs.items():
         listing: Listing | None
-        if local := order.local_inputs.get(name):
+        if local := submission.local_inputs.get(name):
             listing, parcels[name] = pack(f"input {name}", local.files(), local.single)
         elif (listing := _list_remote(aws, given)) is None:
             notices.append(f"You may not list {given}, so its size was not checked. The nodes read it with their role.")
             continue
         sizes[name] = _measure(aws, outputs, listing, recipes.get(name))
-    return Cargo(Parcel("code", own_code()), source, parcels, _resumed(order, outputs), sizes, notices)
+    return Uploads(Parcel("code", own_code()), source, parcels, _resumed(submission, outputs), sizes, notices)
 
 
 def _list_remote(aws: Aws, address: str) -> Listing | None:
@@ -65,10 +83,10 @@ def _measure(aws: Aws, outputs: StackOutputs, listing: Listing, recipe: str | No
     return InputSize(sum(raw), prepared, max(raw, default=0))
 
 
-def _resumed(order: Order, outputs: StackOutputs) -> Parcel | str | None:
-    if not order.resume:
+def _resumed(submission: Submission, outputs: StackOutputs) -> Parcel | str | None:
+    if not submission.resume:
         return None
-    location, pool = order.resume.location, outputs.pool_name(order.job.pool)
+    location, pool = submission.resume.location, outputs.pool_name(submission.job.pool)
     if location.startswith("s3://"):
         if not is_granted(location, outputs, pool) and not outputs.pools[pool].has_extra_policies:
             raise RankyardError(f"Pool {pool} may not read {location}. Download that run, and resume from its folder.")

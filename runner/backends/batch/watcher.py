@@ -6,7 +6,7 @@ from typing import Any
 
 from ...base.aws import Aws
 from ...contract.attempts import Attempt, read_attempts
-from ...contract.failures import Failure
+from ...contract.failures import LAST_LINES, Failure
 from ...contract.stores import Store
 from ..record import RunRecord
 from ..status import Status
@@ -32,9 +32,12 @@ def jobs_named(aws: Aws, queue: str, name: str) -> list[str]:
 
 
 def container_fault(container: Json) -> tuple[str, str] | None:
+    """The kind of failure and its message, if ECS's reason is one that we know."""
     said = container.get("reason", "")
-    found = (fault for sign, fault in _CONTAINER_FAULTS.items() if sign.lower() in said.lower())
-    return next(((kind, f"{meaning} (Batch says: {said})") for kind, meaning in found), None)
+    for sign, (kind, meaning) in _CONTAINER_FAULTS.items():
+        if sign.lower() in said.lower():
+            return kind, f"{meaning} (Batch says: {said})"
+    return None
 
 
 def failure_of(job: Json, own: Attempt | None) -> Failure:
@@ -60,13 +63,13 @@ def failure_of(job: Json, own: Attempt | None) -> Failure:
 class BatchWatcher:
     def __init__(self, aws: Aws, store: Store, record: RunRecord) -> None:
         assert record.batch
-        self._aws, self._store, self._record, self._place = aws, store, record, record.batch
+        self._aws, self._store, self._record, self._batch = aws, store, record, record.batch
 
     def _job(self) -> Json | None:
-        """None once Batch has forgotten it, after about a week."""
-        if not self._place.job_id:
-            self._place.job_id = next(iter(jobs_named(self._aws, self._place.pool.queue, self._record.id)), None)
-        found = self._aws.client("batch").describe_jobs(jobs=[self._place.job_id])["jobs"] if self._place.job_id else []
+        """Batch's description of the job. None before it is listed, and once Batch has forgotten it, after a week."""
+        if not self._batch.job_id:
+            self._batch.job_id = next(iter(jobs_named(self._aws, self._batch.pool.queue, self._record.id)), None)
+        found = self._aws.client("batch").describe_jobs(jobs=[self._batch.job_id])["jobs"] if self._batch.job_id else []
         return found[0] if found else None
 
     def status(self) -> Status:
@@ -93,7 +96,7 @@ class BatchWatcher:
     def _with_evidence(self, job: Json, failure: Failure, attempt: int) -> Failure:
         if failure.kind == "start":
             lines = [line.text for line in self.new_lines(0, attempt).read()]
-            return replace(failure, lines=lines[-20:])
+            return replace(failure, lines=lines[-LAST_LINES:])
         if failure.kind in ("join", "lost") and failure.node:
             for child in describe_nodes(self._aws, job["jobId"], [failure.node]):
                 fault = container_fault(child.get("container", {}))

@@ -41,11 +41,12 @@ def gpus() -> list[list[str]]:
 
 def input_fault(address: str) -> str | None:
     """Lists it as a real job would, then reads one byte where a job would download it all."""
-    inputs, spec = (importlib.import_module(f"rankyard.runner.contract.{name}") for name in ("inputs", "spec"))
+    inputs = importlib.import_module("rankyard.runner.contract.inputs")
+    spec = importlib.import_module("rankyard.runner.contract.spec")
     try:
-        source, listing = inputs.open_input(spec.Input(address))
+        store, listing = inputs.open_input(spec.Input(address))
         name, entry = max(listing.files.items(), key=lambda item: item[1].size)
-        source.open(name, max(entry.size - 1, 0)).read(1)
+        store.open(name, max(entry.size - 1, 0)).read(1)
     except Exception as error:
         return str(error)
     return None
@@ -96,10 +97,10 @@ class TorchSum:
 def nccl_transport(log: str) -> str | None:
     network = re.findall(r"Using network (.*\S)", log)
     provider = re.findall(r"NET/OFI Selected provider is (\w+)", log, re.IGNORECASE)
-    name = (provider if provider and network != ["Socket"] else network)[-1:]
-    return (
-        {"socket": "TCP", "sockets": "TCP", "tcp": "TCP", "efa": "EFA"}.get(name[0].lower(), name[0]) if name else None
-    )
+    names = provider if provider and network != ["Socket"] else network
+    if not names:
+        return None
+    return {"socket": "TCP", "sockets": "TCP", "tcp": "TCP", "efa": "EFA"}.get(names[-1].lower(), names[-1])
 
 
 class MpiSum:
@@ -134,7 +135,7 @@ class MpiSum:
 
 
 def bytes_sent() -> int | None:
-    """Over the interface, which counts TCP but not EFA."""
+    """What the interface has sent so far. Its counter covers TCP, but not EFA."""
     counter = Path("/sys/class/net", INTERFACE, "statistics/tx_bytes")
     return int(counter.read_text()) if INTERFACE and counter.exists() else None
 

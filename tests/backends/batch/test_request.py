@@ -5,9 +5,10 @@ import json
 import pytest
 
 from rankyard.runner.api import Job, RankyardError
-from rankyard.runner.backends.batch.fit import InputSize
+from rankyard.runner.backends.batch.disk import InputSize
 from rankyard.runner.backends.batch.quota import Quota
-from rankyard.runner.backends.batch.request import Cargo, Facts, make_plan
+from rankyard.runner.backends.batch.request import AccountFacts, make_plan
+from rankyard.runner.backends.batch.uploads import Uploads
 from rankyard.runner.backends.plan import Parcel
 from rankyard.runner.base.units import GIB
 from rankyard.runner.jobs.job import BuiltInJob
@@ -18,8 +19,8 @@ TOKENISED = {"kind": BuiltInJob, "inputs": {"data": "s3://theirs/data/"}, "prepa
 
 
 def plan(kind=Job, size=None, quota=None, price=None, **job):
-    cargo = Cargo(Parcel("code", b""), sizes={"data": size} if size else {})
-    return make_plan(kind(**{"command": ["p"]} | job), OUTPUTS, "run-1", cargo, Facts("someone", quota, price))
+    uploads = Uploads(Parcel("code", b""), sizes={"data": size} if size else {})
+    return make_plan(kind(**{"command": ["p"]} | job), OUTPUTS, "run-1", uploads, AccountFacts("someone", quota, price))
 
 
 def container_of(planned):

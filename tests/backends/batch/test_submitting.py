@@ -92,7 +92,7 @@ def test_a_lost_reply_or_request_starts_one_job(event):
         if losses:
             raise losses.pop()
 
-    target.aws.hasty_client("batch").meta.events.register(f"{event}.batch.SubmitJob", lose)
+    target.aws.client_without_retries("batch").meta.events.register(f"{event}.batch.SubmitJob", lose)
     run = submit(Job(command=["p"]), target)
     assert not losses and [job["jobId"] for job in batch_jobs(run.id)] == [run.record.batch.job_id]
 

@@ -108,7 +108,7 @@ def test_a_price_is_looked_up_once_and_an_unknown_one_stays_unknown(tmp_path, mo
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     aws = Aws()
     product = {"terms": {"OnDemand": {"a": {"priceDimensions": {"b": {"pricePerUnit": {"USD": "0.5260000000"}}}}}}}
-    with Stubber(aws.hasty_client("pricing", "us-east-1")) as stub:
+    with Stubber(aws.client_without_retries("pricing", "us-east-1")) as stub:
         stub.add_response("get_products", {"PriceList": [json.dumps(product)]})
         stub.add_client_error("get_products", "AccessDeniedException")
         assert [price_per_hour(aws, POOL), price_per_hour(aws, POOL)] == [0.526, 0.526]
@@ -127,7 +127,7 @@ def test_a_price_is_looked_up_once_and_an_unknown_one_stays_unknown(tmp_path, mo
 )
 def test_each_family_has_its_own_quota(instance_type, code):
     aws = Aws()
-    with Stubber(aws.hasty_client("service-quotas")) as stub:
+    with Stubber(aws.client_without_retries("service-quotas")) as stub:
         stub.add_response("get_service_quota", {"Quota": {"Value": 8.0}}, {"ServiceCode": "ec2", "QuotaCode": code})
         stub.add_client_error("get_service_quota", "AccessDeniedException")
         assert (vcpu_quota(aws, instance_type).vcpus, vcpu_quota(aws, instance_type)) == (8, None)

@@ -1,0 +1,72 @@
+"""What every backend does. Code outside this folder uses only this, and never asks which backend it has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Protocol
+
+from ..contract.stores import Store
+from ..jobs.job import Job
+from ..target import Target
+from .plan import Plan
+from .record import RunRecord
+from .status import LogLine, Status
+from .submission import Submission
+
+if TYPE_CHECKING:
+    from ..base.aws import Aws
+
+
+class LogReader(Protocol):
+    """Follows a run's logs."""
+
+    pause: float  # Seconds to wait between two reads.
+    lag: float  # Seconds that a line may take to arrive.
+
+    def read(self) -> Iterator[LogLine]:
+        """Every line that has arrived since the last call, once."""
+
+
+class Watcher(Protocol):
+    """A backend's view of one run."""
+
+    def status(self) -> Status: ...
+
+    def why_queued(self) -> str: ...
+
+    def new_lines(self, node: int | None, attempt: int | None) -> LogReader: ...
+
+    def cancel(self, reason: str) -> None: ...
+
+    def caller(self) -> str:
+        """Who is asking, in the same form as the record's submitter."""
+
+
+class Backend(ABC):
+    """Plans, submits and watches runs. A launch calls `plan`, `build` and `submit`, in that order."""
+
+    on_stack: bool  # Its runs are billed, keep their files in the stack's bucket, and outlive the client.
+    uses_image: bool  # Ranks run in an image, and not in this machine's Python environment.
+
+    @abstractmethod
+    def plan(self, submission: Submission) -> Plan:
+        """Work out what would be sent, and refuse what cannot run. Nothing is built, uploaded or started."""
+
+    def build(self, submission: Submission, plan: Plan) -> Plan:
+        """Build, push or pull the job's image if it needs that, and return the plan with the finished image."""
+        return plan
+
+    @abstractmethod
+    def submit(self, submission: Submission, plan: Plan, on_recorded: Callable[[], None]) -> None:
+        """Upload and start the run. `on_recorded` is called once its record is stored, before any node starts."""
+
+    @abstractmethod
+    def watch(self, store: Store, record: RunRecord, aws: "Aws | None") -> Watcher:
+        """`aws` is given when the store is in S3."""
+
+    @abstractmethod
+    def describe_location(self, record: RunRecord) -> str:
+        """Where the run ran, for its report."""
+
+    def image_of(self, job: Job, target: Target) -> str | None:
+        """The name by which another job can run in this job's image, which is built if need be. None is the default."""
+        return None

@@ -1,0 +1,63 @@
+"""Watches a run through its folder on this machine."""
+
+import contextlib
+import fcntl
+import getpass
+import socket
+
+from ..contract.attempts import read_attempts
+from ..contract.failures import LAST_LINES, Failure
+from ..contract.run_folder import WORK
+from ..contract.stores import FolderStore
+from .record import RunRecord
+from .status import Status
+from .stored_logs import StoredLogs
+
+
+def local_user() -> str:
+    return f"{getpass.getuser()}@{socket.gethostname()}"
+
+
+class FolderWatcher:
+    """A run in a folder: one that runs or ran here, or a copy of one from a stack."""
+
+    def __init__(self, store: FolderStore, record: RunRecord) -> None:
+        self._store, self._record, self._work = store, record, store.folder / WORK
+
+    def _is_running(self) -> bool:
+        try:
+            with (self._work / "lock").open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def status(self) -> Status:
+        running = self._is_running()
+        attempts = [each for each in read_attempts(self._store) if each.attempt >= self._record.first_attempt]
+        if running:
+            return Status("running", attempt=attempts[-1].attempt if attempts else self._record.first_attempt)
+        if self._record.batch and not (attempts and attempts[-1].ended):
+            message = f"This copy does not say how the run ended. Ask the stack: rankyard status {self._record.id}"
+            return Status.failed(Failure("unknown", message), len(attempts))
+        if attempts:
+            return Status.after(attempts[-1])
+        lines = (self._store.read(f"{WORK}/scheduler.log") or b"").decode(errors="replace").splitlines()
+        return Status.failed(Failure("start", "The run ended before any node started.", lines=lines[-LAST_LINES:]), 0)
+
+    def why_queued(self) -> str:
+        return ""
+
+    def new_lines(self, node: int | None, attempt: int | None) -> StoredLogs:
+        return StoredLogs(self._store, node, attempt)
+
+    def cancel(self, reason: str) -> None:
+        with contextlib.suppress(FileNotFoundError):  # It has just ended.
+            draft = self._work / "cancel.tmp"
+            draft.write_text(reason)
+            draft.replace(self._work / "cancel")
+
+    def caller(self) -> str:
+        return local_user()
