@@ -1,4 +1,4 @@
-"""Whom to first_failure, what the log keeps, and what is left of a run's limits."""
+"""Whom to blame, what the log keeps, and what is left of a run's limits."""
 
 import os
 import threading
