@@ -23,13 +23,13 @@ os.environ.update(
 # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-pytest_plugins = ["tests.support.needs", "tests.support.rig", "tests.support.account", "tests.support.bert"]
+pytest_plugins = [f"tests.support.{name}" for name in ("needs", "docker", "rig", "account", "bert")]
 
 
 def pytest_collection_modifyitems(items):
     """Whole stacks take longest, mostly in the provider's fixed waits, so they start first and overlap the rest."""
-    first = ("test_prod.py", "test_dev.py", "test_examples.py")
-    items.sort(key=lambda item: item.path.name not in first)
+    stacks = {item.path for item in items if {"pulumi_cli", "base_image"} <= set(item.fixturenames)}
+    items.sort(key=lambda item: item.path not in stacks)
 
 
 @pytest.fixture(scope="module", autouse=True)

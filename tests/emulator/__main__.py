@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -22,14 +21,14 @@ from werkzeug.wrappers import Request, Response
 from . import calls, ecr, moto_gaps
 from .batch import Json, Refused, require
 from .jobs import MultiNodeBatch
-from .node import NETWORK
+from .names import network
 
 PORT = int(sys.argv[1])
 faults: Json = {}
 regions: dict[str, MultiNodeBatch] = {}
 answered: dict[str, Response] = {}
 moto = DomainDispatcherApplication(create_backend_app)
-_clients = threading.Lock()
+_clients, _listening = threading.Lock(), threading.Lock()
 
 
 @functools.cache
@@ -37,6 +36,21 @@ def client(region: str, service: str) -> Any:
     with _clients:
         keys = {"aws_access_key_id": "emulator", "aws_secret_access_key": "emulator"}
         return boto3.client(service, region, endpoint_url=f"http://127.0.0.1:{PORT}", **keys)
+
+
+@functools.cache
+def listen(host: str) -> str:
+    server = make_server(host, PORT, application, threaded=True, request_handler=MotoRequestHandler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://{host}:{PORT}"
+
+
+def url_in_nodes() -> str:
+    """Opened when the first node starts, as the network may be made after the emulator."""
+    inspect = ["docker", "network", "inspect", "--format={{(index .IPAM.Config 0).Gateway}}", network()]
+    gateway = subprocess.check_output(inspect, text=True).strip()
+    with _listening:
+        return listen(gateway)
 
 
 def reply(body: Json, status: int = 200, error: str = "") -> Response:
@@ -57,7 +71,7 @@ def batch_call(region: str, request: Request) -> Response:
     if faults.get("throttle", 0) > 0:
         faults["throttle"] -= 1
         return reply({"message": "Too Many Requests"}, 429, "TooManyRequestsException")
-    batch = regions.setdefault(region, MultiNodeBatch(region, functools.partial(client, region), faults))
+    batch = regions.setdefault(region, MultiNodeBatch(region, functools.partial(client, region), faults, url_in_nodes))
     body, name = json.loads(request.get_data() or "{}"), request.path.split("/")[2]
     operations = {method.replace("_", ""): method for method in dir(batch)}
     try:
@@ -109,12 +123,7 @@ def main() -> None:
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     ecr.install()
     moto_gaps.install(faults)
-    inspect = ["docker", "network", "inspect", "--format={{(index .IPAM.Config 0).Gateway}}", NETWORK]
-    gateway = subprocess.run(inspect, capture_output=True, text=True).stdout.strip() if shutil.which("docker") else ""
-    os.environ["EMULATOR_URL_IN_NODES"] = f"http://{gateway}:{PORT}"
-    for host in filter(None, ("127.0.0.1", gateway)):
-        server = make_server(host, PORT, application, threaded=True, request_handler=MotoRequestHandler)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    listen("127.0.0.1")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         signal.pause()

@@ -25,8 +25,9 @@ from rankyard.runner.jobs.job import Job
 from rankyard.runner.launch import resolve
 from rankyard.runner.project.scaffold import initialise
 from rankyard.runner.target import Target
+from tests.emulator.names import registry
 from tests.images.leftovers import remove_images
-from tests.support.rig import REGISTRY, rankyard
+from tests.support.rig import rankyard
 
 
 @pytest.fixture
@@ -125,7 +126,7 @@ def test_an_image_that_cannot_run_a_job_is_refused_before_it_is_pushed(project, 
 
 def test_images_in_a_registry_outside_ecr(project, pin, bare_stack, request):
     """The same registry under another name, so that it is read over plain HTTP as anyone would read it."""
-    repository = f"{REGISTRY.replace('127.0.0.1', 'localhost')}/{project.tag}"
+    repository = f"{registry().replace('127.0.0.1', 'localhost')}/{project.tag}"
     request.addfinalizer(lambda: remove_images(repository))
     (project.folder / "zeros").write_bytes(bytes(3_000_000))
     project.dockerfile.write_text("FROM scratch\nCOPY zeros /\n")

@@ -7,7 +7,7 @@ import boto3
 import pytest
 
 from rankyard.runner.outputs import NodeShape, PoolOutputs, StackOutputs, outputs_parameter
-from tests.support.rig import REGISTRY
+from tests.emulator.names import registry
 
 SHAPES = {
     "cpu": NodeShape(instance_type="m6i.large", vcpus=2, memory_mib=7372, shared_memory_mib=2048),
@@ -81,7 +81,7 @@ def make_stack(local_image=None, **pool_settings):
     boto3.client("ecr").create_repository(repositoryName=name)
     digest = "sha256:" + "0" * 64
     if local_image:
-        tag = f"{REGISTRY}/{name}:latest"
+        tag = f"{registry()}/{name}:latest"
         subprocess.run(["docker", "tag", local_image, tag], check=True)
         pushed = subprocess.run(["docker", "push", tag], check=True, capture_output=True, text=True).stdout
         digest = pushed.rsplit("digest: ", 1)[1].split()[0]
@@ -89,7 +89,7 @@ def make_stack(local_image=None, **pool_settings):
     subnet = ec2.describe_subnets(Filters=[{"Name": "availability-zone", "Values": ["us-east-1a"]}])["Subnets"][0]
     group = ec2.create_security_group(GroupName=name, Description="nodes", VpcId=subnet["VpcId"])["GroupId"]
     network = {"subnet_ids": [subnet["SubnetId"]], "security_group_ids": [group]}
-    outputs = example_outputs(f"{REGISTRY}/{name}@{digest}", **network | pool_settings)
+    outputs = example_outputs(f"{registry()}/{name}@{digest}", **network | pool_settings)
     boto3.client("s3").create_bucket(Bucket=outputs.bucket)
     boto3.client("logs").create_log_group(logGroupName=outputs.log_group)
     for pool in outputs.pools.values():

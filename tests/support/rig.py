@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from rankyard.runner.contract.ports import free_port
+from tests.support import docker
 from tests.support.needs import require
 
 ROOT = Path(__file__).parents[2]
-REGISTRY = "127.0.0.1:5000"
 
 
 def wait_until(condition, seconds=60, what="the condition"):
@@ -73,21 +73,14 @@ def emulator():
 
 @pytest.fixture(scope="session")
 def base_image():
-    """A Debian image with Python and pip. Asking for it skips the test unless Docker and the registry are there."""
-    if not shutil.which("docker") or subprocess.run(["docker", "info"], capture_output=True).returncode:
-        pytest.skip("needs a Docker engine")
-    if not os.environ.get("OFFLINE_BASE_IMAGE"):
-        pytest.skip(f"needs OFFLINE_BASE_IMAGE, and a registry at {REGISTRY}: see CONTRIBUTING.md")
-    return os.environ["OFFLINE_BASE_IMAGE"]
+    """A Debian image with Python and pip. A test that starts nodes or pushes images must ask for it, or cpu_image."""
+    return docker.prepare()
 
 
 @pytest.fixture(scope="session")
 def cpu_image(base_image):
     """The default image of a CPU pool, built from the product's own Dockerfile."""
-    folder, name = ROOT / "components" / "dockerfiles", "rankyard-test-cpu"
-    build = ["docker", "build", "--network=host", f"--build-arg=BASE_IMAGE={base_image}", "--platform=linux/amd64"]
-    subprocess.run([*build, "-t", name, "-f", folder / "cpu.Dockerfile", folder], check=True, capture_output=True)
-    return name
+    return docker.build_cpu_image(ROOT / "components" / "dockerfiles" / "cpu.Dockerfile", base_image)
 
 
 @pytest.fixture(scope="module")
