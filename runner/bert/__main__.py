@@ -12,7 +12,7 @@ def run(action: str, settings: Settings) -> int:
     # All that a rank needs is among its inputs, and its output is read as plain lines.
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    gc.disable()  # The imports make a million objects and no garbage.
+    gc.disable()  # The imports make a million objects and no garbage, so collecting would only slow them.
     from .evaluate import evaluate
     from .hardware import is_out_of_memory, keep_freed_memory
     from .predict import predict
@@ -24,24 +24,25 @@ def run(action: str, settings: Settings) -> int:
     gc.enable()
     if action == "prepare":
         return prepare(settings)
-    world = World.join()
+    world = World.init()
     if world.device.type == "cpu":
         keep_freed_memory()
+    actions = {"train": train, "evaluate": evaluate, "predict": predict}
     try:
-        code = {"train": train, "evaluate": evaluate, "predict": predict}[action](settings, world)
+        code = actions[action](settings, world)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
-        share = -(-settings.batch_size // world.size)
-        rows = min(share, settings.micro_batch_size or share)
-        advice = (
-            f"Lower --micro-batch-size to {rows // 2}, which leaves the result the same, or lower" if rows > 1 else ""
-        )
+        rows = settings.largest_micro_batch(world.size)
+        if rows > 1:
+            advice = f"Lower --micro-batch-size to {rows // 2}, which leaves the result the same"
+        else:
+            advice = "Use a larger node"
         raise RankyardError(
             f"Ran out of memory on {world.device} with {rows:,} rows of up to {settings.max_length} tokens in a pass. "
-            f"{advice or 'Use a larger node, or lower'} --max-length."
+            f"{advice}, or lower --max-length."
         ) from None
-    world.leave()
+    world.destroy()
     return code
 
 

@@ -11,60 +11,65 @@ from torch.nn import functional
 
 from ..errors import RankyardError
 from .data.cache import prepare_input
-from .data.chance import key_for
 from .data.datasets import Dataset
+from .data.rng import derive_seed
 from .model.batch import make_batch
-from .model.network import Network
+from .model.forward import ForwardPass
 from .session import Session
 from .settings import Settings
 from .world import World
 
-_MASKS = key_for("evaluation")  # The same for every run and step, so that their scores can be compared.
+_MASK_SEED = derive_seed("evaluation")  # The same for every run and step, so that their scores can be compared.
 _PROGRESS_SECONDS = 15
 
 
 def evaluate(settings: Settings, world: World) -> int:
     session = Session(settings, world)
     model = session.open_trained_model()
-    data = session.dataset(prepare_input("data", session.vocabulary, settings), model)
-    network = session.network(model, is_masked_lm=settings.task == "mlm")
-    result = score(network, data, world, session.rows_per_pass, threading.Event())
+    dataset = session.dataset(prepare_input("data", session.vocabulary, settings), model)
+    forward = session.forward_pass(model, is_masked_lm=settings.task == "mlm")
+    result = evaluate_dataset(forward, dataset, world, session.micro_batch_size, threading.Event())
     assert result is not None  # Nothing sets that event.
     session.write_summary(eval=result)
-    world.say(describe(result))
+    world.log(format_result(result))
     return 0
 
 
 @torch.no_grad()
-def score(network: Network, data: Dataset, world: World, size: int, stopping: threading.Event) -> dict[str, Any] | None:
-    """None if `stopping` was set on any rank before it had finished."""
-    was_training = network.model.training
-    network.model.eval()
-    mine = range(len(data))[world.share(len(data))]
-    loss, right = torch.zeros(2, dtype=torch.float64, device=world.device)
-    targets = rows = 0
-    reported = time.monotonic()
-    for first in mine[::size]:
+def evaluate_dataset(
+    forward: ForwardPass, dataset: Dataset, world: World, batch_size: int, stopping: threading.Event
+) -> dict[str, Any] | None:
+    """The loss, accuracy and number of examples, or None if `stopping` cut any rank short. Every rank must call it."""
+    was_training = forward.model.training
+    forward.model.eval()
+    local_rows = range(len(dataset))[world.local_slice(len(dataset))]
+    loss, correct = torch.zeros(2, dtype=torch.float64, device=world.device)
+    targets = examples = 0
+    reported_at = time.monotonic()
+    for start in local_rows[::batch_size]:
         if stopping.is_set():
             break
-        batch = make_batch(data, np.arange(first, min(first + size, mine.stop)), _MASKS, world.device).to(world.device)
-        logits = network.logits(batch)
+        rows = np.arange(start, min(start + batch_size, local_rows.stop))
+        batch = make_batch(dataset, rows, _MASK_SEED, world.device).to(world.device)
+        logits = forward.logits(batch)
         loss += functional.cross_entropy(logits, batch.labels, reduction="sum")
-        right += (logits.argmax(1) == batch.labels).sum()
-        targets, rows = targets + batch.targets, rows + len(batch.ids)
-        if time.monotonic() - reported > _PROGRESS_SECONDS:
-            reported = time.monotonic()
-            world.say(f"evaluating: {rows / len(mine):.0%}")
-    network.model.train(was_training)
-    total_loss, total_right, targets, rows = np.sum(
-        world.gather([loss.item(), right.item(), targets, rows]), 0
-    ).tolist()
-    if rows < len(data):
+        correct += (logits.argmax(1) == batch.labels).sum()
+        targets += batch.num_targets
+        examples += len(rows)
+        if time.monotonic() - reported_at > _PROGRESS_SECONDS:
+            reported_at = time.monotonic()
+            world.log(f"evaluating: {examples / len(local_rows):.0%}")
+    forward.model.train(was_training)
+
+    by_rank = world.all_gather([loss.item(), correct.item(), targets, examples])
+    total_loss, total_correct, total_targets, total_examples = np.sum(by_rank, 0).tolist()
+    if total_examples < len(dataset):
         return None
     if not math.isfinite(total_loss):
         raise RankyardError(f"The evaluation loss is {total_loss}, which is not finite. Try --precision fp32.")
-    return {"loss": total_loss / max(targets, 1), "accuracy": total_right / max(targets, 1), "examples": int(rows)}
+    divisor = max(total_targets, 1)
+    return {"loss": total_loss / divisor, "accuracy": total_correct / divisor, "examples": int(total_examples)}
 
 
-def describe(result: dict[str, Any]) -> str:
+def format_result(result: dict[str, Any]) -> str:
     return f"eval loss {result['loss']:.4f}  accuracy {result['accuracy']:.4f}  on {result['examples']:,} examples"

@@ -1,4 +1,4 @@
-"""What suits the machine at hand."""
+"""Adapts the trainer to this machine: its precision, its allocator and its out-of-memory errors."""
 
 import ctypes
 import platform
@@ -8,7 +8,10 @@ import torch
 from ..errors import RankyardError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+# Parameters of glibc's mallopt.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_OUT_OF_MEMORY_PHRASES = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
 
 
 def choose_dtype(precision: str, device: torch.device, *, training: bool) -> torch.dtype:
@@ -28,7 +31,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and the next step then faults all its pages in again."""
+    """Stop glibc from handing each large tensor back to the kernel, as the next step would fault its pages in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
@@ -36,5 +39,6 @@ def keep_freed_memory() -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    words = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
-    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(w in str(error) for w in words))
+    if isinstance(error, MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in _OUT_OF_MEMORY_PHRASES)

@@ -1,4 +1,4 @@
-"""What a model's folder holds, as far as can be told without transformers."""
+"""Reads a model's configuration and tokenizer files without importing transformers."""
 
 import hashlib
 import json
@@ -24,15 +24,19 @@ VOCABULARY_FILES = TOKENIZER_FILES[:6]  # A tokenizer needs one of these.
 NOTES_KEY = "rankyard"  # In a trained model's config.json: {format, task, max_length, model_def}.
 NOTES_FORMAT = 1
 
-Reader = Callable[[str], bytes | None]
+Reader = Callable[[str], bytes | None]  # From a file's name to its content, or None if the model has no such file.
 
 
 def folder_reader(folder: Path) -> Reader:
-    return lambda name: (folder / name).read_bytes() if (folder / name).is_file() else None
+    def read(name: str) -> bytes | None:
+        path = folder / name
+        return path.read_bytes() if path.is_file() else None
+
+    return read
 
 
 def read_config(read: Reader) -> dict[str, Any]:
-    """Empty for a folder with only a tokenizer."""
+    """The model's config.json. It is empty for a folder with only a tokenizer."""
     try:
         return dict(json.loads(read("config.json") or b"{}"))
     except (ValueError, TypeError) as error:
@@ -40,11 +44,16 @@ def read_config(read: Reader) -> dict[str, Any]:
 
 
 def tokenizer_fingerprint(read: Reader) -> str:
-    found = {name: hashlib.sha256(content).hexdigest() for name in TOKENIZER_FILES if (content := read(name))}
-    if not found.keys() & set(VOCABULARY_FILES):
+    """A hash of all that decides how text is tokenised. It is part of the key of prepared data."""
+    hashes = {}
+    for name in TOKENIZER_FILES:
+        if content := read(name):
+            hashes[name] = hashlib.sha256(content).hexdigest()
+    if not any(name in hashes for name in VOCABULARY_FILES):
         raise RankyardError("The model has no tokenizer.json or vocab.txt. Add them with tokenizer.save_pretrained.")
     # The model's type chooses the tokenizer's class when the files do not name one.
-    return hashlib.sha256(json.dumps([found, read_config(read).get("model_type")]).encode()).hexdigest()
+    model_type = read_config(read).get("model_type")
+    return hashlib.sha256(json.dumps([hashes, model_type]).encode()).hexdigest()
 
 
 def is_classifier(config: Mapping[str, Any]) -> bool:
@@ -67,5 +76,6 @@ def longest_input(config: Mapping[str, Any]) -> int | None:
 
 
 def require_length(config: Mapping[str, Any], max_length: int) -> None:
-    if (longest := longest_input(config)) and max_length > longest:
+    longest = longest_input(config)
+    if longest and max_length > longest:
         raise RankyardError(f"--max-length is {max_length}, but the model has {longest} positions. Lower it.")

@@ -1,4 +1,4 @@
-"""What every command starts from: the ranks, the tokenizer and the run's folder."""
+"""The set-up that training, evaluating and predicting share."""
 
 import json
 import os
@@ -9,13 +9,13 @@ from typing import Any
 import torch
 
 from ..errors import RankyardError
-from .data.datasets import Dataset, PackedText, Sentences
+from .data.datasets import Dataset, PackedDataset, SentenceDataset
 from .data.shards import Shard
 from .data.vocabulary import Vocabulary
 from .hardware import choose_dtype
-from .model.choosing import make_network
+from .model.forward import ForwardPass
 from .model.loading import load_model, require_vocabulary_fits
-from .model.network import Network
+from .model.selection import select_forward
 from .model_files import folder_reader, is_classifier, label_names, read_config
 from .settings import Settings
 from .world import World
@@ -24,6 +24,8 @@ SUMMARY_FORMAT = 1
 
 
 class Session:
+    """One rank's tokenizer, model and run folder. `model_folder` is a checkpoint to load instead of the input model."""
+
     def __init__(self, settings: Settings, world: World, model_folder: Path | None = None) -> None:
         self.settings, self.world = settings, world
         self.folder = Path(os.environ["RANKYARD_RUN_DIR"])
@@ -33,15 +35,18 @@ class Session:
         config = read_config(folder_reader(self.model_folder))
         self.known_labels = label_names(config) if is_classifier(config) else []
 
-    def open_model(self, labels: Sequence[str] | None, *, fresh: bool = False) -> Any:
-        model = load_model(self.model_folder, self.settings, labels, fresh=fresh)
+    def open_model(self, labels: Sequence[str] | None, *, from_scratch: bool = False) -> Any:
+        model = load_model(self.model_folder, self.settings, labels, from_scratch=from_scratch)
         require_vocabulary_fits(model, self.vocabulary.size)
-        self.world.copy_from_first(model.to(self.world.device))
+        self.world.broadcast_model(model.to(self.world.device))
         return model
 
     def open_trained_model(self) -> Any:
-        model = self.open_model(self.known_labels if self.settings.task != "mlm" else None)
-        if model.untrained or (self.settings.task == "classify" and not (self.known_labels or self.settings.model_def)):
+        """Open the model to evaluate or predict with. Raises if its head for the task would be random."""
+        task = self.settings.task
+        model = self.open_model(None if task == "mlm" else self.known_labels)
+        lacks_classifier = task == "classify" and not self.known_labels and not self.settings.model_def
+        if model.untrained or lacks_classifier:
             raise RankyardError(
                 "The model has no trained head for this task, so its answers would be random. "
                 "Train it first, and give that run as --model."
@@ -51,25 +56,24 @@ class Session:
     def dtype(self, *, training: bool) -> torch.dtype:
         return choose_dtype(self.settings.precision, self.world.device, training=training)
 
-    def network(self, model: Any, *, is_masked_lm: bool, training: bool = False) -> Network:
-        own = bool(self.settings.model_def)
-        return make_network(model, self.dtype(training=training), is_masked_lm=is_masked_lm, is_users_own=own)
+    def forward_pass(self, model: Any, *, is_masked_lm: bool, training: bool = False) -> ForwardPass:
+        from_zoo = bool(self.settings.model_def)
+        return select_forward(model, self.dtype(training=training), is_masked_lm=is_masked_lm, from_zoo=from_zoo)
 
     def dataset(self, shards: Sequence[Shard], model: Any) -> Dataset:
         settings = self.settings
         if settings.task == "mlm":
-            return PackedText(shards, self.vocabulary, settings.max_length, settings.mask_probability)
-        return Sentences(shards, self.vocabulary, settings.max_length, label_names(model.config.to_dict()))
+            return PackedDataset(shards, self.vocabulary, settings.max_length, settings.mask_probability)
+        return SentenceDataset(shards, self.vocabulary, settings.max_length, label_names(model.config.to_dict()))
 
     @property
-    def rows_per_pass(self) -> int:
-        """For evaluating and predicting: as many as in training, so that they fit the same memory."""
-        share = -(-self.settings.batch_size // self.world.size)
-        return min(share, self.settings.micro_batch_size or share)
+    def micro_batch_size(self) -> int:
+        """The rows in a pass when evaluating or predicting: as many as in training, so that they fit in memory too."""
+        return self.settings.largest_micro_batch(self.world.size)
 
     def write_summary(self, **summary: Any) -> None:
         if self.world.rank == 0:
             unfinished = self.folder / "summary.json.tmp"
-            whole = {"format": SUMMARY_FORMAT, "world_size": self.world.size, **summary}
-            unfinished.write_text(json.dumps(whole, indent=2) + "\n")
+            content = {"format": SUMMARY_FORMAT, "world_size": self.world.size, **summary}
+            unfinished.write_text(json.dumps(content, indent=2) + "\n")
             unfinished.rename(self.folder / "summary.json")

@@ -14,7 +14,10 @@ PREPARED_FORMAT = 1
 
 @dataclass(frozen=True)
 class Settings:
-    """Each is the flag of the same name. `task` may also be "predict": rows with no labels, for a model to label."""
+    """The trainer's options. Each field is the command-line flag of the same name.
+
+    `task` may also be "predict", which reads rows with no labels for a model to label.
+    """
 
     task: str = "mlm"
     text_column: str | None = None
@@ -40,36 +43,45 @@ class Settings:
     keep_checkpoints: int = 2
 
     def __post_init__(self) -> None:
-        problems = [
-            f"{flag(name)} is {value!r}, but it must be {rule}."
-            for name, (holds, rule) in _RULES.items()
-            if (value := getattr(self, name)) is not None and not holds(value)
-        ]
+        problems = []
+        for name, (is_valid, rule) in _RULES.items():
+            value = getattr(self, name)
+            if value is not None and not is_valid(value):
+                problems.append(f"{flag(name)} is {value!r}, but it must be {rule}.")
         if self.max_steps and self.epochs:
             problems.append("--max-steps and --epochs both set the length of training. Give one of them.")
         if problems:
             raise RankyardError("\n".join(problems))
 
     def arguments(self) -> list[str]:
-        """Defaults are spelled out too, so that a run resumed by a later release keeps its settings."""
-        return [
-            f"{flag(name)}={value if isinstance(value, str) else json.dumps(value)}"
-            for name, value in asdict(self).items()
-            if value is not None
-        ]
+        """The settings as flags. Defaults are spelled out too, so that a later release resumes a run unchanged."""
+        arguments = []
+        for name, value in asdict(self).items():
+            if value is not None:
+                text = value if isinstance(value, str) else json.dumps(value)
+                arguments.append(f"{flag(name)}={text}")
+        return arguments
 
     @classmethod
     def parse(cls, arguments: Sequence[str]) -> "Settings":
+        """The inverse of `arguments`."""
         known = {flag(field.name): field for field in fields(cls)}
         values: dict[str, Any] = {}
-        for name, _, text in (argument.partition("=") for argument in arguments):
+        for argument in arguments:
+            name, _, text = argument.partition("=")
             if name not in known:
                 raise RankyardError(f"{name} is not a setting that this rankyard knows. Upgrade rankyard.")
-            values[known[name].name] = text if known[name].type in (str, str | None) else json.loads(text)
+            field = known[name]
+            values[field.name] = text if field.type in (str, str | None) else json.loads(text)
         return cls(**values)
 
+    def largest_micro_batch(self, world_size: int) -> int:
+        """The most rows that any rank puts through one forward pass."""
+        local_batch_size = (self.batch_size + world_size - 1) // world_size
+        return min(local_batch_size, self.micro_batch_size or local_batch_size)
+
     def preparation(self, tokenizer_fingerprint: str) -> str:
-        """All that prepared data depends on besides the source's content. Packed text serves every length."""
+        """The cache key of prepared data, apart from the file's content. Packed text is the same for any length."""
         return json.dumps(
             {
                 "format": PREPARED_FORMAT,
@@ -85,7 +97,7 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-_Rule = tuple[Callable[[Any], object], str]
+_Rule = tuple[Callable[[Any], object], str]  # A test of the value, and the words that follow "it must be".
 
 
 def _one_of(*choices: str) -> _Rule:

@@ -1,4 +1,4 @@
-"""This rank's place among the others, and its device."""
+"""This process's rank, its device, and the collectives that join it to the other ranks."""
 
 import os
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 # A last resort, long enough for a peer to tokenise. The supervisor notices a lost or stalled node far sooner.
-_PATIENCE = timedelta(hours=12)
+_TIMEOUT = timedelta(hours=12)
 
 
 @dataclass(frozen=True)
@@ -21,45 +21,57 @@ class World:
     group: Any = None
 
     @classmethod
-    def join(cls) -> "World":
-        rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    def init(cls) -> "World":
+        """Join the process group that $RANK and $WORLD_SIZE describe, and choose this rank's device."""
+        rank = int(os.environ.get("RANK", 0))
+        size = int(os.environ.get("WORLD_SIZE", 1))
         gpus = [str(torch.cuda.get_device_properties(n).uuid) for n in range(torch.cuda.device_count())]
         if size == 1:
             return cls(0, 1, torch.device("cuda:0" if gpus else "cpu"))
-        dist.init_process_group("gloo", rank=rank, world_size=size, timeout=_PATIENCE)
-        world = cls(rank, size, torch.device("cpu"), dist.group.WORLD)
-        seen = world.gather(gpus)
-        if not all(seen):
-            return world
-        # Ranks that see the same GPUs take them in turn. Local nodes may have to share one, which NCCL refuses.
-        device = torch.device("cuda", seen[:rank].count(gpus) % len(gpus))
+        dist.init_process_group("gloo", rank=rank, world_size=size, timeout=_TIMEOUT)
+        cpu_world = cls(rank, size, torch.device("cpu"), dist.group.WORLD)
+        gpus_by_rank = cpu_world.all_gather(gpus)
+        if not all(gpus_by_rank):
+            return cpu_world
+        # Ranks that see the same GPUs take them in turn.
+        local_rank = gpus_by_rank[:rank].count(gpus)
+        device = torch.device("cuda", local_rank % len(gpus))
         torch.cuda.set_device(device)
-        shared = len(set(world.gather(gpus[device.index]))) < size
-        return cls(rank, size, device, world.group if shared else dist.new_group(backend="nccl", timeout=_PATIENCE))
+        gpus_in_use = set(cpu_world.all_gather(gpus[device.index]))
+        if len(gpus_in_use) < size:  # Local nodes may have to share a GPU, which NCCL refuses.
+            return cls(rank, size, device, cpu_world.group)
+        return cls(rank, size, device, dist.new_group(backend="nccl", timeout=_TIMEOUT))
 
-    def leave(self) -> None:
-        """Wait for rank 0's files: the launcher stops every rank soon after one has failed."""
+    def destroy(self) -> None:
+        """Leave the process group once every rank is done, so that no rank exits while rank 0 still writes files."""
         if self.size > 1:
             dist.barrier()
             dist.destroy_process_group()
 
-    def gather(self, value: Any) -> list[Any]:
+    def all_gather(self, value: Any) -> list[Any]:
+        """Every rank's `value`, by rank."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
 
-    def share(self, count: int) -> slice:
-        """This rank's part of `count` things. It may be empty."""
-        return slice(-(-count * self.rank // self.size), -(-count * (self.rank + 1) // self.size))
+    def local_slice(self, count: int) -> slice:
+        """This rank's part of `count` items. It may be empty."""
+        return slice(_ceil_div(count * self.rank, self.size), _ceil_div(count * (self.rank + 1), self.size))
 
-    def copy_from_first(self, model: torch.nn.Module) -> None:
+    def broadcast_model(self, model: torch.nn.Module) -> None:
+        """Give every rank the parameters and buffers of rank 0."""
         if self.group is not None:
             for tensor in (*model.parameters(), *model.buffers()):
-                agreed = tensor.detach().contiguous()
-                dist.broadcast(agreed, 0, self.group)
-                tensor.detach().copy_(agreed)
+                received = tensor.detach().contiguous()
+                dist.broadcast(received, 0, self.group)
+                tensor.detach().copy_(received)
 
-    def say(self, message: str) -> None:
+    def log(self, message: str) -> None:
+        """Print on rank 0 only."""
         if self.rank == 0:
             print(message, flush=True)
+
+
+def _ceil_div(dividend: int, divisor: int) -> int:
+    return (dividend + divisor - 1) // divisor

@@ -5,12 +5,12 @@ import torch
 import torch.distributed as dist
 from torch.nn import functional
 
-from rankyard.runner.bert.loop import gradients, passes
+from rankyard.runner.bert.loop import forward_backward, gradients
 from rankyard.runner.bert.world import World
 from rankyard.runner.contract.ports import free_port
 from rankyard.runner.errors import RankyardError
 from tests.support.bert import run_here, run_ranks
-from tests.support.parity import Fixed, assert_same_as_transformers, random_model
+from tests.support.parity import FixedDataset, assert_same_as_transformers, random_model
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 fused = pytest.mark.skipif(
@@ -31,14 +31,14 @@ def random(*shape, dtype=torch.bfloat16):
 @pytest.mark.parametrize("task", ["mlm", "classify"])
 @pytest.mark.parametrize(("family", "width"), [("bert", 128), ("bert", 160), ("roberta", 48), ("distilbert", 100)])
 def test_the_fused_path_is_near_to_transformers_in_fp32(family, width, task):
-    data = Fixed(task, [width, 5, 17, width - 1, 33, width, 11], width, 100, pairs=family == "bert")
-    network = assert_same_as_transformers(random_model(family, task, **SHAPE).cuda(), task, data, torch.bfloat16, 0.05)
-    assert type(network.operations).__name__ == "FusedOperations"
+    data = FixedDataset(task, [width, 5, 17, width - 1, 33, width, 11], width, 100, pairs=family == "bert")
+    forward = assert_same_as_transformers(random_model(family, task, **SHAPE).cuda(), task, data, torch.bfloat16, 0.05)
+    assert type(forward.operations).__name__ == "FusedOperations"
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 0.01)])
 def test_the_plain_path_equals_transformers(dtype, tolerance):
-    data = Fixed("mlm", [24, 5, 17, 9], 24, 100)
+    data = FixedDataset("mlm", [24, 5, 17, 9], 24, 100)
     assert_same_as_transformers(random_model("bert", "mlm").cuda(), "mlm", data, dtype, tolerance)
 
 
@@ -46,17 +46,17 @@ def test_the_plain_path_equals_transformers(dtype, tolerance):
 def test_add_norm_uses_one_fair_dropout_mask_forward_and_backward():
     from rankyard.runner.bert.model.fused.add_norm import AddNorm
 
-    x, residual, pull = random(3001, 192), random(3001, 192), random(3001, 192)
-    bias, gain, shift = (random(192, dtype=torch.float32) for _ in range(3))
-    inputs = x, bias, residual, gain, shift
+    x, residual, grad_out = random(3001, 192), random(3001, 192), random(3001, 192)
+    bias, gamma, beta = (random(192, dtype=torch.float32) for _ in range(3))
+    inputs = x, bias, residual, gamma, beta
     ours = AddNorm.apply(*inputs, 1e-12, 0.1)
-    found = torch.autograd.grad(ours, inputs, pull)
+    found = torch.autograd.grad(ours, inputs, grad_out)
     kept = (found[0] != 0).float()
     assert kept.mean().item() == pytest.approx(0.9, abs=0.003)
     for one, next_one in ((kept[1:], kept[:-1]), (kept[:, 1:], kept[:, :-1])):
         assert (one * next_one).mean().item() == pytest.approx(0.81, abs=0.004)
-    theirs = functional.layer_norm(residual + (x + bias) * kept / 0.9, (192,), gain, shift, 1e-12)
-    for pair in zip((ours, *found), (theirs, *torch.autograd.grad(theirs, inputs, pull.float())), strict=True):
+    theirs = functional.layer_norm(residual + (x + bias) * kept / 0.9, (192,), gamma, beta, 1e-12)
+    for pair in zip((ours, *found), (theirs, *torch.autograd.grad(theirs, inputs, grad_out.float())), strict=True):
         assert_near(*pair)
     assert not torch.equal(ours, AddNorm.apply(*inputs, 1e-12, 0.1))
 
@@ -80,22 +80,25 @@ def test_attention_uses_one_fair_dropout_mask_forward_and_backward():
     kept = torch.cat(halves, -1).float()
     assert kept.mean().item() == pytest.approx(0.9, abs=0.003)
 
-    qkv, pull = random(rows, width, 3, heads, 64), random(rows, width, heads, 64)
+    qkv, grad_out = random(rows, width, 3, heads, 64), random(rows, width, heads, 64)
     query, key, value = qkv.float().permute(2, 0, 3, 1, 4)
     ours, theirs = attend(qkv), (((query @ key.mT / 8).softmax(-1) * kept / 0.9) @ value).transpose(1, 2)
     assert_near(ours, theirs)
-    assert_near(torch.autograd.grad(ours, qkv, pull)[0], torch.autograd.grad(theirs, qkv, pull.float())[0].float())
+    assert_near(
+        torch.autograd.grad(ours, qkv, grad_out)[0], torch.autograd.grad(theirs, qkv, grad_out.float())[0].float()
+    )
 
 
 @fused
 def test_cross_entropy_over_a_real_vocabulary():
-    from rankyard.runner.bert.model.fused.cross_entropy import losses_and_gradient
+    from rankyard.runner.bert.model.fused.cross_entropy import cross_entropy_with_grad_
 
     logits, labels = random(50, 30528) * 4, torch.randint(30528, (50,), device="cuda")
     labels[::7] = -100
-    wanted = functional.cross_entropy(exact := logits.float(), labels, reduction="none")
+    exact = logits.float()
+    wanted = functional.cross_entropy(exact, labels, reduction="none")
     overwritten = logits.detach().clone()
-    assert torch.allclose(losses_and_gradient(overwritten, labels), wanted, atol=1e-4)
+    assert torch.allclose(cross_entropy_with_grad_(overwritten, labels), wanted, atol=1e-4)
     assert_near(overwritten, torch.autograd.grad(wanted.sum(), exact)[0])
 
 
@@ -107,7 +110,7 @@ def test_cuda_graphs_change_nothing_even_with_dropout(task, tiny, corpus, topics
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
     graphed = run_here("train", tmp_path / "graphed", **options)
     assert len(replays) > 20
-    monkeypatch.setattr(passes, "_GRAPH_TOKENS", 0)
+    monkeypatch.setattr(forward_backward, "_MAX_GRAPH_TOKENS", 0)
     assert graphed.losses == pytest.approx(run_here("train", tmp_path / "plain", **options).losses, abs=2e-3)
 
 
@@ -128,8 +131,13 @@ def test_nccl_carries_buckets_during_the_backward_pass(tiny_without_dropout, cor
     options |= {"micro_batch_size": 4, "learning_rate": 3e-3}
     alone = run_here("train", tmp_path / "alone", **options)
     monkeypatch.setattr(gradients, "_BUCKET_ELEMENTS", 2000)
-    early, finish = [], gradients.Gradients.finish
-    monkeypatch.setattr(gradients.Gradients, "finish", lambda self: (early.append(len(self._sending)), finish(self)))
+    early, finish = [], gradients.GradientReducer.finish_all_reduce
+
+    def count_and_finish(reducer):
+        early.append(len(reducer._in_flight))
+        finish(reducer)
+
+    monkeypatch.setattr(gradients.GradientReducer, "finish_all_reduce", count_and_finish)
     dist.init_process_group("gloo", f"tcp://127.0.0.1:{free_port()}", rank=0, world_size=1)
     try:
         world = World(0, 1, torch.device("cuda:0"), dist.new_group(backend="nccl"))

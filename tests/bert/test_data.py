@@ -7,8 +7,8 @@ import pytest
 
 from rankyard.runner.bert.data import shards as shard_module
 from rankyard.runner.bert.data.cache import prepare_input
-from rankyard.runner.bert.data.chance import shuffled
-from rankyard.runner.bert.data.datasets import IGNORED, PackedText, Sentences
+from rankyard.runner.bert.data.datasets import IGNORE_INDEX, PackedDataset, SentenceDataset
+from rankyard.runner.bert.data.rng import shuffled
 from rankyard.runner.bert.data.vocabulary import Vocabulary
 from rankyard.runner.bert.settings import Settings
 from rankyard.runner.errors import RankyardError
@@ -16,13 +16,13 @@ from tests.support.bert import write_csv, write_text
 
 
 @pytest.fixture(scope="module")
-def words(tiny):
+def vocabulary(tiny):
     return Vocabulary(tiny)
 
 
 @pytest.fixture
-def prepare(words, monkeypatch):
-    def prepare(path, vocabulary=words, **options):
+def prepare(vocabulary, monkeypatch):
+    def prepare(path, vocabulary=vocabulary, **options):
         monkeypatch.setenv("RANKYARD_INPUT_DATA", str(path))
         return prepare_input("data", vocabulary, Settings(**options))
 
@@ -41,43 +41,45 @@ def test_a_shuffle_mixes_rows_that_were_sorted_and_needs_no_memory():
     assert shuffled(1, np.arange(32), 10**12).max() > 10**11
 
 
-def test_packing_keeps_every_token_in_order_across_chunks_and_files(prepare, words, corpus, tmp_path, monkeypatch):
+def test_packing_keeps_every_token_in_order_across_chunks_and_files(prepare, vocabulary, corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(shard_module, "_CHUNK_CHARACTERS", 300)
     lines = corpus.read_text().splitlines()
     for n in range(0, len(lines), 7):
         (tmp_path / f"{n:03}.txt").write_text("\n".join(lines[n : n + 7]))
-    data = PackedText(prepare(tmp_path), words, 16, 0.15)
-    found = data.examples(np.arange(len(data)), key=0)
-    rows, outputs = np.nonzero(found.labels != IGNORED)
-    found.ids[rows, found.chosen[rows, outputs]] = found.labels[rows, outputs]
-    stream = [token for row, length in zip(found.ids, found.lengths, strict=True) for token in row[1 : length - 1]]
-    assert stream == [token for ids in words.tokenizer(lines)["input_ids"] for token in ids[1:]][:-1]
-    assert set(found.ids[:, 0]) == {words.start} and set(found.lengths[:-1]) == {16}
+    data = PackedDataset(prepare(tmp_path), vocabulary, 16, 0.15)
+    found = data.examples(np.arange(len(data)), seed=0)
+    rows, outputs = np.nonzero(found.labels != IGNORE_INDEX)
+    found.input_ids[rows, found.output_positions[rows, outputs]] = found.labels[rows, outputs]
+    stream = [
+        token for row, length in zip(found.input_ids, found.lengths, strict=True) for token in row[1 : length - 1]
+    ]
+    assert stream == [token for ids in vocabulary.tokenizer(lines)["input_ids"] for token in ids[1:]][:-1]
+    assert set(found.input_ids[:, 0]) == {vocabulary.cls_id} and set(found.lengths[:-1]) == {16}
 
 
-def test_masking_follows_berts_recipe(prepare, words, tmp_path):
+def test_masking_follows_berts_recipe(prepare, vocabulary, tmp_path):
     shards = prepare(write_text(tmp_path / "a.txt", 8000))
-    data = PackedText(shards, words, 64, 0.15)
-    found = data.examples(np.arange(len(data)), key=3)
-    used = found.labels != IGNORED
-    shown = np.take_along_axis(found.ids, found.chosen, 1)[used]
-    assert used.sum() / (~words.is_special[shards[0].tokens]).sum() == pytest.approx(0.15, abs=0.002)
-    assert (shown == words.mask).mean() == pytest.approx(0.8, abs=0.015)
+    data = PackedDataset(shards, vocabulary, 64, 0.15)
+    found = data.examples(np.arange(len(data)), seed=3)
+    used = found.labels != IGNORE_INDEX
+    shown = np.take_along_axis(found.input_ids, found.output_positions, 1)[used]
+    assert used.sum() / (~vocabulary.is_special[shards[0].tokens]).sum() == pytest.approx(0.15, abs=0.002)
+    assert (shown == vocabulary.mask_id).mean() == pytest.approx(0.8, abs=0.015)
     assert (shown == found.labels[used]).mean() == pytest.approx(0.1, abs=0.015)
-    assert not words.is_special[found.labels[used]].any()
-    assert np.array_equal(data.examples(np.array([9, 4]), key=3).ids, found.ids[[9, 4]])
-    assert not np.array_equal(data.examples(np.array([9, 4]), key=4).ids, found.ids[[9, 4]])
+    assert not vocabulary.is_special[found.labels[used]].any()
+    assert np.array_equal(data.examples(np.array([9, 4]), seed=3).input_ids, found.input_ids[[9, 4]])
+    assert not np.array_equal(data.examples(np.array([9, 4]), seed=4).input_ids, found.input_ids[[9, 4]])
 
 
-def test_pairs_are_encoded_and_cut_as_the_tokenizer_does(prepare, words, tmp_path):
+def test_pairs_are_encoded_and_cut_as_the_tokenizer_does(prepare, vocabulary, tmp_path):
     rows = [("the cat", "a dog sat", "b"), ("the red bird " * 9, "a fish", "a")]
     shards = prepare(
         write_csv(tmp_path / "a.csv", rows, ("sentence1", "sentence2", "label")), task="classify", max_length=12
     )
-    found = Sentences(shards, words, 12, ["a", "b"]).examples(np.arange(2))
+    found = SentenceDataset(shards, vocabulary, 12, ["a", "b"]).examples(np.arange(2))
     firsts, seconds, _ = map(list, zip(*rows, strict=True))
-    wanted = words.tokenizer(firsts, seconds, truncation=True, max_length=12, padding=True)
-    assert (found.ids.tolist(), found.types.tolist()) == (wanted["input_ids"], wanted["token_type_ids"])
+    wanted = vocabulary.tokenizer(firsts, seconds, truncation=True, max_length=12, padding=True)
+    assert (found.input_ids.tolist(), found.token_type_ids.tolist()) == (wanted["input_ids"], wanted["token_type_ids"])
     assert found.labels.tolist() == [[1], [0]]
 
 

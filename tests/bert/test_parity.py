@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from rankyard.runner.bert.model.batch import make_batch
-from rankyard.runner.bert.model.choosing import fused_operations, make_network
-from rankyard.runner.bert.model.network import OwnNetwork, StockNetwork
+from rankyard.runner.bert.model.forward import ModelForward, OptimizedForward
 from rankyard.runner.bert.model.operations import Operations
-from tests.support.parity import Fixed, assert_same_as_transformers, random_model
+from rankyard.runner.bert.model.selection import fused_operations, select_forward
+from tests.support.parity import FixedDataset, assert_same_as_transformers, random_model
 from tests.support.tiny_model import VOCABULARY
 
 FAMILIES = ["bert", "roberta", "xlm-roberta", "distilbert"]
@@ -22,27 +22,29 @@ RAGGED, FULL = [24, 5, 17, 9, 4, 24, 11], [24] * 4
 @pytest.mark.parametrize("task", ["mlm", "classify"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_loss_and_gradients_equal_those_of_transformers(family, task, lengths):
-    data = Fixed(task, lengths, 24, len(VOCABULARY), pairs=family == "bert")
-    network = assert_same_as_transformers(random_model(family, task), task, data, torch.float32, 1e-4)
-    assert isinstance(network, StockNetwork)
+    data = FixedDataset(task, lengths, 24, len(VOCABULARY), pairs=family == "bert")
+    forward = assert_same_as_transformers(random_model(family, task), task, data, torch.float32, 1e-4)
+    assert isinstance(forward, OptimizedForward)
 
 
 @pytest.mark.parametrize("task", ["mlm", "classify"])
 def test_bf16_is_near_to_fp32(task):
-    assert_same_as_transformers(random_model("bert", task), task, Fixed(task, RAGGED, 24, 100), torch.bfloat16, 0.05)
+    assert_same_as_transformers(
+        random_model("bert", task), task, FixedDataset(task, RAGGED, 24, 100), torch.bfloat16, 0.05
+    )
 
 
 @pytest.mark.parametrize("task", ["mlm", "classify"])
 def test_the_attention_used_with_dropout_gives_the_same_result(task):
     model = random_model("bert", task, attention_probs_dropout_prob=1e-9)
-    assert_same_as_transformers(model, task, Fixed(task, RAGGED, 24, 100), torch.float32, 1e-4)
+    assert_same_as_transformers(model, task, FixedDataset(task, RAGGED, 24, 100), torch.float32, 1e-4)
 
 
 @pytest.mark.parametrize("task", ["mlm", "classify"])
 def test_another_architecture_runs_its_own_forward_pass(task):
-    data = Fixed(task, RAGGED, 24, 100, pairs=True)
-    network = assert_same_as_transformers(random_model("electra", task), task, data, torch.float32, 1e-4)
-    assert isinstance(network, OwnNetwork)
+    data = FixedDataset(task, RAGGED, 24, 100, pairs=True)
+    forward = assert_same_as_transformers(random_model("electra", task), task, data, torch.float32, 1e-4)
+    assert isinstance(forward, ModelForward)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -50,26 +52,26 @@ def test_dropout_has_the_models_own_rates_in_the_models_own_places(family, monke
     rates = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.2, "classifier_dropout": 0.3}
     if family == "distilbert":
         rates = {"attention_dropout": 0.2, "seq_classif_dropout": 0.3}
-    model, data, applied = random_model(family, "classify", 0.1, **rates), Fixed("classify", FULL, 24, 100), []
+    model, data, applied = random_model(family, "classify", 0.1, **rates), FixedDataset("classify", FULL, 24, 100), []
     model.set_attn_implementation("eager")
 
     def record(x, p, training=True, *_):
-        applied.extend([p] if p and training else [])
+        if p and training:
+            applied.append(p)
         return x
 
     monkeypatch.setattr(torch.nn.functional, "dropout", record)
     monkeypatch.setattr(Operations, "dropout", staticmethod(record))
-    model(torch.from_numpy(data.all.ids))
-    theirs, applied[:] = list(applied), []
-    network, batch = (
-        make_network(model, torch.float32, is_masked_lm=False),
-        make_batch(data, np.arange(4), 0, model.device),
-    )
-    network.loss(batch)
+    model(torch.from_numpy(data.all.input_ids))
+    theirs = list(applied)
+    applied.clear()
+    forward = select_forward(model, torch.float32, is_masked_lm=False)
+    batch = make_batch(data, np.arange(4), 0, model.device)
+    forward.loss(batch)
     assert applied == theirs and set(theirs) == {0.1, 0.2, 0.3}
     applied.clear()
     model.eval()
-    network.loss(batch)
+    forward.loss(batch)
     assert applied == []
 
 

@@ -9,8 +9,8 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given, settings, strategies
 
-from rankyard.runner.bert.data.files import Source, find_sources
-from rankyard.runner.bert.data.labels import label_numbers, training_labels
+from rankyard.runner.bert.data.files import DataFile, find_data_files
+from rankyard.runner.bert.data.labels import label_ids, training_labels
 from rankyard.runner.bert.data.rows import read_rows
 from rankyard.runner.bert.settings import Settings
 from rankyard.runner.errors import RankyardError
@@ -32,7 +32,7 @@ def read(tmp_path):
     def read(name, content, task="classify", **options):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(read_rows(Source(tmp_path / name, name), Settings(task=task, **options)))
+        return list(read_rows(DataFile(tmp_path / name, name), Settings(task=task, **options)))
 
     return read
 
@@ -152,19 +152,19 @@ def test_a_missing_column_lists_those_that_there_are(read):
 @given(strategies.lists(strategies.text('ab ,;"\t\n|é', min_size=1).map(str.strip).filter(bool), min_size=1))
 def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, texts):
     path = write_csv(tmp_path_factory.getbasetemp() / "any.csv", [(text, "x") for text in texts])
-    assert [row.text for row in read_rows(Source(path, path.name), Settings(task="classify"))] == texts
+    assert [row.text for row in read_rows(DataFile(path, path.name), Settings(task="classify"))] == texts
 
 
 def test_a_folder_gives_its_data_files_in_order(tmp_path):
     for name in ("b.txt", "a/z.txt", "_SUCCESS", ".DS_Store", ".git/HEAD"):
         Path(tmp_path, name).parent.mkdir(exist_ok=True)
         Path(tmp_path, name).touch()
-    assert [source.name for source in find_sources(tmp_path)] == ["a/z.txt", "b.txt"]
+    assert [data_file.name for data_file in find_data_files(tmp_path)] == ["a/z.txt", "b.txt"]
 
 
 def test_labels_are_sorted_unless_the_model_knows_them():
     assert training_labels(["10", "9", "-1"]) == ["-1", "9", "10"]
     assert training_labels(["b", "a"], known=["c", "b", "a"]) == ["c", "b", "a"]
-    assert label_numbers({"1": ("a.csv", 2)}, ["NEGATIVE", "POSITIVE"])["1"] == 1
+    assert label_ids({"1": ("a.csv", 2)}, ["NEGATIVE", "POSITIVE"])["1"] == 1
     with pytest.raises(RankyardError, match="needs two or more"):
         training_labels(["a"])

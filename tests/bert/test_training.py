@@ -11,11 +11,11 @@ import torch
 import transformers
 
 from rankyard.runner.bert import __main__ as program
-from rankyard.runner.bert.data.chance import key_for, shuffled
+from rankyard.runner.bert.data.rng import derive_seed, shuffled
 from rankyard.runner.bert.loop import checkpoints
-from rankyard.runner.bert.loop.journal import Journal
+from rankyard.runner.bert.loop.forward_backward import ForwardBackward
+from rankyard.runner.bert.loop.metrics import MetricsLogger
 from rankyard.runner.bert.loop.optimizer import learning_rate
-from rankyard.runner.bert.loop.passes import Passes
 from rankyard.runner.bert.settings import Settings
 from rankyard.runner.errors import RankyardError
 from tests.support.bert import RunFolder, labelled_rows, run_here, write_csv
@@ -54,13 +54,12 @@ def test_steps_equal_a_plain_loop_with_adamw_and_clipping(topics, tmp_path):
 
     model = transformers.AutoModelForSequenceClassification.from_pretrained(start).train()
     tokenizer, rows = transformers.AutoTokenizer.from_pretrained(start), labelled_rows(60)
-    steady = [p for name, p in model.named_parameters() if "bias" in name or "LayerNorm" in name]
-    decaying = [p for p in model.parameters() if not any(p is other for other in steady)]
-    adamw = torch.optim.AdamW([{"params": decaying, "weight_decay": 0.5}, {"params": steady, "weight_decay": 0}])
+    no_decay = [p for name, p in model.named_parameters() if "bias" in name or "LayerNorm" in name]
+    decay = [p for p in model.parameters() if not any(p is other for other in no_decay)]
+    adamw = torch.optim.AdamW([{"params": decay, "weight_decay": 0.5}, {"params": no_decay, "weight_decay": 0}])
     losses = []
-    for batch, share in zip(
-        np.split(shuffled(key_for(0, "order", 0), np.arange(60), 60), 6), [2, 4, 4, 3, 2, 1], strict=True
-    ):
+    batches = np.split(shuffled(derive_seed(0, "order", 0), np.arange(60), 60), 6)
+    for batch, share in zip(batches, [2, 4, 4, 3, 2, 1], strict=True):
         inputs = tokenizer([rows[n][0] for n in batch], padding=True, return_tensors="pt")
         loss = model(**inputs, labels=torch.tensor([LABELS.index(rows[n][1]) for n in batch])).loss
         adamw.zero_grad()
@@ -93,8 +92,14 @@ def test_periodic_evaluation_and_checkpoints_leave_training_unchanged(tiny, corp
 def test_the_clock_brings_checkpoints_and_writing_them_overlaps_with_training(tiny, corpus, tmp_path, monkeypatch):
     assert checkpoints.INTERVAL_SECONDS <= 15 * 60
     monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 0)
-    stepped, write, add = threading.Event(), checkpoints.write_tensors, Journal.add
-    monkeypatch.setattr(Journal, "add", lambda self, step, *rest: (step == 2 and stepped.set(), add(self, step, *rest)))
+    stepped, write, end_step = threading.Event(), checkpoints.write_tensors, MetricsLogger.end_step
+
+    def announce_step_2(metrics, step, *rest):
+        if step == 2:
+            stepped.set()
+        end_step(metrics, step, *rest)
+
+    monkeypatch.setattr(MetricsLogger, "end_step", announce_step_2)
 
     def write_after_step_2(*arguments):
         assert stepped.wait(60)
@@ -138,7 +143,7 @@ def test_running_out_of_memory_names_the_setting_to_lower(tiny, corpus, tmp_path
     for name, value in {"RUN_DIR": tmp_path, "INPUT_MODEL": tiny, "INPUT_DATA": corpus}.items():
         monkeypatch.setenv(f"RANKYARD_{name}", str(value))
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr(Passes, "run", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(ForwardBackward, "run", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     assert program.main("train") == 1
     assert "Lower --micro-batch-size to 16" in capsys.readouterr().err
 

@@ -20,10 +20,10 @@ FILLER = ["the", "a", "and", "of", "to", "in", "is", "it", "was", "on", "my", "v
 
 def labelled_rows(count, seed=0):
     """Sentences of different lengths whose topic is plain from one word. They are sorted by label."""
-    chance, rows = random.Random(seed), []
+    rng, rows = random.Random(seed), []
     for n in range(count):
         label = sorted(TOPICS)[n * len(TOPICS) // count]
-        words = [*chance.choices(FILLER, k=chance.randint(1, 12)), chance.choice(TOPICS[label].split())]
+        words = [*rng.choices(FILLER, k=rng.randint(1, 12)), rng.choice(TOPICS[label].split())]
         rows.append((" ".join(words), label))
     return rows
 
@@ -60,7 +60,7 @@ class RunFolder:
         return load_file(self.path / folder / "model.safetensors")
 
 
-def _contract(folder, options):
+def _split_options(folder, options):
     """Splits the options into the launcher's variables and the trainer's settings."""
     from rankyard.runner.bert.settings import Settings
 
@@ -77,12 +77,15 @@ def run_here(action, folder, world=None, **options):
 
     from rankyard.runner.bert.world import World
 
-    variables, settings = _contract(folder, options)
+    variables, settings = _split_options(folder, options)
     program = getattr(importlib.import_module(f"rankyard.runner.bert.{action}"), action)
     handler = signal.getsignal(signal.SIGTERM)
     try:
         with mock.patch.dict(os.environ, variables):
-            assert (program(settings) if action == "prepare" else program(settings, world or World.join())) == 0
+            if action == "prepare":
+                assert program(settings) == 0
+            else:
+                assert program(settings, world or World.init()) == 0
     finally:
         signal.signal(signal.SIGTERM, handler)
     return RunFolder(folder)
@@ -107,7 +110,7 @@ def forks():
 
 def start_ranks(action, folder, ranks, **options):
     context = forks()
-    variables, settings = _contract(folder, options)
+    variables, settings = _split_options(folder, options)
     variables |= {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     variables |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     arguments = [action, *settings.arguments()]

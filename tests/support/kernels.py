@@ -9,41 +9,41 @@ from torch.nn import functional
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from rankyard.runner.bert.model import choosing
+from rankyard.runner.bert.model import selection
 from rankyard.runner.bert.model.fused import FusedOperations, add_norm, attention, cross_entropy, gelu
-from tests.support.parity import Fixed, assert_same_as_transformers, random_model
+from tests.support.parity import FixedDataset, assert_same_as_transformers, random_model
 
 
 def random(*shape):
     return torch.randn(shape, requires_grad=True)
 
 
-def assert_same(ours, theirs, inputs, pull):
-    for_ours, for_theirs = (torch.autograd.grad(result, inputs, pull) for result in (ours, theirs))
+def assert_same(ours, theirs, inputs, grad_out):
+    for_ours, for_theirs = (torch.autograd.grad(result, inputs, grad_out) for result in (ours, theirs))
     torch.testing.assert_close((ours, *for_ours), (theirs, *for_theirs), atol=1e-4, rtol=1e-4)
 
 
 def whole_models():
     product = torch.mm  # Only its CUDA form takes out_dtype.
     with (
-        mock.patch.object(choosing, "Operations", FusedOperations),
+        mock.patch.object(selection, "Operations", FusedOperations),
         mock.patch.object(torch, "mm", lambda a, b, out_dtype: product(a, b)),
     ):
         for family, task, width in (("bert", "mlm", 70), ("distilbert", "classify", 24)):
             model = random_model(family, task, hidden_size=96, num_attention_heads=3)
             found = assert_same_as_transformers(
-                model, task, Fixed(task, [width, 5, 17], width, 100), torch.float32, 2e-4
+                model, task, FixedDataset(task, [width, 5, 17], width, 100), torch.float32, 2e-4
             )
             assert isinstance(found.operations, FusedOperations)
 
 
 def add_norm_with_dropout():
-    inputs = x, bias, residual, gain, shift = random(101, 96), random(96), random(101, 96), random(96), random(96)
-    ours, pull = add_norm.AddNorm.apply(*inputs, 1e-12, 0.1), random(101, 96)
-    kept = torch.autograd.grad(ours, x, pull, retain_graph=True)[0] != 0
+    inputs = x, bias, residual, gamma, beta = random(101, 96), random(96), random(101, 96), random(96), random(96)
+    ours, grad_out = add_norm.AddNorm.apply(*inputs, 1e-12, 0.1), random(101, 96)
+    kept = torch.autograd.grad(ours, x, grad_out, retain_graph=True)[0] != 0
     assert abs(kept.float().mean() - 0.9) < 0.015
     assert_same(
-        ours, functional.layer_norm(residual + (x + bias) * kept / 0.9, (96,), gain, shift, 1e-12), inputs, pull
+        ours, functional.layer_norm(residual + (x + bias) * kept / 0.9, (96,), gamma, beta, 1e-12), inputs, grad_out
     )
 
 
@@ -70,9 +70,17 @@ def interpret():
 
 def build():
     """For BERT-base, on an A10G, which has the least shared memory, and on an H100."""
-    types = {"count": "i32", "width": "i32", "epsilon": "fp32", "seed": "*i32", "lengths": "*i64", "labels": "*i64"}
-    types |= dict.fromkeys(["bias", "gain", "shift", "scales", "sums", "losses", "log_totals"], "*fp32")
-    norm, heads = {"SIZE": 768, "BLOCK": 1024, "THRESHOLD": 99}, {"HEADS": 12, "SIZE": 64, "KEYS": 128, "THRESHOLD": 99}
+    types = {
+        "num_rows": "i32",
+        "seq_len": "i32",
+        "epsilon": "fp32",
+        "seed": "*i32",
+        "lengths": "*i64",
+        "labels": "*i64",
+    }
+    types |= dict.fromkeys(["bias", "gamma", "beta", "rstds", "partial_grads", "losses", "lse"], "*fp32")
+    norm = {"SIZE": 768, "BLOCK": 1024, "DROP_THRESHOLD": 99}
+    heads = {"HEADS": 12, "HEAD_DIM": 64, "KEYS": 128, "DROP_THRESHOLD": 99}
     for kernel, settings in (
         (add_norm._forward, norm | add_norm._FORWARD),
         (add_norm._backward, norm | add_norm._BACKWARD),
@@ -80,7 +88,7 @@ def build():
         (attention._backward, heads | attention._BACKWARD),
         (gelu._forward, {"SIZE": 3072} | gelu._FORWARD),
         (gelu._backward, {"SIZE": 3072, "ROWS": gelu._BACKWARD_ROWS} | gelu._BACKWARD),
-        (cross_entropy._row, {"SIZE": 30528, "BLOCK": 8192, "num_warps": 16}),
+        (cross_entropy._cross_entropy_row, {"SIZE": 30528, "BLOCK": 8192, "num_warps": 16}),
     ):
         constants = {name: value for name, value in settings.items() if name.isupper()}
         options = {name: value for name, value in settings.items() if name.islower()}

@@ -1,1 +1,1 @@
-"""From users' files to batches. Nothing here imports torch, so checking files is quick."""
+"""Reads, tokenises and batches users' data files. Nothing here imports torch, so checking files is quick."""

@@ -10,28 +10,34 @@ from typing import Any
 
 from ...errors import RankyardError
 from ..settings import Settings
-from .files import Source
-from .labels import label_numbers, training_labels
+from .files import DataFile
+from .labels import LabelLocations, label_ids, training_labels
 from .rows import read_rows
 
 
 def check(request: dict[str, Any]) -> None:
     settings = Settings.parse(request["settings"])
-    found: dict[str, dict[str, tuple[str, int]]] = {}
-    for role, files in request["inputs"].items():
-        found[role] = {}
-        for path, name in files:
-            for row in read_rows(Source(Path(path), name), settings):
-                if row.label is not None:
-                    found[role].setdefault(row.label, (name, row.line))
+    locations = {name: _read_labels(files, settings) for name, files in request["inputs"].items()}
     if settings.task != "classify":
         return
-    known = request["labels"]
+    labels = request["labels"]
     if request["trains"]:
-        known = training_labels(found["data"], known) if "data" in found else []
-    if known:
-        for sightings in found.values():
-            label_numbers(sightings, known)
+        if "data" not in locations:
+            return  # The training data is not on this machine, so its labels are unknown.
+        labels = training_labels(locations["data"], labels)
+    if labels:
+        for found in locations.values():
+            label_ids(found, labels)
+
+
+def _read_labels(files: list[list[str]], settings: Settings) -> LabelLocations:
+    """Read every row, which raises on a bad one, and note where each label first appears."""
+    locations: dict[str, tuple[str, int]] = {}
+    for path, name in files:
+        for row in read_rows(DataFile(Path(path), name), settings):
+            if row.label is not None:
+                locations.setdefault(row.label, (name, row.line))
+    return locations
 
 
 if __name__ == "__main__":

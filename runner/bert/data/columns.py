@@ -1,4 +1,4 @@
-"""Picks the text and label columns when they are plain to see, and otherwise names the candidates."""
+"""Picks a table's text and label columns when the choice is clear, and otherwise lists the candidates."""
 
 import re
 from collections.abc import Sequence
@@ -27,52 +27,58 @@ Sample = Sequence[Sequence[str]]
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in a row."""
+    """The index of each chosen column."""
 
     text: int
     pair: int | None
     label: int | None
 
 
-def plain(name: str) -> str:
+def normalise_name(name: str) -> str:
     return "_".join(name.casefold().split())
 
 
-def familiar_names(settings: Settings) -> set[str]:
-    """Cells that mark a row as the header."""
+def header_names(settings: Settings) -> set[str]:
+    """The column names whose presence marks a row as the header."""
     asked = (settings.text_column, settings.pair_column, settings.label_column)
-    named = [plain(name) for name in asked if name and not name.isdecimal()]
-    return {*_TEXTS, *_LABELS, *(name for pair in _PAIRS for name in pair), *named}
+    named = [normalise_name(name) for name in asked if name and not name.isdecimal()]
+    paired = [name for pair in _PAIRS for name in pair]
+    return {*_TEXTS, *_LABELS, *paired, *named}
 
 
 def choose_columns(file: str, names: Sequence[str], sample: Sample, settings: Settings) -> Columns:
-    table = _Table(file, names, sample)
-    text = table.take_named(settings.text_column, "--text-column")
-    pair = table.take_named(settings.pair_column, "--pair-column")
-    label = table.take_named(settings.label_column, "--label-column") if settings.task == "classify" else None
+    picker = _ColumnPicker(file, names, sample)
+    text = picker.take_named(settings.text_column, "--text-column")
+    pair = picker.take_named(settings.pair_column, "--pair-column")
+    needs_label = settings.task == "classify"
+    label = picker.take_named(settings.label_column, "--label-column") if needs_label else None
     if text is None and pair is None:
-        text, pair = table.take_pair()
+        text, pair = picker.take_pair()
     if text is None:
-        text = table.take_familiar(_TEXTS, "text")
-    if label is None and settings.task == "classify":
-        label = table.take_familiar(_LABELS, "label")
+        text = picker.take_known(_TEXTS, "text")
+    if label is None and needs_label:
+        label = picker.take_known(_LABELS, "label")
     if text is None:
-        text = table.take_only(table.prose(), "text")
-    if label is None and settings.task == "classify":
-        label = table.take_only(table.categories(), "label")
+        text = picker.take_only(picker.text_candidates(), "text")
+    if label is None and needs_label:
+        label = picker.take_only(picker.label_candidates(), "label")
     return Columns(text, pair, label)
 
 
-class _Table:
+class _ColumnPicker:
+    """Hands out each of a table's columns at most once. `free` holds those that have no role yet."""
+
     def __init__(self, file: str, names: Sequence[str], sample: Sample) -> None:
         self.file, self.names = file, names
-        self.values = [[row[n] for row in sample if n < len(row) and row[n]] for n in range(len(names))]
-        self.free = {n: plain(name) for n, name in enumerate(names)}
+        self.values: list[list[str]] = []  # For each column, its cells that are not empty.
+        for n in range(len(names)):
+            self.values.append([row[n] for row in sample if n < len(row) and row[n]])
+        self.free = {n: normalise_name(name) for n, name in enumerate(names)}
 
     def take_named(self, wanted: str | None, flag: str) -> int | None:
         if wanted is None:
             return None
-        found = [n for n in self.free if self.names[n] == wanted] or self._called(plain(wanted))
+        found = [n for n in self.free if self.names[n] == wanted] or self._named(normalise_name(wanted))
         if not found and wanted.isdecimal() and int(wanted) - 1 in self.free:
             found = [int(wanted) - 1]
         if len(found) != 1:
@@ -82,12 +88,12 @@ class _Table:
 
     def take_pair(self) -> tuple[int | None, int | None]:
         for first, second in _PAIRS:
-            if self._called(first) and self._called(second):
-                return self.take_only(self._called(first), "text"), self.take_only(self._called(second), "pair")
+            if self._named(first) and self._named(second):
+                return self.take_only(self._named(first), "text"), self.take_only(self._named(second), "pair")
         return None, None
 
-    def take_familiar(self, familiar: list[str], role: str) -> int | None:
-        found = self._called(familiar[0]) or self._called(*familiar)
+    def take_known(self, known_names: list[str], role: str) -> int | None:
+        found = self._named(known_names[0]) or self._named(*known_names)
         return self.take_only(found, role) if found else None
 
     def take_only(self, candidates: list[int], role: str) -> int:
@@ -100,21 +106,23 @@ class _Table:
             f"The candidates are {self._list(candidates or self.free)}. Choose with --{role}-column."
         )
 
-    def prose(self) -> list[int]:
+    def text_candidates(self) -> list[int]:
         """Columns of sentences: the only one with any words, or those with about the most."""
         worded = [n for n in self._filled() if not all(NUMBER.fullmatch(value) for value in self.values[n])]
         words = {n: fmean(len(value.split()) for value in self.values[n]) for n in worded}
         return [n for n in worded if words[n] > 3 or words[n] > max(words.values()) / 2]
 
-    def categories(self) -> list[int]:
+    def label_candidates(self) -> list[int]:
         """Columns whose values repeat, unless only one column is left."""
         filled = self._filled()
-        return filled if len(filled) == 1 else [n for n in filled if len(set(self.values[n])) < len(self.values[n])]
+        if len(filled) == 1:
+            return filled
+        return [n for n in filled if len(set(self.values[n])) < len(self.values[n])]
 
     def _filled(self) -> list[int]:
         return [n for n, name in self.free.items() if self.values[n] and name not in _ROW_NUMBERS]
 
-    def _called(self, *names: str) -> list[int]:
+    def _named(self, *names: str) -> list[int]:
         return [n for n, name in self.free.items() if name in names]
 
     def _take(self, column: int) -> int:

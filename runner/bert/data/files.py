@@ -21,7 +21,7 @@ _NOT_TEXT = re.compile("[\x00\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
-class Source:
+class DataFile:
     path: Path
     name: str  # Relative to the input; it is what messages show.
 
@@ -39,8 +39,13 @@ class Source:
             )
         return _FORMATS[suffix]
 
-    def fault(self, line: int, problem: str) -> RankyardError:
-        return RankyardError(f"{self.name}, {'row' if self.format == 'parquet' else 'line'} {line}: {problem}")
+    @property
+    def line_unit(self) -> str:
+        """What messages call a place in this file."""
+        return "row" if self.format == "parquet" else "line"
+
+    def error_at(self, line: int, problem: str) -> RankyardError:
+        return RankyardError(f"{self.name}, {self.line_unit} {line}: {problem}")
 
     def lines(self, limit: int = -1) -> Iterator[str]:
         """Lines that end in \\n however they were saved. One longer than `limit` characters comes in pieces."""
@@ -50,19 +55,21 @@ class Source:
             with opener(self.path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
                 while line := file.readline(limit):
                     if _NOT_TEXT.search(line):
-                        raise self.fault(number, "this is not UTF-8 text, or holds a NUL. Save the file as UTF-8.")
+                        raise self.error_at(number, "this is not UTF-8 text, or holds a NUL. Save the file as UTF-8.")
                     yield line
-                    number += line.endswith("\n")
+                    if line.endswith("\n"):
+                        number += 1
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise self.fault(number, f"the gzip data is damaged ({error}). Copy or compress it again.") from None
+            raise self.error_at(number, f"the gzip data is damaged ({error}). Copy or compress it again.") from None
 
 
-def find_sources(location: Path) -> list[Source]:
+def find_data_files(location: Path) -> list[DataFile]:
     """The file, or the files under the folder. Hidden files and markers such as _SUCCESS are not data."""
     if location.is_file():
-        return [Source(location, location.name)]
+        return [DataFile(location, location.name)]
     found = []
     for parent, folders, names in os.walk(location, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "_"))]
         found += [Path(parent, name) for name in names if not name.startswith((".", "_"))]
-    return sorted((Source(path, path.relative_to(location).as_posix()) for path in found), key=lambda s: s.name)
+    data_files = [DataFile(path, path.relative_to(location).as_posix()) for path in found]
+    return sorted(data_files, key=lambda data_file: data_file.name)

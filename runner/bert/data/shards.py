@@ -22,8 +22,8 @@ from numpy.typing import NDArray
 
 from ...errors import RankyardError
 from ..settings import PREPARED_FORMAT, Settings
-from .files import Source
-from .labels import MOST_LABELS
+from .files import DataFile
+from .labels import MAX_LABELS
 from .rows import Notify, Row, read_rows
 from .vocabulary import Vocabulary
 
@@ -75,7 +75,7 @@ def _mapped(folder: Path, name: str, dtype: Any) -> NDArray[Any]:
 
 
 def write_shard(
-    source: Source,
+    data_file: DataFile,
     folder: Path,
     vocabulary: Vocabulary,
     settings: Settings,
@@ -89,45 +89,54 @@ def write_shard(
     def encode_chunk(rows: list[Row]) -> _Encoded:
         table = np.zeros(len(rows), ROW)
         if settings.task == "mlm":
-            texts = encode([text for row in rows for text in (row.text, row.pair) if text])
-            ids = [[*found, vocabulary.separator] for text in texts if (found := text.ids)]
+            encodings = encode([text for row in rows for text in (row.text, row.pair) if text])
+            unseparated = [encoding.ids for encoding in encodings]
+            ids = [[*text_ids, vocabulary.sep_id] for text_ids in unseparated if text_ids]
         else:
-            texts = encode([row.text if row.pair is None else (row.text, row.pair) for row in rows])
-            ids = [text.ids for text in texts]
-            table["length"] = [len(found) for found in ids]
-            table["first"] = [text.type_ids.count(0) for text in texts]
+            encodings = encode([row.text if row.pair is None else (row.text, row.pair) for row in rows])
+            ids = [encoding.ids for encoding in encodings]
+            table["length"] = [len(row_ids) for row_ids in ids]
+            table["first"] = [encoding.type_ids.count(0) for encoding in encodings]
         return rows, np.fromiter(chain.from_iterable(ids), dtype), table
 
-    numbers: dict[str, int] = {}
+    label_ids: dict[str, int] = {}
     first_lines: dict[str, int] = {}
     token_count = row_count = 0
     with (folder / "tokens.bin").open("wb") as token_file:
         for name in ("rows.bin", "texts.jsonl"):
             (folder / name).unlink(missing_ok=True)  # Left by an attempt that was killed.
-        for rows, tokens, table in _in_order(encode_chunk, _chunks(read_rows(source, settings, notify))):
+        chunks = _chunks(read_rows(data_file, settings, notify))
+        for rows, tokens, table in _parallel_map(encode_chunk, chunks):
             token_file.write(tokens.tobytes())
             for row in rows:
-                if row.label is not None and row.label not in numbers:
-                    numbers[row.label], first_lines[row.label] = len(numbers), row.line
-                    if len(numbers) > MOST_LABELS:
-                        raise source.fault(row.line, f"there are over {MOST_LABELS:,} labels. Check --label-column.")
+                if row.label is not None and row.label not in label_ids:
+                    label_ids[row.label] = len(label_ids)
+                    first_lines[row.label] = row.line
+                    if len(label_ids) > MAX_LABELS:
+                        raise data_file.error_at(
+                            row.line, f"there are over {MAX_LABELS:,} labels. Check --label-column."
+                        )
             if settings.task != "mlm":
                 table["start"] = token_count + np.cumsum(table["length"]) - table["length"]
-                table["label"] = [numbers.get(row.label or "", 0) for row in rows]
+                table["label"] = [label_ids.get(row.label or "", 0) for row in rows]
                 _append(folder / "rows.bin", table.tobytes())
             if settings.task == "predict":
                 _append(folder / "texts.jsonl", "".join(map(_text_line, rows)).encode())
-            token_count, row_count = token_count + len(tokens), row_count + len(rows)
+            token_count += len(tokens)
+            row_count += len(rows)
             progress(row_count)
     if not token_count:
-        raise source.fault(1, "the file has nothing that the tokenizer can read. Fill it, or leave it out.")
+        raise data_file.error_at(1, "the file has nothing that the tokenizer can read. Fill it, or leave it out.")
     meta = {"format": PREPARED_FORMAT, "dtype": dtype, "tokens": token_count, "rows": row_count, "labels": first_lines}
     (folder / "meta.json").write_text(json.dumps(meta))
     (folder / "DONE").touch()
 
 
 def _text_line(row: Row) -> str:
-    return json.dumps({"line": row.line, "text": row.text} | ({} if row.pair is None else {"pair": row.pair})) + "\n"
+    fields = {"line": row.line, "text": row.text}
+    if row.pair is not None:
+        fields["pair"] = row.pair
+    return json.dumps(fields) + "\n"
 
 
 def _append(path: Path, content: bytes) -> None:
@@ -147,8 +156,8 @@ def _chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
         yield chunk
 
 
-def _in_order(work: Callable[[list[Row]], _Encoded], chunks: Iterable[list[Row]]) -> Iterator[_Encoded]:
-    """The tokenizer spreads a chunk over the cores. Overlapping a few keeps them busy while Python reads and writes."""
+def _parallel_map(work: Callable[[list[Row]], _Encoded], chunks: Iterable[list[Row]]) -> Iterator[_Encoded]:
+    """Yield the results in order. A few chunks overlap, which keeps the cores busy while Python reads and writes."""
     pending: deque[Future[_Encoded]] = deque()
     with ThreadPoolExecutor(_CHUNKS_IN_FLIGHT) as pool:
         for chunk in chunks:

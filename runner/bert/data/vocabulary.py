@@ -21,21 +21,21 @@ class Vocabulary:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except Exception as error:  # The tokenizers library raises plain Exceptions.
             raise RankyardError(f"The model's tokenizer does not open: {error}") from None
-        found = [getattr(self.tokenizer, f"{name}_token_id") for name in ("cls", "sep", "pad", "mask")]
-        if None in found or not hasattr(self.tokenizer, "backend_tokenizer"):
+        special_ids = [getattr(self.tokenizer, f"{name}_token_id") for name in ("cls", "sep", "pad", "mask")]
+        if None in special_ids or not hasattr(self.tokenizer, "backend_tokenizer"):
             raise RankyardError(
                 f"The model's tokenizer, {type(self.tokenizer).__name__}, is not like BERT's: it needs a "
                 "tokenizer.json or vocabulary with start, separator, padding and mask tokens. Choose another --model."
             )
-        self.start, self.separator, self.padding, self.mask = map(int, found)
+        self.cls_id, self.sep_id, self.pad_id, self.mask_id = map(int, special_ids)
         self.size = len(self.tokenizer)
         self.is_special = np.zeros(self.size, bool)
         self.is_special[self.tokenizer.all_special_ids] = True
-        self.ordinary = np.flatnonzero(~self.is_special)
+        self.regular_ids = np.flatnonzero(~self.is_special)
         self._encoders: dict[int | None, Callable[[list[Any]], list[Any]]] = {}
 
     def encoder(self, max_length: int | None) -> Callable[[list[Any]], list[Any]]:
-        """Encodes whole rows cut to `max_length`, or with None, bare text for packing."""
+        """A function that encodes texts. With no `max_length` it neither cuts them nor adds special tokens."""
         if max_length not in self._encoders:
             original = self.tokenizer.backend_tokenizer
             tokenizer = type(original).from_str(original.to_str())

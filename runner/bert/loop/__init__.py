@@ -1,1 +1,1 @@
-"""What the training loop in train.py is made of."""
+"""The parts of the training loop in train.py: the loader, the passes, the optimizer, metrics and checkpoints."""

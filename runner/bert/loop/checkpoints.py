@@ -1,4 +1,7 @@
-"""Checkpoints: a model's folder, with optimizer.safetensors, state.json and, last, the empty file DONE."""
+"""Saves and loads checkpoints.
+
+A checkpoint is a model's folder with optimizer.safetensors, state.json and the empty file DONE, which is written last.
+"""
 
 import json
 import shutil
@@ -20,7 +23,7 @@ INTERVAL_SECONDS = 600
 
 
 @dataclass
-class State:
+class TrainState:
     """How far a run has come, over all its attempts."""
 
     step: int = 0
@@ -30,58 +33,71 @@ class State:
     seconds: float = 0.0
 
 
-def restore(folder: Path, optimizer: Optimizer) -> State:
+def load_checkpoint(folder: Path, optimizer: Optimizer) -> TrainState:
+    """Load the optimizer's state, and return the run's. The weights are loaded as any model's are."""
     try:
         saved = json.loads((folder / "state.json").read_text())
         if (found := saved.pop("format")) > FORMAT:
             raise RankyardError(
                 f"{folder.name} has format {found}, but this rankyard reads {FORMAT}. Upgrade rankyard."
             )
-        optimizer.restore(safetensors.torch.load_file(folder / "optimizer.safetensors"))
+        optimizer.load_state_dict(safetensors.torch.load_file(folder / "optimizer.safetensors"))
     except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise RankyardError(
             f"{folder.name} is not a checkpoint of `rankyard train` ({error}). Resume another."
         ) from None
-    return State(**saved)
+    return TrainState(**saved)
 
 
-class Checkpoints:
-    """Rank 0's. Training pauses only for a copy in memory; a thread writes it out."""
+class CheckpointManager:
+    """Saves checkpoints on rank 0. Training pauses only for a copy in memory, which a thread then writes out."""
 
     def __init__(self, folder: Path, model: Any, writer: ModelWriter, optimizer: Optimizer, keep: int) -> None:
-        self.folder, self.model, self.writer, self.optimizer, self.keep = folder, model, writer, optimizer, keep
+        self.folder = folder
+        self.model = model
+        self.writer = writer
+        self.optimizer = optimizer
+        self.keep = keep
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
-        self._last = time.monotonic()
+        self._saved_at = time.monotonic()
 
     def is_due(self) -> bool:
         if self._writing and self._writing.done():
             self.wait()  # A full disk stops the run now, and not at the next checkpoint.
-        return time.monotonic() - self._last >= INTERVAL_SECONDS
+        return time.monotonic() - self._saved_at >= INTERVAL_SECONDS
 
-    def save(self, state: State) -> None:
+    def save(self, state: TrainState) -> None:
         self.wait()
-        self._last = time.monotonic()
-        tensors = snapshot(self.model.state_dict()), snapshot(self.optimizer.state())
-        self._writing = self._thread.submit(self._write, asdict(state), *tensors)
+        self._saved_at = time.monotonic()
+        weights = snapshot(self.model.state_dict())
+        optimizer_state = snapshot(self.optimizer.state_dict())
+        self._writing = self._thread.submit(self._write, asdict(state), weights, optimizer_state)
 
     def wait(self) -> None:
-        if writing := self._writing:
+        """Wait for the checkpoint that is being written, and raise its error if it has one."""
+        writing = self._writing
+        if writing:
             self._writing = None
             writing.result()
 
-    def _write(self, state: dict[str, Any], weights: dict[str, Tensor], moments: dict[str, Tensor]) -> None:
+    def _write(self, state: dict[str, Any], weights: dict[str, Tensor], optimizer_state: dict[str, Tensor]) -> None:
         folder = self.folder / f"step-{state['step']}"
         unfinished = folder.with_suffix(".tmp")
         try:
             self.writer.write(weights, unfinished)
-            write_tensors(moments, unfinished / "optimizer.safetensors")
+            write_tensors(optimizer_state, unfinished / "optimizer.safetensors")
             (unfinished / "state.json").write_text(json.dumps({"format": FORMAT, **state}))
         except (OSError, safetensors.SafetensorError) as error:
             raise RankyardError(f"Cannot write {folder}: {error}. Make room, or lower --keep-checkpoints.") from None
         shutil.rmtree(folder, ignore_errors=True)
         unfinished.rename(folder)
         (folder / "DONE").touch()
-        steps = sorted(int(done.parent.name.removeprefix("step-")) for done in self.folder.glob("step-*/DONE"))
-        for step in [step for step in steps if step <= state["step"]][: -self.keep]:
+        self._delete_old(state["step"])
+
+    def _delete_old(self, newest: int) -> None:
+        """Keep the last few checkpoints up to step `newest`, and leave any later ones alone."""
+        steps = [int(done.parent.name.removeprefix("step-")) for done in self.folder.glob("step-*/DONE")]
+        up_to_newest = sorted(step for step in steps if step <= newest)
+        for step in up_to_newest[: -self.keep]:
             shutil.rmtree(self.folder / f"step-{step}")

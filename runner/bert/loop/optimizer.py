@@ -6,57 +6,72 @@ import torch
 from torch import Tensor
 
 from ..settings import Settings
-from .gradients import TARGETS, Gradients
+from .gradients import TARGETS, GradientReducer
 
-_WARMUP_SHARE = 0.06
-_SCALE_GROWTH = 2 ** (1 / 1000)
+_WARMUP_RATIO = 0.06
+_LOSS_SCALE_GROWTH = 2 ** (1 / 1000)
 
 
-def learning_rate(settings: Settings, step: int, steps: int) -> float:
-    warmup = int(steps * _WARMUP_SHARE) if settings.warmup_steps is None else settings.warmup_steps
-    if step <= warmup:
-        return settings.learning_rate * step / warmup
-    return settings.learning_rate * (1 if settings.schedule == "constant" else (steps - step + 1) / (steps - warmup))
+def learning_rate(settings: Settings, step: int, total_steps: int) -> float:
+    warmup_steps = settings.warmup_steps
+    if warmup_steps is None:
+        warmup_steps = int(total_steps * _WARMUP_RATIO)
+    if step <= warmup_steps:
+        return settings.learning_rate * step / warmup_steps
+    if settings.schedule == "constant":
+        return settings.learning_rate
+    remaining = (total_steps - step + 1) / (total_steps - warmup_steps)
+    return settings.learning_rate * remaining
 
 
 class Optimizer:
-    def __init__(self, parameters: dict[str, Tensor], gradients: Gradients, settings: Settings, scales: bool) -> None:
-        self.parameters, self.gradients, self.settings, self.scales = parameters, gradients, settings, scales
+    """Fused AdamW over the reducer's summed gradients. `scales_loss` turns on the loss scaling that fp16 needs."""
+
+    def __init__(
+        self, parameters: dict[str, Tensor], reducer: GradientReducer, settings: Settings, scales_loss: bool
+    ) -> None:
+        self.parameters = parameters
+        self.reducer = reducer
+        self.settings = settings
+        self.scales_loss = scales_loss
         # As in BERT's recipe, biases and LayerNorm weights do not decay.
-        decaying = {"params": [p for p in parameters.values() if p.ndim > 1], "weight_decay": settings.weight_decay}
-        steady = {"params": [p for p in parameters.values() if p.ndim <= 1], "weight_decay": 0.0}
-        self.adamw: Any = torch.optim.AdamW([decaying, steady], settings.learning_rate, fused=True)
-        # For fp16 alone. It starts low because the loss is a sum, which is already far larger than a mean.
-        self.loss_scale = torch.tensor(16.0 if scales else 1.0, device=gradients.flat.device)
+        decay = {"params": [p for p in parameters.values() if p.ndim > 1], "weight_decay": settings.weight_decay}
+        no_decay = {"params": [p for p in parameters.values() if p.ndim <= 1], "weight_decay": 0.0}
+        self.adamw: Any = torch.optim.AdamW([decay, no_decay], settings.learning_rate, fused=True)
+        # The scale starts low because the loss is a sum, which is already far larger than a mean.
+        self.loss_scale = torch.tensor(16.0 if scales_loss else 1.0, device=reducer.flat.device)
 
-    def step(self, rate: float) -> Tensor:
+    def step(self, lr: float) -> Tensor:
         """Turn the summed gradients into a mean, clip it and apply it. Returns its norm before clipping."""
-        targets, values = self.gradients.totals[TARGETS], self.gradients.values
+        targets = self.reducer.totals[TARGETS]
+        grads = self.reducer.grads
         divisor = targets.clamp(min=1) * self.loss_scale
-        norm = torch.dot(values, values).sqrt() / divisor
+        grad_norm = torch.dot(grads, grads).sqrt() / divisor
         if self.settings.max_grad_norm:
-            divisor = divisor * ((norm + 1e-6) / self.settings.max_grad_norm).clamp(min=1)
-        overflowed = ~norm.isfinite()
-        # As for torch.amp.GradScaler, the fused kernel divides as it reads, and can leave the weights alone.
-        self.adamw.grad_scale, self.adamw.found_inf = divisor, (overflowed | (targets == 0)).float()
+            divisor = divisor * ((grad_norm + 1e-6) / self.settings.max_grad_norm).clamp(min=1)
+        overflowed = ~grad_norm.isfinite()
+        # As with torch.amp.GradScaler, the fused kernel divides by grad_scale, and skips the step if found_inf is set.
+        self.adamw.grad_scale = divisor
+        self.adamw.found_inf = (overflowed | (targets == 0)).float()
         for group in self.adamw.param_groups:
-            group["lr"] = rate
+            group["lr"] = lr
         self.adamw.step()
-        if self.scales:
-            self.loss_scale.mul_(torch.where(overflowed, 0.5, _SCALE_GROWTH))
-        return norm
+        if self.scales_loss:
+            self.loss_scale.mul_(torch.where(overflowed, 0.5, _LOSS_SCALE_GROWTH))
+        return grad_norm
 
-    def state(self) -> dict[str, Tensor]:
-        moments = {
-            f"{name}/{kind}": tensor
-            for name, parameter in self.parameters.items()
-            for kind, tensor in self.adamw.state[parameter].items()
-        }
-        return moments | {"loss_scale": self.loss_scale}
+    def state_dict(self) -> dict[str, Tensor]:
+        """AdamW's state under keys like PARAMETER/exp_avg, and the loss scale."""
+        state = {}
+        for name, parameter in self.parameters.items():
+            for kind, tensor in self.adamw.state[parameter].items():
+                state[f"{name}/{kind}"] = tensor
+        state["loss_scale"] = self.loss_scale
+        return state
 
-    def restore(self, state: dict[str, Tensor]) -> None:
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
         loss_scale = state.pop("loss_scale")
-        if self.scales:
+        if self.scales_loss:
             self.loss_scale.copy_(loss_scale)
         for key, tensor in state.items():
             name, _, kind = key.rpartition("/")

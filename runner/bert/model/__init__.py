@@ -1,1 +1,1 @@
-"""Models: opening and saving them, and running them quickly on transformers' own weights."""
+"""Loads and saves models, and runs an optimised forward pass on transformers' own weights."""

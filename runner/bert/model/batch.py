@@ -1,5 +1,6 @@
-"""Examples as tensors."""
+"""A micro-batch: a data set's examples as tensors."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -7,54 +8,71 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.datasets import IGNORED, Dataset, Integers
+from ..data.datasets import IGNORE_INDEX, Dataset, Integers
 
-# Few distinct shapes mean that oneDNN's kernels and CUDA's graphs are made once and reused.
-_CPU_TOKENS, _CPU_WIDTH, _GPU_WIDTH = 32, 8, 16
+# Sizes are rounded up to these. With few distinct shapes, oneDNN's kernels and CUDA's graphs are made once and reused.
+_CPU_TOKENS_MULTIPLE = 32
+_CPU_SEQ_LEN_MULTIPLE = 8
+_GPU_SEQ_LEN_MULTIPLE = 16
 
 
 @dataclass(frozen=True)
 class Batch:
-    ids: Tensor  # [rows, width]
+    """The inputs of one forward pass. Its indices point into the rows laid end to end, [rows * seq_len]."""
+
+    input_ids: Tensor  # [rows, seq_len]
     lengths: Tensor  # [rows]
-    types: Tensor | None  # [rows, width]
-    chosen: Tensor  # [outputs]: the places in rows * width that the head reads
+    token_type_ids: Tensor | None  # [rows, seq_len]
+    output_indices: Tensor  # [outputs]: the tokens that the head reads
     labels: Tensor  # [outputs]
-    kept: Tensor | None  # On a CPU, the places worth computing, in order: all but most of the padding.
-    padded: bool
-    tokens: int  # Without padding.
-    targets: int  # How many outputs have a label.
+    unpadded_indices: Tensor | None  # On a CPU, the tokens worth computing, sorted: all but most of the padding.
+    has_padding: bool
+    num_tokens: int  # Without padding.
+    num_targets: int  # How many outputs have a label.
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        return replace(self, **{name: change(value) for name, value in self.tensors().items()})  # type: ignore[arg-type]
+        changed = {name: change(tensor) for name, tensor in self.tensors().items()}
+        return replace(self, **changed)  # type: ignore[arg-type]
 
     def to(self, device: torch.device) -> "Batch":
-        return self if device.type == "cpu" else self.map(lambda tensor: tensor.to(device, non_blocking=True))
+        if device.type == "cpu":
+            return self
+        return self.map(lambda tensor: tensor.to(device, non_blocking=True))
 
-    def is_real(self) -> Tensor:
-        return torch.arange(self.ids.shape[1], device=self.ids.device) < self.lengths[:, None]
+    def attention_mask(self) -> Tensor:
+        """[rows, seq_len]: true at tokens, and false at padding."""
+        positions = torch.arange(self.input_ids.shape[1], device=self.input_ids.device)
+        return positions < self.lengths[:, None]
 
 
-def make_batch(data: Dataset, rows: Integers, key: int, device: torch.device) -> Batch:
-    """In the CPU's memory, laid out for `device`."""
-    examples = data.examples(rows, key, _CPU_WIDTH if device.type == "cpu" else _GPU_WIDTH)
-    width, tokens = examples.ids.shape[1], int(examples.lengths.sum())
-    padded, kept = tokens < examples.ids.size, None
-    if padded and device.type == "cpu":
-        is_padding = (np.arange(width) >= examples.lengths[:, None]).ravel()
-        kept = torch.from_numpy(np.sort(np.argsort(is_padding, kind="stable")[: tokens + -tokens % _CPU_TOKENS]))
+def make_batch(dataset: Dataset, rows: Integers, seed: int, device: torch.device) -> Batch:
+    """Build a batch in the CPU's memory, shaped for `device`. `seed` decides which tokens are masked."""
+    on_cpu = device.type == "cpu"
+    examples = dataset.examples(rows, seed, _CPU_SEQ_LEN_MULTIPLE if on_cpu else _GPU_SEQ_LEN_MULTIPLE)
+    seq_len = examples.input_ids.shape[1]
+    num_tokens = int(examples.lengths.sum())
+    has_padding = num_tokens < examples.input_ids.size
+    row_starts = seq_len * np.arange(len(rows))[:, None]
     batch = Batch(
-        ids=torch.from_numpy(examples.ids),
+        input_ids=torch.from_numpy(examples.input_ids),
         lengths=torch.from_numpy(examples.lengths),
-        types=None if examples.types is None else torch.from_numpy(examples.types),
-        chosen=torch.from_numpy((examples.chosen + width * np.arange(len(rows))[:, None]).ravel()),
+        token_type_ids=None if examples.token_type_ids is None else torch.from_numpy(examples.token_type_ids),
+        output_indices=torch.from_numpy((examples.output_positions + row_starts).ravel()),
         labels=torch.from_numpy(examples.labels.ravel()),
-        kept=kept,
-        padded=padded,
-        tokens=tokens,
-        targets=int((examples.labels != IGNORED).sum()),
+        unpadded_indices=_unpadded_indices(examples.lengths, seq_len) if has_padding and on_cpu else None,
+        has_padding=has_padding,
+        num_tokens=num_tokens,
+        num_targets=int((examples.labels != IGNORE_INDEX).sum()),
     )
-    return batch if device.type == "cpu" else batch.map(Tensor.pin_memory)
+    return batch if on_cpu else batch.map(Tensor.pin_memory)
+
+
+def _unpadded_indices(lengths: Integers, seq_len: int) -> Tensor:
+    """Every real token, and just enough padding to round their number up."""
+    is_padding = (np.arange(seq_len) >= lengths[:, None]).ravel()
+    count = math.ceil(lengths.sum() / _CPU_TOKENS_MULTIPLE) * _CPU_TOKENS_MULTIPLE
+    tokens_then_padding = np.argsort(is_padding, kind="stable")
+    return torch.from_numpy(np.sort(tokens_then_padding[:count]))

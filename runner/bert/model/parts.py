@@ -1,4 +1,4 @@
-"""Where BERT, RoBERTa and DistilBERT keep the same parts under different names."""
+"""Finds the modules that BERT, RoBERTa and DistilBERT all have, but under different names."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,31 +9,31 @@ from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
-class Layer:
+class EncoderLayer:
     query_key_value: tuple[nn.Linear, nn.Linear, nn.Linear]
     attention_dropout: float
-    mix: nn.Linear
-    mix_dropout: float
-    mix_norm: nn.LayerNorm
-    expand: nn.Linear
+    attention_output: nn.Linear
+    attention_output_dropout: float
+    attention_norm: nn.LayerNorm
+    ffn_up: nn.Linear
     activation: nn.Module
-    contract: nn.Linear
-    contract_dropout: float
-    contract_norm: nn.LayerNorm
+    ffn_down: nn.Linear
+    ffn_dropout: float
+    ffn_norm: nn.LayerNorm
 
 
 @dataclass(frozen=True)
-class Parts:
+class ModelParts:
     embeddings: Any
     first_position: int
-    heads: int
-    layers: list[Layer]
-    head: list[Callable[[Tensor], Tensor]]  # Applied in turn, before `output`.
+    num_heads: int
+    layers: list[EncoderLayer]
+    head: list[Callable[[Tensor], Tensor]]  # The task's head without its last layer, which is `output`.
     output: nn.Linear
 
 
-def stock_parts(model: Any) -> Parts | None:
-    """None for any other model, which then runs its own forward pass."""
+def stock_parts(model: Any) -> ModelParts | None:
+    """The modules of one of transformers' stock models. None for any other, which then runs its own forward pass."""
     family, _, task = type(model).__name__.partition("For")
     config = model.config
     if (
@@ -50,38 +50,38 @@ def stock_parts(model: Any) -> Parts | None:
         layers = [_bert_layer(block) for block in base.encoder.layer]
     *head, output = _masked_lm_head(model, family) if task == "MaskedLM" else _classifier_head(model, family)
     first_position = config.pad_token_id + 1 if family.endswith("Roberta") else 0
-    return Parts(base.embeddings, first_position, config.num_attention_heads, layers, head, output)
+    return ModelParts(base.embeddings, first_position, config.num_attention_heads, layers, head, output)
 
 
-def _bert_layer(block: Any) -> Layer:
-    attention, mixed = block.attention.self, block.attention.output
-    return Layer(
+def _bert_layer(block: Any) -> EncoderLayer:
+    attention, output = block.attention.self, block.attention.output
+    return EncoderLayer(
         query_key_value=(attention.query, attention.key, attention.value),
         attention_dropout=attention.dropout.p,
-        mix=mixed.dense,
-        mix_dropout=mixed.dropout.p,
-        mix_norm=mixed.LayerNorm,
-        expand=block.intermediate.dense,
+        attention_output=output.dense,
+        attention_output_dropout=output.dropout.p,
+        attention_norm=output.LayerNorm,
+        ffn_up=block.intermediate.dense,
         activation=block.intermediate.intermediate_act_fn,
-        contract=block.output.dense,
-        contract_dropout=block.output.dropout.p,
-        contract_norm=block.output.LayerNorm,
+        ffn_down=block.output.dense,
+        ffn_dropout=block.output.dropout.p,
+        ffn_norm=block.output.LayerNorm,
     )
 
 
-def _distilbert_layer(block: Any) -> Layer:
+def _distilbert_layer(block: Any) -> EncoderLayer:
     attention = block.attention
-    return Layer(
+    return EncoderLayer(
         query_key_value=(attention.q_lin, attention.k_lin, attention.v_lin),
         attention_dropout=attention.dropout.p,
-        mix=attention.out_lin,
-        mix_dropout=0.0,
-        mix_norm=block.sa_layer_norm,
-        expand=block.ffn.lin1,
+        attention_output=attention.out_lin,
+        attention_output_dropout=0.0,
+        attention_norm=block.sa_layer_norm,
+        ffn_up=block.ffn.lin1,
         activation=block.ffn.activation,
-        contract=block.ffn.lin2,
-        contract_dropout=block.ffn.dropout.p,
-        contract_norm=block.output_layer_norm,
+        ffn_down=block.ffn.lin2,
+        ffn_dropout=block.ffn.dropout.p,
+        ffn_norm=block.output_layer_norm,
     )
 
 

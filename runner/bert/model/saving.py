@@ -16,7 +16,7 @@ from ..settings import Settings
 
 
 def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A copy in the CPU's memory, which training cannot change. A tied weight is kept under its first name."""
+    """Copy tensors to the CPU, where training cannot change them. A tied weight is kept only under its first name."""
     names: dict[tuple[int, torch.Size], str] = {}
     for name, tensor in tensors.items():
         names.setdefault((tensor.data_ptr(), tensor.shape), name)
@@ -32,6 +32,8 @@ def write_tensors(tensors: dict[str, Tensor], path: Path) -> None:
 
 
 class ModelWriter:
+    """Writes weights together with the model's configuration and tokenizer, which it collects once."""
+
     def __init__(self, model: Any, vocabulary: Vocabulary, settings: Settings) -> None:
         self.config = copy.deepcopy(model.config)
         self.config.architectures = [type(model).__name__]

@@ -12,39 +12,40 @@ from torch import Tensor, nn
 
 from ..batch import Batch
 from ..operations import Operations
-from . import attention
 from .add_norm import AddNorm
-from .cross_entropy import losses_and_gradient
+from .attention import ShortAttention, supports_shape
+from .cross_entropy import cross_entropy_with_grad_
 from .gelu import BiasGelu
 
 
 class FusedOperations(Operations):
-    def project(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
-        result: tuple[Tensor, Tensor] = _Linear.apply(x.to(self.dtype), weight, bias)
+    def linear_with_residual(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+        result: tuple[Tensor, Tensor] = _LinearWithResidual.apply(x.to(self.dtype), weight, bias)
         return result
 
-    def expand(self, x: Tensor, layer: nn.Linear, activation: nn.Module) -> tuple[Tensor, Tensor]:
+    def ffn_up(self, x: Tensor, layer: nn.Linear, activation: nn.Module) -> tuple[Tensor, Tensor]:
         if type(activation).__name__ != "GELUActivation":
-            return super().expand(x, layer, activation)
-        wide, residual = self.project(x, layer.weight, None)
-        return BiasGelu.apply(wide, layer.bias), residual
+            return super().ffn_up(x, layer, activation)
+        intermediate, residual = self.linear_with_residual(x, layer.weight, None)
+        return BiasGelu.apply(intermediate, layer.bias), residual
 
     def add_norm(self, x: Tensor, layer: nn.Linear, dropout: float, residual: Tensor, norm: nn.LayerNorm) -> Tensor:
-        x = self.project(x, layer.weight, None)[0]
+        x, _ = self.linear_with_residual(x, layer.weight, None)
         result: Tensor = AddNorm.apply(x, layer.bias, residual, norm.weight, norm.bias, norm.eps, dropout)
         return result
 
-    def attend(self, qkv: Tensor, batch: Batch, heads: int, dropout: float, only_chosen: bool) -> Tensor:
-        if not attention.fits(batch.ids.shape[1], qkv.shape[1] // 3 // heads):
-            return super().attend(qkv, batch, heads, dropout, only_chosen)
-        result: Tensor = attention.ShortAttention.apply(qkv, batch.lengths, heads, dropout)
-        return result.index_select(0, batch.chosen) if only_chosen else result
+    def attention(self, qkv: Tensor, batch: Batch, num_heads: int, dropout: float, outputs_only: bool) -> Tensor:
+        head_dim = qkv.shape[1] // 3 // num_heads
+        if not supports_shape(batch.input_ids.shape[1], head_dim):
+            return super().attention(qkv, batch, num_heads, dropout, outputs_only)
+        result: Tensor = ShortAttention.apply(qkv, batch.lengths, num_heads, dropout)
+        return result.index_select(0, batch.output_indices) if outputs_only else result
 
-    def losses_and_gradient(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return losses_and_gradient(logits, labels)
+    def cross_entropy_with_grad_(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return cross_entropy_with_grad_(logits, labels)
 
 
-class _Linear(torch.autograd.Function):
+class _LinearWithResidual(torch.autograd.Function):
     """Also returns its input, so that the residual's gradient is added within the backward matrix product."""
 
     @staticmethod
@@ -52,11 +53,14 @@ class _Linear(torch.autograd.Function):
         weight = weight.to(x.dtype)
         ctx.save_for_backward(x, weight)
         ctx.set_materialize_grads(False)
-        return nn.functional.linear(x, weight, None if bias is None else bias.to(x.dtype)), x.view_as(x)
+        if bias is not None:
+            bias = bias.to(x.dtype)
+        return nn.functional.linear(x, weight, bias), x.view_as(x)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor, of_residual: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_out: Tensor, grad_residual: Tensor | None) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
-        of_x = gradient @ weight if of_residual is None else of_residual.addmm_(gradient, weight)
-        of_bias = gradient.sum(0, dtype=torch.float32) if ctx.needs_input_grad[2] else None
-        return of_x, torch.mm(gradient.T, x, out_dtype=torch.float32), of_bias
+        grad_x = grad_out @ weight if grad_residual is None else grad_residual.addmm_(grad_out, weight)
+        grad_bias = grad_out.sum(0, dtype=torch.float32) if ctx.needs_input_grad[2] else None
+        grad_weight = torch.mm(grad_out.T, x, out_dtype=torch.float32)
+        return grad_x, grad_weight, grad_bias

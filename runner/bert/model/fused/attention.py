@@ -2,6 +2,7 @@
 """Attention with dropout and padding, for rows short enough that one program holds all of a head's keys.
 
 It reads queries, keys and values where their one matrix product left them, and writes their gradients the same way.
+`lse` is each query's log-sum-exp of its scores, in base 2, from which the backward pass recomputes the softmax.
 """
 
 from typing import Any
@@ -11,103 +12,109 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .dropout import dropout_factor, new_seed, threshold
+from .dropout import drop_threshold, dropout_factor, new_seed
 
 _FORWARD = {"QUERIES": 64, "num_warps": 4}
 _BACKWARD = {"QUERIES": 32, "num_warps": 4, "num_stages": 2}
 
 
-def fits(width: int, head_size: int) -> bool:
-    return width <= 128 and head_size in (16, 32, 64)
+def supports_shape(seq_len: int, head_dim: int) -> bool:
+    return seq_len <= 128 and head_dim in (16, 32, 64)
 
 
-@triton.jit(do_not_specialize=["width"])
+@triton.jit(do_not_specialize=["seq_len"])
 def _forward(
-    qkv, lengths, seed, out, log_totals, width,
-    HEADS: tl.constexpr, SIZE: tl.constexpr, KEYS: tl.constexpr, THRESHOLD: tl.constexpr, QUERIES: tl.constexpr,
+    qkv, lengths, seed, out, lse, seq_len,
+    HEADS: tl.constexpr, HEAD_DIM: tl.constexpr, KEYS: tl.constexpr,
+    DROP_THRESHOLD: tl.constexpr, QUERIES: tl.constexpr,
 ):  # fmt: skip
-    hidden: tl.constexpr = HEADS * SIZE
-    scale: tl.constexpr = 1.4426950409 / SIZE**0.5  # In base 2.
-    blocks = tl.cdiv(width, QUERIES)
+    hidden: tl.constexpr = HEADS * HEAD_DIM
+    scale: tl.constexpr = 1.4426950409 / HEAD_DIM**0.5  # In base 2.
+    blocks = tl.cdiv(seq_len, QUERIES)
     program = tl.program_id(0) // blocks
-    row, head = (program // HEADS).to(tl.int64), program % HEADS
-    queries, keys = tl.program_id(0) % blocks * QUERIES + tl.arange(0, QUERIES), tl.arange(0, KEYS)
-    features = head * SIZE + tl.arange(0, SIZE)[None, :]
-    start = qkv + row * width * 3 * hidden + features
-    query = tl.load(start + queries[:, None] * 3 * hidden, queries[:, None] < width, 0)
-    key = tl.load(start + keys[:, None] * 3 * hidden + hidden, keys[:, None] < width, 0)
-    value = tl.load(start + keys[:, None] * 3 * hidden + 2 * hidden, keys[:, None] < width, 0)
+    row = (program // HEADS).to(tl.int64)
+    head = program % HEADS
+    queries = tl.program_id(0) % blocks * QUERIES + tl.arange(0, QUERIES)
+    keys = tl.arange(0, KEYS)
+    features = head * HEAD_DIM + tl.arange(0, HEAD_DIM)[None, :]
+    start = qkv + row * seq_len * 3 * hidden + features
+    query = tl.load(start + queries[:, None] * 3 * hidden, queries[:, None] < seq_len, 0)
+    key = tl.load(start + keys[:, None] * 3 * hidden + hidden, keys[:, None] < seq_len, 0)
+    value = tl.load(start + keys[:, None] * 3 * hidden + 2 * hidden, keys[:, None] < seq_len, 0)
 
-    hiding = tl.where(keys < tl.load(lengths + row).to(tl.int32), 0, -float("inf"))
-    scores = tl.dot(query, tl.trans(key)) * scale + hiding[None, :]
-    best = tl.max(scores, 1)
-    weights = tl.exp2(scores - best[:, None])
-    total = tl.sum(weights, 1)
-    if THRESHOLD > 0:
-        weights *= dropout_factor(seed, program * KEYS + queries[:, None], keys[None, :], THRESHOLD)
-    mixed = tl.dot(weights.to(value.dtype), value) * (1 / total)[:, None]
-    tl.store(out + (row * width + queries[:, None]) * hidden + features, mixed, queries[:, None] < width)
-    tl.store(log_totals + program * KEYS + queries, best + tl.log2(total), queries < width)
+    padding_bias = tl.where(keys < tl.load(lengths + row).to(tl.int32), 0, -float("inf"))
+    scores = tl.dot(query, tl.trans(key)) * scale + padding_bias[None, :]
+    max_score = tl.max(scores, 1)
+    probs = tl.exp2(scores - max_score[:, None])
+    exp_sum = tl.sum(probs, 1)
+    if DROP_THRESHOLD > 0:
+        probs *= dropout_factor(seed, program * KEYS + queries[:, None], keys[None, :], DROP_THRESHOLD)
+    context = tl.dot(probs.to(value.dtype), value) * (1 / exp_sum)[:, None]
+    tl.store(out + (row * seq_len + queries[:, None]) * hidden + features, context, queries[:, None] < seq_len)
+    tl.store(lse + program * KEYS + queries, max_score + tl.log2(exp_sum), queries < seq_len)
 
 
-@triton.jit(do_not_specialize=["width"])
+@triton.jit(do_not_specialize=["seq_len"])
 def _backward(
-    qkv, lengths, seed, of_out, log_totals, of_qkv, width,
-    HEADS: tl.constexpr, SIZE: tl.constexpr, KEYS: tl.constexpr, THRESHOLD: tl.constexpr, QUERIES: tl.constexpr,
+    qkv, lengths, seed, grad_out, lse, grad_qkv, seq_len,
+    HEADS: tl.constexpr, HEAD_DIM: tl.constexpr, KEYS: tl.constexpr,
+    DROP_THRESHOLD: tl.constexpr, QUERIES: tl.constexpr,
 ):  # fmt: skip
-    hidden: tl.constexpr = HEADS * SIZE
-    scale: tl.constexpr = 1 / SIZE**0.5
+    hidden: tl.constexpr = HEADS * HEAD_DIM
+    scale: tl.constexpr = 1 / HEAD_DIM**0.5
     program = tl.program_id(0)
-    row, head = (program // HEADS).to(tl.int64), program % HEADS
+    row = (program // HEADS).to(tl.int64)
+    head = program % HEADS
     keys = tl.arange(0, KEYS)[:, None]
-    features = head * SIZE + tl.arange(0, SIZE)[None, :]
-    qkv += row * width * 3 * hidden
-    of_qkv += row * width * 3 * hidden
-    of_out += row * width * hidden
-    key = tl.load(qkv + keys * 3 * hidden + hidden + features, keys < width, 0)
-    value = tl.load(qkv + keys * 3 * hidden + 2 * hidden + features, keys < width, 0)
-    hiding = tl.where(keys < tl.load(lengths + row).to(tl.int32), 0, -float("inf"))
-    of_key = tl.zeros((KEYS, SIZE), tl.float32)
-    of_value = tl.zeros((KEYS, SIZE), tl.float32)
+    features = head * HEAD_DIM + tl.arange(0, HEAD_DIM)[None, :]
+    qkv += row * seq_len * 3 * hidden
+    grad_qkv += row * seq_len * 3 * hidden
+    grad_out += row * seq_len * hidden
+    key = tl.load(qkv + keys * 3 * hidden + hidden + features, keys < seq_len, 0)
+    value = tl.load(qkv + keys * 3 * hidden + 2 * hidden + features, keys < seq_len, 0)
+    padding_bias = tl.where(keys < tl.load(lengths + row).to(tl.int32), 0, -float("inf"))
+    grad_key = tl.zeros((KEYS, HEAD_DIM), tl.float32)
+    grad_value = tl.zeros((KEYS, HEAD_DIM), tl.float32)
 
-    for first in range(0, width, QUERIES):  # Scores are [keys, queries] here.
+    for first in range(0, seq_len, QUERIES):  # Scores are [keys, queries] here.
         queries = first + tl.arange(0, QUERIES)
-        within = queries[:, None] < width
-        query = tl.load(qkv + queries[:, None] * 3 * hidden + features, within, 0)
-        gradient = tl.load(of_out + queries[:, None] * hidden + features, within, 0)
-        log_total = tl.load(log_totals + program * KEYS + queries, queries < width, 0)
-        weights = tl.exp2(tl.dot(key, tl.trans(query)) * (scale * 1.4426950409) + hiding - log_total[None, :])
-        kept = weights
-        if THRESHOLD > 0:
-            kept = weights * dropout_factor(seed, program * KEYS + queries[None, :], keys, THRESHOLD)
-        of_value = tl.dot(kept.to(value.dtype), gradient, of_value)
-        pulls = kept * tl.dot(value, tl.trans(gradient))
-        of_scores = (pulls - weights * tl.sum(pulls, 0)[None, :]).to(key.dtype)
-        of_key = tl.dot(of_scores, query, of_key)
-        of_query = tl.dot(tl.trans(of_scores), key) * scale
-        tl.store(of_qkv + queries[:, None] * 3 * hidden + features, of_query, within)
-    tl.store(of_qkv + keys * 3 * hidden + hidden + features, of_key * scale, keys < width)
-    tl.store(of_qkv + keys * 3 * hidden + 2 * hidden + features, of_value, keys < width)
+        query_mask = queries[:, None] < seq_len
+        query = tl.load(qkv + queries[:, None] * 3 * hidden + features, query_mask, 0)
+        grad_context = tl.load(grad_out + queries[:, None] * hidden + features, query_mask, 0)
+        query_lse = tl.load(lse + program * KEYS + queries, queries < seq_len, 0)
+        probs = tl.exp2(tl.dot(key, tl.trans(query)) * (scale * 1.4426950409) + padding_bias - query_lse[None, :])
+        dropped_probs = probs
+        if DROP_THRESHOLD > 0:
+            dropped_probs = probs * dropout_factor(seed, program * KEYS + queries[None, :], keys, DROP_THRESHOLD)
+        grad_value = tl.dot(dropped_probs.to(value.dtype), grad_context, grad_value)
+        probs_times_grad = dropped_probs * tl.dot(value, tl.trans(grad_context))
+        grad_scores = (probs_times_grad - probs * tl.sum(probs_times_grad, 0)[None, :]).to(key.dtype)
+        grad_key = tl.dot(grad_scores, query, grad_key)
+        grad_query = tl.dot(tl.trans(grad_scores), key) * scale
+        tl.store(grad_qkv + queries[:, None] * 3 * hidden + features, grad_query, query_mask)
+    tl.store(grad_qkv + keys * 3 * hidden + hidden + features, grad_key * scale, keys < seq_len)
+    tl.store(grad_qkv + keys * 3 * hidden + 2 * hidden + features, grad_value, keys < seq_len)
 
 
 class ShortAttention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, qkv: Tensor, lengths: Tensor, heads: int, dropout: float) -> Tensor:
+    def forward(ctx: Any, qkv: Tensor, lengths: Tensor, num_heads: int, dropout: float) -> Tensor:
         rows, hidden = len(lengths), qkv.shape[1] // 3
-        width = len(qkv) // rows
-        keys = 64 if width <= 64 else 128
-        out, log_totals = qkv.new_empty(len(qkv), hidden), qkv.new_empty(rows * heads, keys, dtype=torch.float32)
+        seq_len = len(qkv) // rows
+        keys = 64 if seq_len <= 64 else 128
+        out = qkv.new_empty(len(qkv), hidden)
+        lse = qkv.new_empty(rows * num_heads, keys, dtype=torch.float32)
         seed = new_seed(qkv, dropout)
-        ctx.constants = width, heads, hidden // heads, keys, threshold(dropout)
-        programs = rows * heads * triton.cdiv(width, _FORWARD["QUERIES"])
-        _forward[(programs,)](qkv, lengths, seed, out, log_totals, *ctx.constants, **_FORWARD)
-        ctx.save_for_backward(qkv, lengths, seed, log_totals)
+        ctx.constants = seq_len, num_heads, hidden // num_heads, keys, drop_threshold(dropout)
+        programs = rows * num_heads * triton.cdiv(seq_len, _FORWARD["QUERIES"])
+        _forward[(programs,)](qkv, lengths, seed, out, lse, *ctx.constants, **_FORWARD)
+        ctx.save_for_backward(qkv, lengths, seed, lse)
         return out
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        qkv, lengths, seed, log_totals = ctx.saved_tensors
-        of_qkv = torch.empty_like(qkv)
-        tensors = qkv, lengths, seed, gradient.contiguous(), log_totals, of_qkv
-        _backward[(len(log_totals),)](*tensors, *ctx.constants, **_BACKWARD)
-        return of_qkv, None, None, None
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        qkv, lengths, seed, lse = ctx.saved_tensors
+        grad_qkv = torch.empty_like(qkv)
+        tensors = qkv, lengths, seed, grad_out.contiguous(), lse, grad_qkv
+        _backward[(len(lse),)](*tensors, *ctx.constants, **_BACKWARD)
+        return grad_qkv, None, None, None

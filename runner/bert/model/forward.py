@@ -1,0 +1,157 @@
+"""The forward pass: an optimised one for the stock models, and a wrapper around any other model's own."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..data.datasets import IGNORE_INDEX
+from .batch import Batch
+from .operations import Operations
+from .parts import EncoderLayer, ModelParts
+
+
+class OptimizedForward:
+    """Computes what transformers does, on the same weights, without the work that no output depends on."""
+
+    def __init__(self, model: Any, parts: ModelParts, operations: Operations) -> None:
+        self.model = model
+        self.parts = parts
+        self.operations = operations
+        self.is_masked_lm = model.get_output_embeddings() is not None
+
+    def manual_seed(self, seed: int) -> None:
+        """Seed the dropout that does not draw from torch's generators."""
+        self.operations.manual_seed(seed)
+
+    def logits(self, batch: Batch) -> Tensor:
+        """[outputs, classes], in fp32."""
+        return self.operations.linear(self._features(batch), self.parts.output).float()
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The cross-entropy, summed over the batch's targets."""
+        if self.is_masked_lm:
+            return self.operations.linear_cross_entropy(self._features(batch), self.parts.output, batch.labels)
+        return functional.cross_entropy(self.logits(batch), batch.labels, reduction="sum")
+
+    def _features(self, batch: Batch) -> Tensor:
+        """The input of the model's last linear layer, at the batch's outputs."""
+        x = self._embed(batch)
+        for layer in self.parts.layers:
+            x = self._layer(x, layer, batch)
+        for module in self.parts.head:
+            if isinstance(module, nn.Linear):
+                x = self.operations.linear(x, module)
+            elif isinstance(module, nn.LayerNorm):
+                x = self.operations.layer_norm(x, module)
+            else:
+                x = module(x)
+        return x
+
+    def _embed(self, batch: Batch) -> Tensor:
+        embeddings = self.parts.embeddings
+        words = embeddings.word_embeddings
+        # On a CPU, a sparse gradient saves filling and adding a table of zeros as large as the vocabulary.
+        x = functional.embedding(batch.input_ids, words.weight, words.padding_idx, sparse=not batch.input_ids.is_cuda)
+        first = self.parts.first_position
+        same_in_each_row = embeddings.position_embeddings.weight[first : first + batch.input_ids.shape[1]]
+        if hasattr(embeddings, "token_type_embeddings"):
+            types = embeddings.token_type_embeddings.weight
+            same_in_each_row = same_in_each_row + types[0]
+            if batch.token_type_ids is not None and len(types) > 1:
+                x = x + batch.token_type_ids[..., None] * (types[1] - types[0])
+        x = (x + same_in_each_row).flatten(0, 1)
+        if batch.unpadded_indices is not None:
+            x = x.index_select(0, batch.unpadded_indices)
+        x = self.operations.layer_norm(x, embeddings.LayerNorm)
+        return self.operations.dropout(x, self._dropout_p(embeddings.dropout.p))
+
+    def _layer(self, x: Tensor, layer: EncoderLayer, batch: Batch) -> Tensor:
+        ops = self.operations
+        unpadded = batch.unpadded_indices
+        is_last = layer is self.parts.layers[-1]  # Of its outputs, only those that the head reads matter.
+
+        weight = torch.cat([projection.weight for projection in layer.query_key_value])
+        bias = torch.cat([projection.bias for projection in layer.query_key_value])
+        qkv, x = ops.linear_with_residual(x, weight, bias)
+        if unpadded is not None:  # Attention needs whole rows, so the padding is put back.
+            qkv = qkv.new_zeros(batch.input_ids.numel(), qkv.shape[1]).index_copy_(0, unpadded, qkv)
+        dropout_p = self._dropout_p(layer.attention_dropout)
+        context = ops.attention(qkv, batch, self.parts.num_heads, dropout_p, outputs_only=is_last)
+        if is_last:
+            outputs = batch.output_indices
+            if unpadded is not None:
+                outputs = torch.searchsorted(unpadded, outputs)
+            x = x.index_select(0, outputs)
+        elif unpadded is not None:
+            context = context.index_select(0, unpadded)
+        dropout_p = self._dropout_p(layer.attention_output_dropout)
+        x = ops.add_norm(context, layer.attention_output, dropout_p, x, layer.attention_norm)
+
+        intermediate, x = ops.ffn_up(x, layer.ffn_up, layer.activation)
+        return ops.add_norm(intermediate, layer.ffn_down, self._dropout_p(layer.ffn_dropout), x, layer.ffn_norm)
+
+    def _dropout_p(self, probability: float) -> float:
+        return probability if self.model.training else 0.0
+
+
+class ModelForward:
+    """Calls the model's own `forward`, and uses its own loss if it returns one."""
+
+    def __init__(self, model: Any, dtype: torch.dtype, is_masked_lm: bool) -> None:
+        self.model = model
+        self.dtype = dtype
+        self.is_masked_lm = is_masked_lm
+        self._parameters = inspect.signature(model.forward).parameters
+        self._takes_kwargs = any(parameter.kind is parameter.VAR_KEYWORD for parameter in self._parameters.values())
+
+    def manual_seed(self, seed: int) -> None:
+        """Does nothing, as the model draws only from torch's generators."""
+
+    def logits(self, batch: Batch) -> Tensor:
+        """[outputs, classes], in fp32."""
+        return self._output_logits(self._call_model(batch, None), batch)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The loss, summed over the batch's targets."""
+        labels = batch.labels
+        if self.is_masked_lm:
+            unlabelled = torch.full_like(batch.input_ids, IGNORE_INDEX).flatten()
+            labels = unlabelled.scatter_(0, batch.output_indices, labels).view_as(batch.input_ids)
+        output = self._call_model(batch, labels)
+        if (mean := output.get("loss")) is not None:
+            total: Tensor = mean.float() * batch.num_targets
+            return total
+        return functional.cross_entropy(self._output_logits(output, batch), batch.labels, reduction="sum")
+
+    def _call_model(self, batch: Batch, labels: Tensor | None) -> Any:
+        """The model's output as a mapping, with `logits` and perhaps `loss`."""
+        optional = {
+            "attention_mask": batch.attention_mask().long(),
+            "token_type_ids": batch.token_type_ids,
+            "labels": labels,
+        }
+        inputs = {name: value for name, value in optional.items() if value is not None and self._accepts(name)}
+        with torch.autocast(batch.input_ids.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            output = self.model(input_ids=batch.input_ids, **inputs)
+        if isinstance(output, Tensor):
+            return {"logits": output}
+        if isinstance(output, tuple):
+            starts_with_loss = output[0].ndim == 0
+            names = ["loss", "logits"] if starts_with_loss else ["logits"]
+            return dict(zip(names, output, strict=False))
+        return output
+
+    def _accepts(self, name: str) -> bool:
+        return self._takes_kwargs or name in self._parameters
+
+    def _output_logits(self, output: Any, batch: Batch) -> Tensor:
+        logits: Tensor = output["logits"]
+        if self.is_masked_lm:
+            logits = logits.flatten(0, 1).index_select(0, batch.output_indices)
+        return logits.float()
+
+
+ForwardPass = OptimizedForward | ModelForward
