@@ -38,7 +38,7 @@ def verdict(what: str, figures: str, met: bool) -> bool:
 
 
 def install(folder: Path, requirement: str) -> int:
-    """The bytes installed, before they are compiled as pip would compile them. The environment has no pip."""
+    """Install into a new environment with no pip. Returns the bytes installed, not counting compiled files."""
     venv.create(folder, symlinks=True)
     python = folder / "bin/python"
     timed(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", requirement)
@@ -48,7 +48,7 @@ def install(folder: Path, requirement: str) -> int:
 
 
 def copy_of_package(folder: Path) -> Path:
-    """A build in the checkout would leave files there."""
+    """Copy the package to install from, as a build in the checkout would leave files there."""
     for name in ("runner", "components"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for path in filter(Path.is_file, ROOT.iterdir()):
@@ -57,8 +57,11 @@ def copy_of_package(folder: Path) -> Path:
 
 
 def start_up(rankyard: Path, torchx: Path) -> bool:
-    rounds = [(timed(rankyard, "--help")[0], timed(torchx, "--help")[0]) for _ in range(HELP_RUNS + 1)][1:]
-    ours, theirs = map(list, zip(*rounds, strict=True))
+    ours, theirs = [], []
+    for _ in range(HELP_RUNS + 1):
+        ours.append(timed(rankyard, "--help")[0])
+        theirs.append(timed(torchx, "--help")[0])
+    del ours[0], theirs[0]  # The first round only warms the disk cache.
     ratio = statistics.median(ours) / statistics.median(theirs)
     return verdict("--help", f"rankyard {spread(ours)}, torchx {spread(theirs)}, ratio {ratio:.2f}", ratio <= 1)
 
@@ -66,9 +69,10 @@ def start_up(rankyard: Path, torchx: Path) -> bool:
 def write_project(folder: Path, base_image: str) -> None:
     """Files of real Python, about 4 KB each, and an image of the project's own."""
     lines = [line for path in sorted((ROOT / "runner").rglob("*.py")) for line in path.read_text().splitlines()]
-    choose = random.Random(0)
+    rng = random.Random(0)
     for number in range(FILES - 2):
-        path, start = folder / f"package{number % 40}/module{number}.py", choose.randrange(len(lines) - 100)
+        path = folder / f"package{number % 40}/module{number}.py"
+        start = rng.randrange(len(lines) - 100)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("\n".join(lines[start : start + 100]))
     (folder / "train.yaml").write_text('command: [python3, package0/module0.py]\nnodes: 2\nimage: "@image"\n')
@@ -83,7 +87,8 @@ def edit_to_submit(rankyard: Path, folder: Path, base_image: str) -> bool:
     from tests.support.account import make_stack
     from tests.support.rig import running_emulator
 
-    write_project(project := folder / "project", base_image)
+    project = folder / "project"
+    write_project(project, base_image)
     seconds, built = [], False
     with running_emulator() as emulator:
         make_stack()

@@ -9,7 +9,6 @@ import contextlib
 import itertools
 import json
 import random
-import socket
 import statistics
 import subprocess
 import sys
@@ -22,6 +21,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from rankyard.runner.contract.ports import free_port
 
 CLIENTS = 16
 TARGET = 2.0
@@ -64,11 +65,11 @@ def save_model(name: str, task: str, folder: Path) -> None:
 
 def bodies(task: str) -> list[bytes]:
     """Texts of 8 to 48 words, one to a request."""
-    chance, found = random.Random(0), []
+    rng, found = random.Random(0), []
     for _ in range(1000):
-        words = chance.choices(WORDS.split(), k=chance.randint(8, 48))
+        words = rng.choices(WORDS.split(), k=rng.randint(8, 48))
         if task == "mlm":
-            words[chance.randrange(len(words))] = "[MASK]"
+            words[rng.randrange(len(words))] = "[MASK]"
         found.append(json.dumps({"inputs": " ".join(words)}).encode())
     return found
 
@@ -91,8 +92,7 @@ class Server:
 
 @contextlib.contextmanager
 def started(name: str, model: Path, task: str) -> Iterator[Server]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     if name == "rankyard":
         command = [str(Path(sys.executable).with_name("rankyard")), "serve", "--model", str(model), "--port", str(port)]
     else:
@@ -111,13 +111,14 @@ def started(name: str, model: Path, task: str) -> Iterator[Server]:
 async def load(port: int, texts: list[bytes], seconds: float) -> list[float]:
     """The latency of each answer. The clients are bare sockets, so that they take little of the server's CPU."""
     latencies: list[float] = []
-    feed, end = itertools.cycle(texts), time.perf_counter() + seconds
+    next_bodies = itertools.cycle(texts)
+    end = time.perf_counter() + seconds
 
     async def client() -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         head = b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
         while (sent := time.perf_counter()) < end:
-            body = next(feed)
+            body = next(next_bodies)
             writer.write(head % len(body) + body)
             headers = (await reader.readuntil(b"\r\n\r\n")).lower()
             reply = await reader.readexactly(int(headers.split(b"content-length:")[1].split()[0]))
@@ -140,17 +141,18 @@ def compare(model: Path, task: str, rounds: int, seconds: float) -> bool:
         for name, server in servers.items():
             asyncio.run(load(server.port, texts, seconds))  # Warm up.
             memory[name].append(server.mebibytes())
-        for _, (name, server) in itertools.product(range(rounds), servers.items()):
-            began = time.perf_counter()
-            answered = asyncio.run(load(server.port, texts, seconds))
-            rates[name].append(len(answered) / (time.perf_counter() - began))
-            latencies[name] += answered
-            memory[name].append(server.mebibytes())
+        for _ in range(rounds):
+            for name, server in servers.items():
+                began = time.perf_counter()
+                answered = asyncio.run(load(server.port, texts, seconds))
+                rates[name].append(len(answered) / (time.perf_counter() - began))
+                latencies[name] += answered
+                memory[name].append(server.mebibytes())
     for name in SERVERS:
-        cuts = statistics.quantiles(latencies[name], n=100)
+        percentiles = statistics.quantiles(latencies[name], n=100)
         print(
             f"| {task} | {name} | {statistics.median(rates[name]):.0f} ({min(rates[name]):.0f}-{max(rates[name]):.0f}) "
-            f"| {cuts[49] * 1000:.0f} / {cuts[98] * 1000:.0f} | {len(latencies[name])} "
+            f"| {percentiles[49] * 1000:.0f} / {percentiles[98] * 1000:.0f} | {len(latencies[name])} "
             f"| {memory[name][0]:.0f} / {memory[name][-1]:.0f} |"
         )
     ratio = statistics.median(rates["rankyard"]) / max(statistics.median(rates[name]) for name in SERVERS[:-1])

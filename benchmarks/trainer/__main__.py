@@ -21,7 +21,7 @@ options = parser.parse_args()
 
 met = []
 with scratch() as folder:
-    files = data.real(options.data.resolve()) if options.data else data.made_up(folder)
+    files = data.real(options.data.resolve()) if options.data else data.synthetic(folder)
     for name in options.only or [*_ON_CPU, "gpu"]:
         if name == "gpu":
             sizes = options.gpu_batch_size, options.gpu_max_length

@@ -2,10 +2,9 @@
 
 import json
 from pathlib import Path
-from statistics import median
 
 from .data import Data
-from .measure import Work, compare, ours, rankyard, scratch, trainer, verdict
+from .measure import Workload, compare, medians, ours, rankyard, scratch, trainer, verdict
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
 
@@ -23,13 +22,13 @@ def _has_bf16() -> bool:
 
 
 def masked_lm(data: Data, repeats: int, compiled: bool = False) -> bool:
-    """Compiling makes Trainer faster once it is warm, but takes longer than these 20 steps."""
-    work = Work("mlm", _model(), data.prose, steps=20, warm_steps=3)
+    """`compiled` gives Trainer torch.compile, which is faster once warm but takes longer to start than these steps."""
+    workload = Workload("mlm", _model(), data.prose, steps=20, warm_steps=3)
     best = "Trainer, compiled" if compiled else "Trainer, best"
     contestants = {
-        "rankyard": lambda: ours(work),
-        "Trainer, defaults": lambda: trainer(work),
-        best: lambda: trainer(work, bf16=_has_bf16(), torch_compile=compiled),
+        "rankyard": lambda: ours(workload),
+        "Trainer, defaults": lambda: trainer(workload),
+        best: lambda: trainer(workload, bf16=_has_bf16(), torch_compile=compiled),
     }
     found = compare(f"Masked LM, BERT-Tiny, {data.prose_name}, batch 32, length 128, 20 steps", contestants, repeats)
     us, default = found["rankyard"], found["Trainer, defaults"]
@@ -39,11 +38,11 @@ def masked_lm(data: Data, repeats: int, compiled: bool = False) -> bool:
 
 
 def classification(data: Data, repeats: int) -> bool:
-    work = Work("classify", _model(), data.questions, steps=200, warm_steps=20)
+    workload = Workload("classify", _model(), data.questions, steps=200, warm_steps=20)
     contestants = {
-        "rankyard": lambda: ours(work),
-        "Trainer, defaults": lambda: trainer(work),
-        "Trainer, best": lambda: trainer(work, bf16=_has_bf16(), train_sampling_strategy="group_by_length"),
+        "rankyard": lambda: ours(workload),
+        "Trainer, defaults": lambda: trainer(workload),
+        "Trainer, best": lambda: trainer(workload, bf16=_has_bf16(), train_sampling_strategy="group_by_length"),
     }
     found = compare(f"Classification, BERT-Tiny, {data.questions_name}, batch 32, 200 steps", contestants, repeats)
     speeds = {name: figures["speed"] for name, figures in found.items()}
@@ -52,7 +51,7 @@ def classification(data: Data, repeats: int) -> bool:
 
 
 def accuracy(data: Data, repeats: int) -> bool:
-    """Once: a run repeats itself exactly."""
+    """Runs only once, whatever `repeats` is, as training is deterministic."""
     if not data.test_questions:
         print("\nAccuracy is not measured, as that needs the real data: see --data.")
         return True
@@ -75,7 +74,7 @@ def preparing(data: Data, repeats: int) -> bool:
                 runs.append(
                     rankyard(folder, "prepare", "--task=mlm", f"--data={folder}/corpus.txt", f"--model={_model()}")
                 )
-        found.append({key: median(run[key] for run in runs) for key in runs[0]})
+        found.append(medians(runs))
         print(f"| {len(text) * copies / 1e6:.0f} | {found[-1]['seconds']:.1f} | {found[-1]['memory']:,.0f} |")
     small, large = found
     print()

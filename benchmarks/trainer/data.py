@@ -22,11 +22,16 @@ def real(folder: Path) -> Data:
     return Data(folder / "wikitext-2/valid.txt", banking / "train.csv", banking / "test.csv", "WikiText-2", "Banking77")
 
 
-def made_up(folder: Path) -> Data:
-    """Good for speed, which depends on lengths alone, but not for accuracy."""
-    chance, words = random.Random(0), _DEMO.read_text().split()
-    (folder / "prose.txt").write_text("".join(" ".join(chance.choices(words, k=90)) + "\n" for _ in range(2400)))
+def synthetic(folder: Path) -> Data:
+    """Random words. They serve for speed, which depends on lengths alone, but not for accuracy."""
+    rng = random.Random(0)
+    words = _DEMO.read_text().split()
+    lines = [" ".join(rng.choices(words, k=90)) + "\n" for _ in range(2400)]
+    (folder / "prose.txt").write_text("".join(lines))
     with (folder / "questions.csv").open("w", newline="") as file:
-        texts = (" ".join(chance.choices(words, k=1 + int(chance.lognormvariate(2.3, 0.5)))) for _ in range(10_000))
-        csv.writer(file).writerows([("text", "category"), *((text, f"c{n % 77}") for n, text in enumerate(texts))])
+        writer = csv.writer(file)
+        writer.writerow(["text", "category"])
+        for n in range(10_000):
+            length = 1 + int(rng.lognormvariate(2.3, 0.5))
+            writer.writerow([" ".join(rng.choices(words, k=length)), f"c{n % 77}"])
     return Data(folder / "prose.txt", folder / "questions.csv", None)

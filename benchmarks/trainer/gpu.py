@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .measure import Work, compare, our_rank, scratch, trainer, verdict
+from .measure import Workload, compare, our_rank, scratch, trainer, verdict
 
 # NVIDIA's figures for dense bf16.
 _PEAK_TFLOPS = {"NVIDIA H100 80GB HBM3": 989.4, "NVIDIA H200": 989.4, "NVIDIA A100": 312.0}
@@ -33,7 +33,7 @@ def make_inputs(folder: Path, tokens: int) -> None:
     (folder / "corpus.txt").write_text("".join(" ".join(line) + "\n" for line in lines.tolist()))
 
 
-def operations_per_token(length: int) -> float:
+def flops_per_token(length: int) -> float:
     """The matrix products that rankyard really does, forward and backward. Recomputing and padding do not count."""
     masked = 0.15 * (length - 2) / length
     projections = _LAYERS * 3 * _HIDDEN**2
@@ -50,18 +50,19 @@ def bert_base(repeats: int, batch_size: int, max_length: int, with_defaults: boo
     name = torch.cuda.get_device_name()
     with scratch() as folder:
         make_inputs(folder, 2_000_000)
-        work = Work("mlm", folder / "model", folder / "corpus.txt", 120, 20, batch_size, max_length)
+        workload = Workload("mlm", folder / "model", folder / "corpus.txt", 120, 20, batch_size, max_length)
         contestants = {
-            "rankyard": lambda: our_rank(work),
-            "Trainer, bf16 and compile": lambda: trainer(work, **_TRAINER_BEST),
+            "rankyard": lambda: our_rank(workload),
+            "Trainer, bf16 and compile": lambda: trainer(workload, **_TRAINER_BEST),
         }
         if with_defaults:
-            contestants["Trainer, defaults"] = lambda: trainer(work)
+            contestants["Trainer, defaults"] = lambda: trainer(workload)
         found = compare(f"Masked LM, BERT-base, batch {batch_size}, length {max_length}, {name}", contestants, repeats)
     speed = found["rankyard"]["steady"]
     met = verdict("Times Trainer's best, once warm", speed / found["Trainer, bf16 and compile"]["steady"], least=1.5)
-    tflops = speed * operations_per_token(max_length) / 1e12
+    tflops = speed * flops_per_token(max_length) / 1e12
     print(f"- TFLOP/s really done: {tflops:.0f}")
-    if peak := next((peak for known, peak in _PEAK_TFLOPS.items() if name.startswith(known)), None):
-        met &= verdict(f"Share of the peak, {peak:g} TFLOP/s", tflops / peak, least=0.4)
+    for known, peak in _PEAK_TFLOPS.items():
+        if name.startswith(known):
+            met &= verdict(f"Share of the peak, {peak:g} TFLOP/s", tflops / peak, least=0.4)
     return met

@@ -19,7 +19,7 @@ Figures = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Work:
+class Workload:
     task: str
     model: Path
     data: Path
@@ -29,12 +29,16 @@ class Work:
     max_length: int = 128
 
     def flags(self) -> list[str]:
-        sizes = f"--max-steps={self.steps} --batch-size={self.batch_size} --max-length={self.max_length}"
-        return [f"--task={self.task}", *sizes.split()]
+        return [
+            f"--task={self.task}",
+            f"--max-steps={self.steps}",
+            f"--batch-size={self.batch_size}",
+            f"--max-length={self.max_length}",
+        ]
 
 
 def timed(command: Sequence[Any], **environment: Any) -> tuple[str, Figures]:
-    """Its output, its wall time, and the peak of the memory of all its processes together."""
+    """Run a command. Returns its output, with its wall time and the peak memory of all its processes together."""
     variables = os.environ | {name: str(value) for name, value in environment.items()}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started, peak = time.perf_counter(), 0
@@ -44,7 +48,8 @@ def timed(command: Sequence[Any], **environment: Any) -> tuple[str, Figures]:
                 peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children(recursive=True))))
             time.sleep(0.1)
         figures = {"seconds": time.perf_counter() - started, "memory": peak / 2**20}
-        output.seek(0), errors.seek(0)
+        output.seek(0)
+        errors.seek(0)
         if process.returncode:
             print(output.read(), errors.read(), file=sys.stderr)
             raise subprocess.CalledProcessError(process.returncode, process.args)
@@ -58,38 +63,38 @@ def scratch() -> Iterator[Path]:
 
 
 def rankyard(folder: Path, *arguments: Any) -> Figures:
-    """The whole command, launcher included, with nothing prepared beforehand."""
+    """Time the whole command, launcher included, with nothing prepared beforehand."""
     command = [Path(sys.executable).with_name("rankyard"), *arguments, "--backend=local", f"--output={folder}/run"]
     return timed(command, XDG_CACHE_HOME=folder / "cache", XDG_STATE_HOME=folder / "state")[1]
 
 
-def ours(work: Work) -> Figures:
+def ours(workload: Workload) -> Figures:
     with scratch() as folder:
-        figures = rankyard(folder, "train", f"--model={work.model}", f"--data={work.data}", *work.flags())
-        return figures | _speeds(folder / "run", work)
+        figures = rankyard(folder, "train", f"--model={workload.model}", f"--data={workload.data}", *workload.flags())
+        return figures | _speeds(folder / "run", workload)
 
 
-def our_rank(work: Work) -> Figures:
-    """The rank's program alone, which needs no MPI."""
+def our_rank(workload: Workload) -> Figures:
+    """Time one rank's program without the launcher, so that no MPI is needed."""
     with scratch() as folder:
-        inputs = {"RANKYARD_INPUT_MODEL": work.model, "RANKYARD_INPUT_DATA": work.data}
-        command = [sys.executable, "-m", "rankyard.runner.bert", "train", *work.flags()]
+        inputs = {"RANKYARD_INPUT_MODEL": workload.model, "RANKYARD_INPUT_DATA": workload.data}
+        command = [sys.executable, "-m", "rankyard.runner.bert", "train", *workload.flags()]
         figures = timed(command, RANKYARD_RUN_DIR=folder / "run", XDG_CACHE_HOME=folder / "cache", **inputs)[1]
-        return figures | _speeds(folder / "run", work)
+        return figures | _speeds(folder / "run", workload)
 
 
-def _speeds(run: Path, work: Work) -> Figures:
+def _speeds(run: Path, workload: Workload) -> Figures:
     summary = json.loads((run / "summary.json").read_text())
     times = [json.loads(line)["time"] for line in (run / "metrics.jsonl").read_text().splitlines()]
-    # The last step is left out: a GPU's steps are noted one step late, and the last one is not.
-    step_seconds = (times[-2] - times[work.warm_steps - 1]) / (work.steps - 1 - work.warm_steps)
-    return {"speed": summary["tokens_per_second"], "steady": summary["tokens"] / work.steps / step_seconds}
+    # The last step is left out: a GPU's steps are logged one step late, and the last one is not.
+    step_seconds = (times[-2] - times[workload.warm_steps - 1]) / (workload.steps - 1 - workload.warm_steps)
+    return {"speed": summary["tokens_per_second"], "steady": summary["tokens"] / workload.steps / step_seconds}
 
 
-def trainer(work: Work, **settings: Any) -> Figures:
+def trainer(workload: Workload, **settings: Any) -> Figures:
     with scratch() as folder:
-        files = [f"--model={work.model}", f"--data={work.data}", f"--output={folder}"]
-        options = [*work.flags(), f"--warm-steps={work.warm_steps}", f"--settings={json.dumps(settings)}"]
+        files = [f"--model={workload.model}", f"--data={workload.data}", f"--output={folder}"]
+        options = [*workload.flags(), f"--warm-steps={workload.warm_steps}", f"--settings={json.dumps(settings)}"]
         output, figures = timed([sys.executable, Path(__file__).with_name("peer.py"), *files, *options])
         return figures | dict(json.loads(output.splitlines()[-1]))
 
@@ -108,7 +113,11 @@ def compare(title: str, contestants: Mapping[str, Callable[[], Figures]], repeat
         cells = [f"{median(values):,.0f} ({min(values):,.0f} to {max(values):,.0f})" for values in columns]
         print(f"| {name} | {' | '.join(cells)} |")
     print()
-    return {name: {key: median(one[key] for one in found) for key in found[0]} for name, found in runs.items()}
+    return {name: medians(results) for name, results in runs.items()}
+
+
+def medians(runs: Sequence[Figures]) -> Figures:
+    return {key: median(run[key] for run in runs) for key in runs[0]}
 
 
 def verdict(what: str, value: float, *, least: float | None = None, most: float | None = None) -> bool:

@@ -28,7 +28,8 @@ class Clock(transformers.TrainerCallback):
             self.times.append(time.perf_counter())
 
     def speeds(self) -> dict[str, float]:
-        (start, warm, end), tokens = self.times, [int(count) for count in self.tokens_by_step]
+        start, warm, end = self.times
+        tokens = [int(count) for count in self.tokens_by_step]
         return {"speed": sum(tokens) / (end - start), "steady": sum(tokens[self.warm_steps :]) / (end - warm)}
 
 
@@ -36,7 +37,9 @@ def packed_rows(path: Path, tokenizer: Any, length: int) -> list[dict[str, Any]]
     """Full rows with no padding, which is Trainer's quickest way as well as ours."""
     lines = [line for line in path.read_text().splitlines() if line.strip()]
     start, end = tokenizer.cls_token_id, tokenizer.sep_token_id
-    stream = [token for ids in tokenizer(lines, add_special_tokens=False)["input_ids"] for token in (*ids, end)]
+    stream = []
+    for ids in tokenizer(lines, add_special_tokens=False)["input_ids"]:
+        stream += [*ids, end]
     firsts = range(0, len(stream) - length, length - 2)
     rows = (torch.tensor([start, *stream[first : first + length - 2], end]) for first in firsts)
     return [{"input_ids": ids, "special_tokens_mask": (ids == start) | (ids == end)} for ids in rows]

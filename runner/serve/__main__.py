@@ -1,4 +1,4 @@
-"""What the bootstrap starts in the service's container, with the path of the spec that the stack wrote."""
+"""The service container's entry point. The bootstrap passes it the path of the spec that the stack wrote."""
 
 import json
 import sys

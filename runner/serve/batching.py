@@ -1,4 +1,7 @@
-"""One thread owns the model. Whatever arrives while it works becomes its next batch, so a lone request never waits."""
+"""Dynamic batching: one thread runs the model, and the requests that arrive meanwhile become its next batch.
+
+A lone request therefore never waits for a batch to fill.
+"""
 
 import logging
 import threading
@@ -12,7 +15,7 @@ if TYPE_CHECKING:
     from .predictor import Predictor
 
 log = logging.getLogger(__name__)
-_Waiting = tuple[PredictRequest, Future[list[Prediction]]]
+_PendingRequest = tuple[PredictRequest, Future[list[Prediction]]]
 
 
 class Batcher:
@@ -20,61 +23,66 @@ class Batcher:
         self.predictor = predictor
         self.waiting_inputs = 0
         self.broken = False  # The model fails on everything, as after a GPU fault. Only a new process helps.
-        self._waiting: deque[_Waiting] = deque()
-        self._arrival = threading.Condition()
+        self._waiting: deque[_PendingRequest] = deque()
+        self._condition = threading.Condition()
         self._closed = False
         self._thread = threading.Thread(target=self._work, name="model", daemon=True)
         self._thread.start()
 
     def submit(self, request: PredictRequest) -> Future[list[Prediction]]:
-        answer: Future[list[Prediction]] = Future()
-        with self._arrival:
-            self._waiting.append((request, answer))
+        future: Future[list[Prediction]] = Future()
+        with self._condition:
+            self._waiting.append((request, future))
             self.waiting_inputs += len(request.inputs)
-            self._arrival.notify()
-        return answer
+            self._condition.notify()
+        return future
 
     def close(self) -> None:
         """Answer what is waiting, then stop."""
-        with self._arrival:
+        with self._condition:
             self._closed = True
-            self._arrival.notify()
+            self._condition.notify()
         self._thread.join()
 
     def _work(self) -> None:
         while batch := self._next_batch():
-            if wanted := [(request, answer) for request, answer in batch if answer.set_running_or_notify_cancel()]:
-                self._answer(wanted)
+            uncancelled = [(request, future) for request, future in batch if future.set_running_or_notify_cancel()]
+            if uncancelled:
+                self._run_batch(uncancelled)
 
-    def _next_batch(self) -> list[_Waiting]:
-        with self._arrival:
-            self._arrival.wait_for(lambda: self._waiting or self._closed)
-            batch, inputs = [], 0
+    def _next_batch(self) -> list[_PendingRequest]:
+        with self._condition:
+            self._condition.wait_for(lambda: self._waiting or self._closed)
+            batch = []
+            inputs = 0
             while self._waiting and inputs < MAX_INPUTS:
-                batch.append(self._waiting.popleft())
-                inputs += len(batch[-1][0].inputs)
+                request, future = self._waiting.popleft()
+                batch.append((request, future))
+                inputs += len(request.inputs)
             self.waiting_inputs -= inputs
             return batch
 
-    def _answer(self, batch: list[_Waiting]) -> None:
+    def _run_batch(self, batch: list[_PendingRequest]) -> None:
         try:
             outcomes = self.predictor.predict([request for request, _ in batch])
         except Exception as error:
             if len(batch) == 1:
                 log.exception("The model failed on a request.")
                 self._check_model()
-                batch[0][1].set_exception(error)
+                _, future = batch[0]
+                future.set_exception(error)
                 return
         else:
-            for (_, answer), outcome in zip(batch, outcomes, strict=True):
+            for (_, future), outcome in zip(batch, outcomes, strict=True):
                 if isinstance(outcome, BadRequest):
-                    answer.set_exception(outcome)
+                    future.set_exception(outcome)
                 else:
-                    answer.set_result(outcome)
+                    future.set_result(outcome)
             return
-        # One at a time, so that a request that breaks the model fails alone.
+        # The batch failed. Retry one request at a time, so that the one that breaks the model fails alone.
+        # This is outside the except block, whose traceback would keep the failed batch's tensors alive.
         for waiting in batch:
-            self._answer([waiting])
+            self._run_batch([waiting])
 
     def _check_model(self) -> None:
         try:

@@ -1,4 +1,4 @@
-"""What a request holds and what comes back, over HTTP and through the queue alike."""
+"""The formats of requests and results, which are the same over HTTP and through the queue."""
 
 import json
 from typing import Annotated, Any
@@ -17,11 +17,11 @@ class BadRequest(Exception):
     """A request that no retry would help."""
 
 
-class _Strict(BaseModel):
+class _RequestModel(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class Text(_Strict):
+class Text(_RequestModel):
     text: str = Field(description="The text. For fill-mask it holds the model's mask token, such as [MASK].")
     text_pair: str | None = Field(None, description="The second text of a pair.")
 
@@ -31,7 +31,7 @@ def _as_texts(inputs: Any) -> Any:
     return [{"text": item} if isinstance(item, str) else item for item in items]
 
 
-class PredictRequest(_Strict):
+class PredictRequest(_RequestModel):
     inputs: Annotated[list[Text], Field(min_length=1, max_length=MAX_INPUTS), BeforeValidator(_as_texts)] = Field(
         description="A text, a `{text, text_pair}` object, or a list of them."
     )
@@ -49,8 +49,12 @@ def parse_request(body: bytes) -> PredictRequest:
     except UnicodeDecodeError as error:
         raise BadRequest(f"The body is not UTF-8 (byte {error.start}). Encode it as UTF-8.") from None
     except ValidationError as error:
-        found = (f"{'.'.join(map(str, e['loc']))[:80] or 'The body'}: {e['msg']}." for e in error.errors()[:5])
-        raise BadRequest(" ".join([*found, 'A request looks like {"inputs": ["some text"], "top_k": 5}.'])) from None
+        sentences = []
+        for problem in error.errors()[:5]:
+            location = ".".join(str(part) for part in problem["loc"])[:80]
+            sentences.append(f"{location or 'The body'}: {problem['msg']}.")
+        sentences.append('A request looks like {"inputs": ["some text"], "top_k": 5}.')
+        raise BadRequest(" ".join(sentences)) from None
 
 
 def result_json(request_id: str | None, model: str, task: str, predictions: list[Prediction]) -> bytes:

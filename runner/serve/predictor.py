@@ -9,12 +9,13 @@ import torch
 from ..bert.model_files import NOTES_KEY, longest_input
 from .formats import MAX_MASKS, BadRequest, Prediction, PredictRequest, Text
 
-# One forward pass, padding included. These bound memory whatever the requests hold.
-_MOST_TOKENS, _MOST_ROWS = 8192, 64
+# The limits of one forward pass, padding included. They bound memory whatever the requests hold.
+_MAX_BATCH_TOKENS = 8192
+_MAX_BATCH_ROWS = 64
 
 
 @dataclass
-class _Row:
+class _EncodedInput:
     ids: list[int]
     type_ids: list[int]
     top_k: int
@@ -22,52 +23,55 @@ class _Row:
 
 
 class Predictor:
-    def __init__(self, name: str, task: str, network: Any, tokenizer: Any) -> None:
+    def __init__(self, name: str, task: str, model: Any, tokenizer: Any) -> None:
         self.name, self.task = name, task
-        self._network, self._device = network, network.device
+        self._model, self._device = model, model.device
         self._mask_token, self._mask_id = tokenizer.mask_token, tokenizer.mask_token_id
         self._pad_id = tokenizer.pad_token_id or 0
         self._uses_type_ids = "token_type_ids" in tokenizer.model_input_names
-        config = network.config.to_dict()
-        self._max_length = min(filter(None, [tokenizer.model_max_length, longest_input(config)]))
+        config = model.config.to_dict()
+        limits = [tokenizer.model_max_length, longest_input(config)]
+        self._max_length = min(limit for limit in limits if limit)
         if task == "classify":  # Cut texts as training did, so that `rankyard predict` gives the same labels.
             self._max_length = config.get(NOTES_KEY, {}).get("max_length", self._max_length)
-        # The Rust tokenizer itself: its Python wrapper costs more than a small model's forward pass.
+        # Use the Rust tokenizer directly, as its Python wrapper costs more than a small model's forward pass.
         self._tokenizer = tokenizer.backend_tokenizer
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
-        # Tensor cores, which every GPU that ECS offers has. Softmax stays in fp32.
+        # Every GPU that ECS offers has tensor cores for fp16. Softmax stays in fp32.
         self._half = self._device.type == "cuda"
         self._masked = torch.empty(0)
         if task == "mlm":
-            network.base_model.register_forward_hook(self._keep_masked_positions)
+            model.base_model.register_forward_hook(self._keep_masked_positions)
 
     def predict(self, requests: Sequence[PredictRequest]) -> list[list[Prediction] | BadRequest]:
-        """Each request's predictions in the order of its inputs, or else why it has none."""
-        answers: list[list[Prediction] | BadRequest] = []
-        rows: list[_Row] = []
+        """For each request, its predictions in the order of its inputs, or the error that says why it has none."""
+        results: list[list[Prediction] | BadRequest] = []
+        rows: list[_EncodedInput] = []
         for request in requests:
             try:
-                own = [self._encode(text, index, request.top_k) for index, text in enumerate(request.inputs)]
+                request_rows = [self._encode(text, index, request.top_k) for index, text in enumerate(request.inputs)]
             except BadRequest as error:
-                answers.append(error)
+                results.append(error)
             else:
-                answers.append([row.prediction for row in own])
-                rows += own
-        for batch in _similar_lengths(rows):
-            self._fill_in(batch)
-        return answers
+                results.append([row.prediction for row in request_rows])
+                rows += request_rows
+        for batch in _batches_by_length(rows):
+            self._predict_batch(batch)
+        return results
 
     def probe(self) -> None:
         """Raises unless the model still works."""
         self.predict([PredictRequest(inputs=[Text(text=self._mask_token or "a")])])
 
-    def _encode(self, text: Text, index: int, top_k: int) -> _Row:
+    def _encode(self, text: Text, index: int, top_k: int) -> _EncodedInput:
         encoding = self._tokenizer.encode(text.text, text.text_pair)
-        row = _Row(encoding.ids, encoding.type_ids, top_k, {"truncated": len(encoding) > self._max_length})
-        if row.prediction["truncated"]:
+        truncated = len(encoding) > self._max_length
+        row = _EncodedInput(encoding.ids, encoding.type_ids, top_k, {"truncated": truncated})
+        if truncated:
             kept = _kept_positions(encoding.sequence_ids, self._max_length)
-            row.ids, row.type_ids = [row.ids[i] for i in kept], [row.type_ids[i] for i in kept]
+            row.ids = [row.ids[i] for i in kept]
+            row.type_ids = [row.type_ids[i] for i in kept]
         if self.task == "mlm":
             written = (text.text + " " + (text.text_pair or "")).count(self._mask_token)
             if not 1 <= written <= MAX_MASKS:
@@ -79,12 +83,12 @@ class Predictor:
         return row
 
     def _keep_masked_positions(self, _module: Any, _inputs: Any, output: Any) -> None:
-        """Between the encoder and the vocabulary head, which would otherwise score every position."""
+        """A hook on the encoder that drops unmasked positions, so that the vocabulary head does not score them."""
         output.last_hidden_state = output.last_hidden_state[self._masked].unsqueeze(0)
 
     @torch.inference_mode()
-    def _scores(self, rows: list[_Row]) -> torch.Tensor:
-        """Probabilities: a line for each row, or for each mask."""
+    def _scores(self, rows: list[_EncodedInput]) -> torch.Tensor:
+        """The probability of each label for each row, or for masked LM of each token for each mask."""
         width = max(len(row.ids) for row in rows)
 
         def padded(lines: list[list[int]], filler: int) -> torch.Tensor:
@@ -99,55 +103,71 @@ class Predictor:
         if self.task == "mlm":
             self._masked = inputs["input_ids"] == self._mask_id
         with torch.autocast("cuda", torch.float16, enabled=self._half):
-            logits: torch.Tensor = self._network(**inputs).logits.float()
+            logits: torch.Tensor = self._model(**inputs).logits.float()
         if self.task == "mlm":
             return logits[0].softmax(-1)
-        kind = self._network.config.problem_type
-        if kind == "regression":
+        problem_type = self._model.config.problem_type
+        if problem_type == "regression":
             return logits
-        return logits.sigmoid() if kind == "multi_label_classification" or logits.shape[1] == 1 else logits.softmax(-1)
+        if problem_type == "multi_label_classification" or logits.shape[1] == 1:
+            return logits.sigmoid()
+        return logits.softmax(-1)
 
-    def _fill_in(self, rows: list[_Row]) -> None:
+    def _predict_batch(self, rows: list[_EncodedInput]) -> None:
+        """Run one forward pass, and fill in each row's `prediction`."""
         scores = self._scores(rows)
-        best = scores.topk(min(max(row.top_k for row in rows), scores.shape[1]))
+        top_k = max(row.top_k for row in rows)
+        best = scores.topk(min(top_k, scores.shape[1]))
         if not best.values.isfinite().all():
             raise ArithmeticError("the model's scores are not finite")
-        lines = (
-            list(zip(*pair, strict=True)) for pair in zip(best.indices.tolist(), best.values.tolist(), strict=True)
-        )
+        outputs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
         for row in rows:
             if self.task == "mlm":
-                row.prediction["masks"] = [
-                    [{"token": self._tokenizer.decode([i], False), "score": p} for i, p in next(lines)[: row.top_k]]
-                    for _ in range(row.ids.count(self._mask_id))
-                ]
+                row.prediction["masks"] = []
+                for _ in range(row.ids.count(self._mask_id)):
+                    ids, probabilities = next(outputs)
+                    row.prediction["masks"].append(self._top_tokens(ids[: row.top_k], probabilities))
             else:
-                names = self._network.config.id2label
-                row.prediction["labels"] = [{"label": names[i], "score": p} for i, p in next(lines)[: row.top_k]]
+                ids, probabilities = next(outputs)
+                row.prediction["labels"] = self._top_labels(ids[: row.top_k], probabilities)
+
+    def _top_tokens(self, ids: list[int], scores: list[float]) -> list[dict[str, Any]]:
+        tokens = [self._tokenizer.decode([token_id], skip_special_tokens=False) for token_id in ids]
+        return [{"token": token, "score": score} for token, score in zip(tokens, scores, strict=False)]
+
+    def _top_labels(self, ids: list[int], scores: list[float]) -> list[dict[str, Any]]:
+        names = self._model.config.id2label
+        return [{"label": names[label_id], "score": score} for label_id, score in zip(ids, scores, strict=False)]
 
 
-def _kept_positions(owners: list[int | None], max_length: int) -> list[int]:
-    """Cut the end of the longer text first. `owners` says which text each token is from; special tokens have none.
+def _kept_positions(sequence_ids: list[int | None], max_length: int) -> list[int]:
+    """The tokens that survive truncation, which cuts the end of the longer text first.
 
-    The tokenizer's own truncation also builds every pairing of the pieces cut off: gigabytes, for two long texts.
+    `sequence_ids` says which text each token is from, with None for special tokens. The tokenizer's own truncation
+    also builds every pairing of the pieces cut off, which takes gigabytes for two long texts.
     """
-    special, *texts = ([i for i, owner in enumerate(owners) if owner == which] for which in (None, 0, 1))
-    shorter, longer = sorted(texts, key=len)
+    positions: dict[int | None, list[int]] = {None: [], 0: [], 1: []}
+    for position, sequence_id in enumerate(sequence_ids):
+        positions[sequence_id].append(position)
+    special = positions[None]
+    shorter, longer = sorted([positions[0], positions[1]], key=len)
     room = max_length - len(special)
     shorter = shorter[: room // 2]
     return sorted(special + shorter + longer[: room - len(shorter)])
 
 
-def _similar_lengths(rows: list[_Row]) -> Iterator[list[_Row]]:
-    """Batches in which one long text does not pad many short ones."""
-    batch: list[_Row] = []
-    real = 0
+def _batches_by_length(rows: list[_EncodedInput]) -> Iterator[list[_EncodedInput]]:
+    """Group rows of similar length, so that one long text does not pad many short ones."""
+    batch: list[_EncodedInput] = []
+    real_tokens = 0
     for row in sorted(rows, key=lambda row: len(row.ids)):
-        padded = (len(batch) + 1) * len(row.ids)
-        if batch and (len(batch) == _MOST_ROWS or padded > min(_MOST_TOKENS, 2 * (real + len(row.ids)) + 256)):
+        padded_tokens = (len(batch) + 1) * len(row.ids)
+        mostly_padding = padded_tokens > 2 * (real_tokens + len(row.ids)) + 256
+        if batch and (len(batch) == _MAX_BATCH_ROWS or padded_tokens > _MAX_BATCH_TOKENS or mostly_padding):
             yield batch
-            batch, real = [], 0
+            batch = []
+            real_tokens = 0
         batch.append(row)
-        real += len(row.ids)
+        real_tokens += len(row.ids)
     if batch:
         yield batch

@@ -1,4 +1,4 @@
-"""The server's life: listen, load the model, work until a signal, and finish what is in hand."""
+"""Runs the server: it listens, loads the model, serves until a signal, and then drains."""
 
 import gc
 import logging
@@ -29,7 +29,10 @@ def serve(
     queue_url: str | None = None,
     results_prefix: str | None = None,
 ) -> None:
-    """Returns after SIGTERM or Ctrl-C, once every request in hand is answered."""
+    """Serve `model` over HTTP, and from a queue if one is given.
+
+    Returns after SIGTERM or Ctrl-C, once every request that was accepted is answered.
+    """
     logging.basicConfig(format="%(message)s")
     logging.getLogger(__package__).setLevel(logging.INFO)
     listener = _listen(host, port)
@@ -77,8 +80,9 @@ def serve(
 
 
 def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such address"
         raise RankyardError(f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port.") from None

@@ -1,4 +1,4 @@
-"""Brings a model within reach of transformers, from a folder, S3 or the hub."""
+"""Downloads a model from S3, so that transformers can open it as it does a folder or a name on the hub."""
 
 import contextlib
 import tempfile
@@ -16,14 +16,16 @@ _MODEL_FILES = ("*.json", "*.txt", "*.model", "model*.safetensors", "pytorch_mod
 
 
 def split_address(address: str) -> tuple[str, str]:
-    """The bucket, and the prefix as a folder."""
+    """The bucket, and the prefix as a folder: empty, or ending in one slash."""
     bucket, _, prefix = address.removeprefix("s3://").partition("/")
-    return bucket, prefix and prefix.rstrip("/") + "/"
+    if prefix:
+        prefix = prefix.rstrip("/") + "/"
+    return bucket, prefix
 
 
 @contextlib.contextmanager
 def fetched(model: str, s3: Any = None) -> Iterator[str]:
-    """A folder or hub name for `from_pretrained`. A run's prefix stands for the model/ in it."""
+    """Yield a folder or hub name for `from_pretrained`. A run's s3:// prefix stands for the model/ in it."""
     if not model.startswith("s3://"):
         yield model
         return
@@ -42,7 +44,7 @@ def _download(s3: Any, address: str, folder: Path) -> None:
         names = [item["Key"].removeprefix(prefix) for page in pages for item in page.get("Contents", [])]
         if "config.json" in names:
             for name in names:
-                if any(map(Path(name).match, _MODEL_FILES)):
+                if any(Path(name).match(pattern) for pattern in _MODEL_FILES):
                     s3.download_file(bucket, prefix + name, str(folder / name))
             return
     raise RankyardError(

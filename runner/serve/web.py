@@ -11,18 +11,18 @@ from .formats import MAX_BODY_BYTES, BadRequest, parse_request, result_json
 
 MAX_WAITING_INPUTS = 4096  # More than the queue worker alone can have waiting.
 BODY_SECONDS = 30
-_SOON = {"Retry-After": "1"}
+_RETRY_HEADERS = {"Retry-After": "1"}
 
 
 def create_app() -> FastAPI:
-    """It answers 503 until `app.state.batcher` is set."""
+    """Create the web application, which answers 503 until `app.state.batcher` is set."""
     app = FastAPI(openapi_url=None)
     app.state.batcher = None
 
     def ready() -> Batcher:
         batcher: Batcher | None = app.state.batcher
         if batcher is None or batcher.broken:
-            raise HTTPException(503, "The model is not loaded. Try again shortly.", _SOON)
+            raise HTTPException(503, "The model is not loaded. Try again shortly.", _RETRY_HEADERS)
         return batcher
 
     async def health(_request: Request) -> Response:
@@ -33,15 +33,17 @@ def create_app() -> FastAPI:
         body = await _read_body(request)
         batcher = ready()
         if batcher.waiting_inputs >= MAX_WAITING_INPUTS:
-            raise HTTPException(429, f"{MAX_WAITING_INPUTS} inputs are waiting already. Try again shortly.", _SOON)
+            raise HTTPException(
+                429, f"{MAX_WAITING_INPUTS} inputs are waiting already. Try again shortly.", _RETRY_HEADERS
+            )
         try:
-            asked = parse_request(body)
-            predictions = await asyncio.wrap_future(batcher.submit(asked))
+            parsed = parse_request(body)
+            predictions = await asyncio.wrap_future(batcher.submit(parsed))
         except BadRequest as error:
             raise HTTPException(422, str(error)) from None
         except Exception:
             raise HTTPException(500, "The model failed on this request. The server's log says why.") from None
-        result = result_json(asked.id, batcher.predictor.name, batcher.predictor.task, predictions)
+        result = result_json(parsed.id, batcher.predictor.name, batcher.predictor.task, predictions)
         return Response(result, media_type="application/json")
 
     # Plain routes: the body is parsed as a queue message is, so there is nothing for FastAPI to inject.

@@ -8,5 +8,6 @@ MAX_LENGTH = 32
 
 def save_model(folder, family, task, **changes):
     """Its weights are large, so that different texts get clearly different scores."""
-    changes |= {"initializer_range": 0.3, "max_position_embeddings": MAX_LENGTH + (family == "roberta")}
+    positions = MAX_LENGTH + 1 if family == "roberta" else MAX_LENGTH  # RoBERTa counts from after the padding's id.
+    changes |= {"initializer_range": 0.3, "max_position_embeddings": positions}
     return make_tiny_model(folder, family, labels=LABELS if task == "classify" else None, **changes)
