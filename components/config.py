@@ -16,7 +16,7 @@ from .batch.pool_settings import PoolSettings, pool_problems
 from .ecs.serving import EcsSettings, ecs_problems
 from .network import NetworkSettings, network_problems, network_zones
 from .registry import RegistrySettings, registry_problems
-from .settings import Text, matching, refuse
+from .settings import FileSystemId, YamlText, matching, refuse
 from .storage import StorageSettings, storage_problems
 
 # Short enough that an IAM role, which has 64 characters, can carry the names of the stack and the pool.
@@ -29,16 +29,15 @@ TagKey = Annotated[
     matching(rf"(?!(?i:aws:)){_TAG_TEXT}{{1,128}}", "a tag's key is up to 128 letters, digits and _.:/=+-@, not aws:"),
 ]
 TagValue = Annotated[
-    Text, matching(rf"{_TAG_TEXT}{{1,256}}", "a tag's value is 1 to 256 letters, digits, spaces and _.:/=+-@")
+    YamlText, matching(rf"{_TAG_TEXT}{{1,256}}", "a tag's value is 1 to 256 letters, digits, spaces and _.:/=+-@")
 ]
 SecretsPrefix = Annotated[
     str, matching(r"/?[\w.-][\w./-]*", "a prefix is letters, digits and _.-/ with no wildcard. Write it like team/ml/")
 ]
-FileSystemId = Annotated[str, matching(r"fs-[0-9a-f]+", "an EFS file system's id looks like fs-0abc123")]
 
 
 class StackSettings(EcsSettings):
-    """The keys of Pulumi.STACK.yaml."""
+    """Configures a whole stack. Its fields are the keys of Pulumi.STACK.yaml, which `load_settings` reads."""
 
     pools: dict[PoolName, PoolSettings] = Field({}, description="Batch pools, by name.")
     default_pool: str | None = Field(None, description="The pool of jobs that name none. Default: the only pool.")
@@ -56,25 +55,51 @@ class StackSettings(EcsSettings):
 
     @property
     def needs_shared_folder(self) -> bool:
+        """Whether the stack must create an EFS file system: a pool wants one, and the user has named none."""
         return not self.shared_file_system_id and any(pool.shared_folder for pool in self.pools.values())
 
     @property
     def kms_keys(self) -> list[str | None]:
-        """The keys of all that jobs read from S3."""
-        return [self.storage.kms_key, *(key for pool in self.pools.values() for key in pool.access.kms_keys)]
+        """The KMS keys of everything that jobs read from S3. The bucket's comes first, and is None if it has none."""
+        keys = [self.storage.kms_key]
+        for pool in self.pools.values():
+            keys += pool.access.kms_keys
+        return keys
 
 
 def stack_name() -> str:
-    """The start of every resource's name. Pulumi's random suffix, not this, keeps two stacks from clashing."""
-    return f"rankyard-{re.sub('[^a-z0-9]+', '-', pulumi.get_stack().lower())[:15].strip('-') or 'stack'}"
+    """Make the prefix for the names of the running stack's resources.
+
+    Two stacks may get the same prefix. It is Pulumi's random suffix that keeps their resources from clashing.
+
+    Returns:
+        "rankyard-" and up to 15 characters of the stack's name, such as rankyard-dev.
+    """
+    slug = re.sub("[^a-z0-9]+", "-", pulumi.get_stack().lower())[:15].strip("-")
+    return f"rankyard-{slug or 'stack'}"
 
 
 def stack_tags(settings: StackSettings) -> dict[str, str]:
+    """Make the tags for the running stack's resources.
+
+    Args:
+        settings: The stack's settings.
+
+    Returns:
+        rankyard:project and rankyard:stack, together with `settings.tags`, which take precedence.
+    """
     return {"rankyard:project": pulumi.get_project(), "rankyard:stack": pulumi.get_stack()} | settings.tags
 
 
 def load_settings() -> StackSettings:
-    """The running stack's settings, with defaults filled in. Raises SettingsError with every problem at once."""
+    """Read the running stack's configuration, and check it against AWS before anything is created.
+
+    Returns:
+        The settings, with the defaults of `default_pool` and `secrets_prefix` filled in.
+
+    Raises:
+        SettingsError: The configuration cannot work. The message lists every problem at once.
+    """
     values, found = _configured_values()
     settings, invalid = parse_settings(values)
     refuse([*found, *invalid, *_problems_on_aws(settings)])
@@ -89,19 +114,24 @@ def load_settings() -> StackSettings:
 
 
 def parse_settings(values: Mapping[str, Any]) -> tuple[StackSettings, list[str]]:
-    """The problems that need no AWS to see, and the settings that are left without the faulty ones."""
-    rest, found = copy.deepcopy(dict(values)), list[str]()
+    """Validate the values without AWS. Returns the settings with their faulty keys left out, and the problems.
+
+    Leaving keys out lets the caller check the rest against AWS, and so report everything in one go.
+    """
+    remaining = copy.deepcopy(dict(values))
+    found: list[str] = []
     while True:
         try:
-            settings = StackSettings.model_validate(rest)
+            settings = StackSettings.model_validate(remaining)
             break
         except ValidationError as error:
             faults = problems(error, StackSettings)
-            # Later rounds see only the gaps that removing has made.
-            found = found or [fault.message for fault in faults]
-            _remove(rest, faults[0].location)
-    pools = values.get("pools", {})
-    return settings, found + _default_pool_problems(settings.default_pool, pools if isinstance(pools, dict) else {})
+            if not found:  # Later rounds see only the gaps that removing has made.
+                found = [fault.message for fault in faults]
+            _remove(remaining, faults[0].location)
+    pools = values.get("pools")
+    pool_names = list(pools) if isinstance(pools, dict) else []
+    return settings, found + _default_pool_problems(settings.default_pool, pool_names)
 
 
 def _default_pool_problems(name: str | None, pools: Collection[str]) -> list[str]:
@@ -111,19 +141,23 @@ def _default_pool_problems(name: str | None, pools: Collection[str]) -> list[str
 
 
 def _remove(values: dict[str, Any], location: Location) -> None:
-    """Delete the deepest key on the way to `location`; everything, if the fault is in no one key."""
-    holder, key, inner = None, None, values
-    for step in location:
-        if not isinstance(inner, dict) or step not in inner:
+    """Delete the deepest key that exists on the way to `location`, or everything if there is none."""
+    deepest: tuple[dict[str, Any], str] | None = None
+    current: Any = values
+    for part in location:
+        if not isinstance(current, dict) or part not in current:
             break
-        holder, key, inner = inner, str(step), inner[str(step)]
-    if holder is None or key is None:
+        deepest = (current, str(part))
+        current = current[part]
+    if deepest is None:
         values.clear()
     else:
-        del holder[key]
+        parent, key = deepest
+        del parent[key]
 
 
 def _configured_values() -> tuple[dict[str, Any], list[str]]:
+    """The project's configuration values, and the problems with keys that cannot be used."""
     # pulumi.Config can fetch a key but cannot list them, and a misspelt key must be noticed.
     everything = pulumi_config.get_config_env() | pulumi_config.CONFIG.get()
     secret_keys = pulumi_config.get_config_secret_keys_env()

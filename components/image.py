@@ -1,8 +1,7 @@
-"""An image by its digest: built for linux/amd64 and pushed, or a ready one that is named."""
+"""Container images, pinned by digest: either built for linux/amd64 and pushed, or ready ones that the user names."""
 
 import hashlib
 import os
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,34 +10,35 @@ import pulumi_aws as aws
 import pulumi_docker as docker
 from pydantic import Field, model_validator
 
+from ..runner.images.names import NAME, TAG, ImageName, ecr_home
 from .component import Component
 from .registry import Registry
-from .settings import Settings, Text, matching, refuse
+from .settings import ComponentSettings, YamlText, matching, refuse
 
 DefaultImage = Literal["cpu", "gpu"]
 _DOCKERFILES = Path(__file__).resolve().parent / "dockerfiles"
-_REFERENCE = re.compile(
-    r"(?:(?P<host>[\w-]+[.:][\w.:-]+|localhost)/)?(?P<path>[a-z0-9][a-z0-9._/-]*)"
-    r"(?::(?P<tag>\w[\w.-]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?"
-)
-Reference = Annotated[str, matching(_REFERENCE.pattern, "an image is named like REGISTRY/name:tag, in lower case")]
-Tag = Annotated[
+ImageReference = Annotated[str, matching(NAME, "an image is named like REGISTRY/name:tag, in lower case")]
+ImageTag = Annotated[
     str,
     matching(
-        r"(?!buildcache)\w[\w.-]{0,127}",
+        rf"(?!buildcache){TAG}",
         "a tag is up to 128 letters, digits, _ . and -, and does not start with buildcache. Write it like v1",
     ),
 ]
 
 
-class ImageSettings(Settings):
-    name: Reference | None = Field(None, description="A ready image, instead of a build. `image: NAME` says the same.")
+class ImageSettings(ComponentSettings):
+    """Configures the image of a pool or the service: a ready one, a build of your own, or by default rankyard's."""
+
+    name: ImageReference | None = Field(
+        None, description="A ready image, instead of a build. `image: NAME` says the same."
+    )
     dockerfile: str | None = Field(None, description="Your Dockerfile, relative to Pulumi.yaml. Default: rankyard's.")
     context: str | None = Field(None, description="The folder that is built. Default: your Dockerfile's.")
-    base_image: Reference | None = Field(None, description="The Dockerfile's BASE_IMAGE argument.")
-    build_args: dict[str, Text] = Field({}, description="More build arguments. They are stored in Pulumi's state.")
+    base_image: ImageReference | None = Field(None, description="The Dockerfile's BASE_IMAGE argument.")
+    build_args: dict[str, YamlText] = Field({}, description="More build arguments. They are stored in Pulumi's state.")
     build_network: str | None = Field(None, description="Docker's network during the build, such as host.")
-    tag: Tag | None = Field(None, description="The tag that is pushed. Jobs and tasks use the digest regardless.")
+    tag: ImageTag | None = Field(None, description="The tag that is pushed. Jobs and tasks use the digest regardless.")
 
     @model_validator(mode="before")
     @classmethod
@@ -47,8 +47,9 @@ class ImageSettings(Settings):
 
     @model_validator(mode="after")
     def _is_ready_or_built(self) -> Self:
-        if self.name and (others := sorted(self.model_dump(by_alias=True, exclude_defaults=True).keys() - {"name"})):
-            raise ValueError(f"name picks a ready image, but {others[0]} is for a build. Remove one")
+        build_keys = sorted(self.model_dump(by_alias=True, exclude_defaults=True).keys() - {"name"})
+        if self.name and build_keys:
+            raise ValueError(f"name picks a ready image, but {build_keys[0]} is for a build. Remove one")
         return self
 
     @property
@@ -57,13 +58,28 @@ class ImageSettings(Settings):
         return bool(self.name or self.dockerfile or self.context)
 
     def label(self, default: DefaultImage) -> str:
-        """The same for identical images and on every machine, so it names the resource and the default tag."""
+        """Name these settings, for the image's resource and its default tag.
+
+        Args:
+            default: Which of rankyard's Dockerfiles is built, if the settings name no image of their own.
+
+        Returns:
+            cpu, gpu or own, and a hash of the settings. Equal settings give the same label on every machine.
+        """
         chosen = self.model_copy(update={"build_args": dict(sorted(self.build_args.items()))})
         fingerprint = hashlib.sha256(chosen.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]
         return f"{'own' if self.is_own else default}-{fingerprint}"
 
     def paths(self, default: DefaultImage) -> tuple[str, str]:
-        """The context and the Dockerfile. Relative, so that a teammate's clone in another place shows no change."""
+        """Locate what is built.
+
+        Args:
+            default: Which of rankyard's Dockerfiles is built, if the settings name none.
+
+        Returns:
+            The build context and the Dockerfile. rankyard's own are relative to the working directory, so that a
+            teammate's clone in another place shows no change.
+        """
         if not self.is_own:
             return os.path.relpath(_DOCKERFILES), os.path.relpath(_DOCKERFILES / f"{default}.Dockerfile")
         dockerfile = self.dockerfile or str(Path(self.context or ".", "Dockerfile"))
@@ -84,7 +100,21 @@ def image_problems(settings: ImageSettings, key: str) -> list[str]:
 
 
 class Image(Component):
-    """`reference` is REPOSITORY@sha256:DIGEST. `default` picks rankyard's Dockerfile when the settings name none."""
+    """An image that is built and pushed to ECR, or a ready one whose digest is looked up.
+
+    Args:
+        name: The resource's name, which is also the tag that is pushed unless the settings give one.
+        settings: What to build, or which ready image to use. Default: rankyard's own Dockerfile.
+        repository_url: The ECR repository to push to.
+        default: Which of rankyard's Dockerfiles to build, if the settings name none.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        reference: The image as REPOSITORY@sha256:DIGEST.
+
+    Raises:
+        SettingsError: The Dockerfile or the build context does not exist.
+    """
 
     reference: pulumi.Output[str]
 
@@ -110,7 +140,9 @@ class Image(Component):
         self, name: str, settings: ImageSettings, default: DefaultImage, repository_url: pulumi.Output[str]
     ) -> pulumi.Output[str]:
         context, dockerfile = settings.paths(default)
-        arguments = settings.build_args | ({"BASE_IMAGE": settings.base_image} if settings.base_image else {})
+        arguments = dict(settings.build_args)
+        if settings.base_image:
+            arguments["BASE_IMAGE"] = settings.base_image
         token = aws.ecr.get_authorization_token(opts=self.lookup())
         self.image = docker.Image(
             name,
@@ -132,33 +164,53 @@ class Image(Component):
         return self.image.repo_digest
 
     def _pin(self, reference: str) -> str:
-        parts = _REFERENCE.fullmatch(reference)
-        assert parts is not None
-        host, path = parts["host"] or "", parts["path"]
-        repository = f"{host}/{path}" if host else path
-        if digest := parts["digest"]:
-            return f"{repository}@{digest}"
-        tag = parts["tag"] or "latest"
-        if ecr := re.fullmatch(r"(\d{12})\.dkr\.ecr\.([\w-]+)\..+", host):
-            digest = aws.ecr.get_image(
-                registry_id=ecr[1], region=ecr[2], repository_name=path, image_tag=tag, opts=self.lookup()
+        # Not ImageName.parse: adding docker.io/library/ would change the job definitions of deployed stacks.
+        image = ImageName.as_written(reference)
+        digest = image.digest or self._look_up_digest(image)
+        return f"{image.repository}@{digest}"
+
+    def _look_up_digest(self, image: ImageName) -> str:
+        """Ask ECR's API about its standard hosts, and the registry itself about any other, FIPS or dual-stack too."""
+        tag = image.version
+        home = ecr_home(image.host, any_domain=True)
+        if home and ".dkr.ecr." in image.host:
+            account, region = home
+            return aws.ecr.get_image(
+                registry_id=account, region=region, repository_name=image.path, image_tag=tag, opts=self.lookup()
             ).image_digest
-        elif host == aws.ecr.get_authorization_token(opts=self.lookup()).proxy_endpoint.partition("://")[2]:
-            digest = aws.ecr.get_image(repository_name=path, image_tag=tag, opts=self.lookup()).image_digest
-        else:
-            digest = docker.get_registry_image(name=f"{repository}:{tag}", opts=self.lookup()).sha256_digest
-        return f"{repository}@{digest}"
+        own_endpoint = aws.ecr.get_authorization_token(opts=self.lookup()).proxy_endpoint
+        if image.host == own_endpoint.partition("://")[2]:
+            return aws.ecr.get_image(repository_name=image.path, image_tag=tag, opts=self.lookup()).image_digest
+        return docker.get_registry_image(name=f"{image.repository}:{tag}", opts=self.lookup()).sha256_digest
 
 
 class Images:
-    """A stack's images. Asking twice for identical settings builds once."""
+    """A stack's images, each of which is built once however many pools and services use it.
+
+    Args:
+        name: The prefix of the images' resource names.
+        registry: The repository that built images are pushed to.
+    """
 
     def __init__(self, name: str, registry: Registry) -> None:
-        self._name, self._registry = name, registry
-        self._made: dict[str, Image] = {}
+        self._name = name
+        self._registry = registry
+        self._images: dict[str, Image] = {}
 
     def reference(self, settings: ImageSettings, default: DefaultImage) -> pulumi.Output[str]:
+        """Get the image with these settings, creating it the first time that it is asked for.
+
+        Args:
+            settings: What to build, or which ready image to use.
+            default: Which of rankyard's Dockerfiles to build, if the settings name none.
+
+        Returns:
+            The image as REPOSITORY@sha256:DIGEST.
+
+        Raises:
+            SettingsError: The Dockerfile or the build context does not exist.
+        """
         name = f"{self._name}-{settings.label(default)}"
-        if name not in self._made:
-            self._made[name] = Image(name, settings, repository_url=self._registry.url, default=default)
-        return self._made[name].reference
+        if name not in self._images:
+            self._images[name] = Image(name, settings, repository_url=self._registry.url, default=default)
+        return self._images[name].reference

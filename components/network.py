@@ -8,8 +8,8 @@ import pulumi
 import pulumi_aws as aws
 from pydantic import Field, field_validator, model_validator
 
-from .component import Component, Tags, after
-from .settings import Settings, matching, refuse
+from .component import Component, Tags, depending_on
+from .settings import ComponentSettings, matching, refuse
 
 VpcId = Annotated[str, matching(r"vpc-[0-9a-f]+", "a VPC's id looks like vpc-0abc123")]
 SubnetId = Annotated[str, matching(r"subnet-[0-9a-f]+", "a subnet's id looks like subnet-0abc123")]
@@ -17,7 +17,9 @@ SubnetId = Annotated[str, matching(r"subnet-[0-9a-f]+", "a subnet's id looks lik
 _CONSTRAINED_ZONE_IDS = ["use1-az3"]
 
 
-class NetworkSettings(Settings):
+class NetworkSettings(ComponentSettings):
+    """Configures the network: the addresses of a new VPC, or the ids of your own VPC and subnets."""
+
     cidr: IPv4Network = Field(IPv4Network("10.0.0.0/16"), description="The addresses of a new VPC, /16 to /20.")
     vpc_id: VpcId | None = Field(None, description="Your own VPC, instead of a new one.")
     private_subnet_ids: list[SubnetId] = Field(
@@ -43,8 +45,10 @@ class NetworkSettings(Settings):
 
 def subnet_ranges(cidr: IPv4Network, zone: str) -> tuple[str, str]:
     """A zone's private and public range. They depend on its letter alone, so that a new zone moves no subnet."""
-    index, blocks = ord(zone[-1]) - ord("a"), list(cidr.subnets(prefixlen_diff=4))
-    return str(blocks[index]), str(list(blocks[-1].subnets(prefixlen_diff=4))[index])
+    index = ord(zone[-1]) - ord("a")
+    private_ranges = list(cidr.subnets(prefixlen_diff=4))
+    public_ranges = list(private_ranges[-1].subnets(prefixlen_diff=4))  # They share the last sixteenth of the VPC.
+    return str(private_ranges[index]), str(public_ranges[index])
 
 
 def network_zones(settings: NetworkSettings, opts: pulumi.InvokeOptions | None = None) -> list[str]:
@@ -67,10 +71,12 @@ def network_problems(settings: NetworkSettings, opts: pulumi.InvokeOptions | Non
     if not known:
         return [f"network.vpcId is {settings.vpc_id}, but this region has no such VPC with subnets. Check the id."]
     found = []
-    for key, ids in ("privateSubnetIds", settings.private_subnet_ids), ("publicSubnetIds", settings.public_subnet_ids):
-        strangers = [subnet for subnet in ids if subnet not in known]
-        found += [f"network.{key} has {s}, but {settings.vpc_id} has no such subnet. Check the id." for s in strangers]
-        if len(_own_subnets(settings.vpc_id, ids, opts)) < len(ids) - len(strangers):
+    subnet_lists = {"privateSubnetIds": settings.private_subnet_ids, "publicSubnetIds": settings.public_subnet_ids}
+    for key, ids in subnet_lists.items():
+        missing = [subnet for subnet in ids if subnet not in known]
+        for subnet in missing:
+            found.append(f"network.{key} has {subnet}, but {settings.vpc_id} has no such subnet. Check the id.")
+        if len(_own_subnets(settings.vpc_id, ids, opts)) < len(ids) - len(missing):
             found.append(f"network.{key} has two subnets in one zone, but each zone takes one. Remove the other.")
     return found
 
@@ -80,14 +86,32 @@ def _subnet_ids(vpc_id: str, opts: pulumi.InvokeOptions | None) -> Sequence[str]
 
 
 def _own_subnets(vpc_id: str, ids: Sequence[str], opts: pulumi.InvokeOptions | None) -> dict[str, str]:
-    known = _subnet_ids(vpc_id, opts) if ids else []
+    """Those of `ids` that are in the VPC, by zone."""
+    if not ids:
+        return {}
+    known = _subnet_ids(vpc_id, opts)
     return {aws.ec2.get_subnet(id=subnet, opts=opts).availability_zone: subnet for subnet in ids if subnet in known}
 
 
 class Network(Component):
-    """`private_subnets` and `public_subnets` map each zone to a subnet's id.
+    """A new VPC with one NAT gateway and an S3 endpoint, or your own VPC, which is only looked up.
 
     Subnets are free, so a new VPC has them in every zone, and a pool can change zones without touching it.
+
+    Args:
+        name: The prefix of the resources' names.
+        settings: Which VPC to use. Default: a new one at 10.0.0.0/16.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        vpc_id: The VPC's id.
+        cidr: The VPC's range of addresses.
+        private_subnets: The id of each zone's private subnet, by zone.
+        public_subnets: The id of each zone's public subnet, by zone.
+
+    Raises:
+        SettingsError: Your VPC or one of its subnets does not exist, or two subnets of one kind share a zone.
     """
 
     vpc_id: pulumi.Output[str]
@@ -116,30 +140,40 @@ class Network(Component):
         self.register_outputs({"vpcId": self.vpc_id})
 
     def _create(self, name: str, cidr: IPv4Network, zones: list[str]) -> None:
-        self.cidr, named = str(cidr), {"Name": name}
+        self.cidr = str(cidr)
+        name_tag = {"Name": name}
         self.vpc = aws.ec2.Vpc(
             name,
             cidr_block=self.cidr,
             enable_dns_support=True,
             enable_dns_hostnames=True,
-            tags=named,
+            tags=name_tag,
             opts=self.child(),
         )
         self.vpc_id = self.vpc.id
-        ranges = {zone: subnet_ranges(cidr, zone) for zone in zones}
+        private_ranges: dict[str, str] = {}
+        public_ranges: dict[str, str] = {}
+        for zone in zones:
+            private_ranges[zone], public_ranges[zone] = subnet_ranges(cidr, zone)
 
-        gateway = aws.ec2.InternetGateway(name, vpc_id=self.vpc_id, tags=named, opts=self.child())
-        public = self._route_table(f"{name}-public")
-        inward = self._default_route(f"{name}-public", public, gateway_id=gateway.id)
-        self.public_subnets = {z: self._subnet(f"{name}-public", z, ranges[z][1], public, inward) for z in zones}
+        gateway = aws.ec2.InternetGateway(name, vpc_id=self.vpc_id, tags=name_tag, opts=self.child())
+        public_table = self._route_table(f"{name}-public")
+        internet_route = self._default_route(f"{name}-public", public_table, gateway_id=gateway.id)
+        self.public_subnets = {
+            zone: self._subnet(f"{name}-public", zone, public_ranges[zone], public_table, internet_route)
+            for zone in zones
+        }
 
-        address = aws.ec2.Eip(name, domain="vpc", tags=named, opts=self.child(depends_on=[gateway]))
+        address = aws.ec2.Eip(name, domain="vpc", tags=name_tag, opts=self.child(depends_on=[gateway]))
         self.nat_gateway = aws.ec2.NatGateway(
-            name, allocation_id=address.id, subnet_id=self.public_subnets[zones[0]], tags=named, opts=self.child()
+            name, allocation_id=address.id, subnet_id=self.public_subnets[zones[0]], tags=name_tag, opts=self.child()
         )
-        private = self._route_table(f"{name}-private")
-        outward = self._default_route(f"{name}-private", private, nat_gateway_id=self.nat_gateway.id)
-        self.private_subnets = {z: self._subnet(f"{name}-private", z, ranges[z][0], private, outward) for z in zones}
+        private_table = self._route_table(f"{name}-private")
+        nat_route = self._default_route(f"{name}-private", private_table, nat_gateway_id=self.nat_gateway.id)
+        self.private_subnets = {
+            zone: self._subnet(f"{name}-private", zone, private_ranges[zone], private_table, nat_route)
+            for zone in zones
+        }
 
         # Data and image layers then bypass the NAT gateway, which charges by the gigabyte.
         self.s3_endpoint = aws.ec2.VpcEndpoint(
@@ -147,7 +181,7 @@ class Network(Component):
             vpc_id=self.vpc_id,
             service_name=f"com.amazonaws.{aws.get_region(opts=self.lookup()).region}.s3",
             vpc_endpoint_type="Gateway",
-            route_table_ids=[private.id],
+            route_table_ids=[private_table.id],
             opts=self.child(),
         )
 
@@ -173,10 +207,10 @@ class Network(Component):
     def _subnet(
         self, prefix: str, zone: str, cidr: str, table: aws.ec2.RouteTable, route: aws.ec2.Route
     ) -> pulumi.Output[str]:
-        """The id of a new subnet, which is handed out only once it has a way out."""
+        """Create a subnet. Whatever uses the returned id also waits for the subnet's default route."""
         name = f"{prefix}-{zone[-1]}"
         subnet = aws.ec2.Subnet(
             name, vpc_id=self.vpc_id, availability_zone=zone, cidr_block=cidr, tags={"Name": name}, opts=self.child()
         )
         link = aws.ec2.RouteTableAssociation(name, subnet_id=subnet.id, route_table_id=table.id, opts=self.child())
-        return after(subnet.id, link, route)
+        return depending_on(subnet.id, link, route)

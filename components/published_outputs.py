@@ -13,7 +13,27 @@ from .iam.user_policies import image_builder_statements, submitter_statements
 
 
 class PublishedOutputs(Component):
-    """Puts the outputs in the bucket, and their address in SSM. `kms_keys` are those that submitters need for S3."""
+    """Publishes a stack's outputs in its bucket, with their address in SSM, and creates the policies for its users.
+
+    Args:
+        name: The prefix of the resources' names.
+        registry: The URL of the stack's ECR repository.
+        bucket: The name of the stack's bucket.
+        log_group: The name of the stack's log group.
+        pools: Each pool's `BatchPool.outputs`, by the name that jobs use.
+        default_pool: The pool of jobs that name none.
+        secrets_prefix: How the names of the secrets that jobs may read begin.
+        cluster: `Cluster.outputs`, if the stack has a cluster.
+        service: `Service.outputs`, if the stack has a service.
+        kms_keys: The ARNs of the KMS keys that submitters need for S3. None is skipped.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        outputs: The whole `StackOutputs`.
+        submitter_policy: The IAM policy for submitting, watching, cancelling and downloading runs.
+        image_builder_policy: The further IAM policy for pushing images and running jobs on them.
+    """
 
     outputs: pulumi.Output[StackOutputs]
 
@@ -34,7 +54,9 @@ class PublishedOutputs(Component):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("PublishedOutputs", name, tags, opts)
-        account, project, stack = Account.look_up(self.lookup()), pulumi.get_project(), pulumi.get_stack()
+        account = Account.look_up(self.lookup())
+        project, stack = pulumi.get_project(), pulumi.get_stack()
+        # The policies are derived from these outputs, and their own ARNs are then added to them.
         core = pulumi.Output.all(registry=registry, bucket=bucket, log_group=log_group, pools=dict(pools)).apply(
             lambda known: StackOutputs(
                 project=project,
@@ -79,7 +101,12 @@ class PublishedOutputs(Component):
         self.register_outputs({"address": self.parameter.insecure_value})
 
     def exports(self) -> dict[str, pulumi.Output[Any]]:
-        """For `pulumi.export`, so that `pulumi stack output --json` prints the same StackOutputs."""
+        """Split the outputs into values for `pulumi.export`.
+
+        Returns:
+            Each output by its camelCase key. With all exported, `pulumi stack output --json` prints the same
+            `StackOutputs` as the bucket holds.
+        """
         values = self.outputs.apply(lambda known: known.model_dump(mode="json", exclude_none=True))
 
         def value_of(key: str) -> pulumi.Output[Any]:

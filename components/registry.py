@@ -8,7 +8,7 @@ import pulumi_aws as aws
 from pydantic import Field, model_validator
 
 from .component import Component, Tags
-from .settings import Settings, matching
+from .settings import ComponentSettings, matching
 
 _WORDS = r"[a-z0-9]+((\.|_|__|-+|/)[a-z0-9]+)*"
 RepositoryName = Annotated[
@@ -36,7 +36,9 @@ _EXPIRE_BUILD_CACHES = {
 }
 
 
-class RegistrySettings(Settings):
+class RegistrySettings(ComponentSettings):
+    """Configures the stack's ECR repository: a new one, or one that exists."""
+
     name: RepositoryName | None = Field(None, description="The ECR repository's name. Default: a unique one.")
     existing: bool = Field(False, description="Use the repository of that name as it is, and never delete it.")
 
@@ -48,6 +50,21 @@ class RegistrySettings(Settings):
 
 
 class Registry(Component):
+    """An encrypted ECR repository that scans images and expires build caches, or your own, which is only looked up.
+
+    Destroying a repository that this component created deletes its images too.
+
+    Args:
+        name: The prefix of the resources' names.
+        settings: Which repository to use. Default: a new one with a unique name.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        url: The repository's address, as HOST/PATH.
+        arn: The repository's ARN.
+    """
+
     url: pulumi.Output[str]
     arn: pulumi.Output[str]
 

@@ -12,8 +12,8 @@ from ..runner.errors import RankyardError
 from ..runner.outputs import camel_key
 
 
-class Settings(BaseModel):
-    """Plain, validated values. Python spells a field root_volume_gib, and a stack's file rootVolumeGiB."""
+class ComponentSettings(BaseModel):
+    """Frozen, validated settings. A field is root_volume_gib in Python, and rootVolumeGiB in a stack's file."""
 
     model_config = ConfigDict(
         alias_generator=camel_key,
@@ -26,11 +26,11 @@ class Settings(BaseModel):
 
 
 class SettingsError(pulumi.RunError, RankyardError):
-    """Settings that cannot work. Pulumi prints it without a traceback."""
+    """Raised for settings that cannot work, with every problem in its message. Pulumi prints it with no traceback."""
 
 
 def refuse(problems: Sequence[str]) -> None:
-    """Raise, if there is any problem."""
+    """Raise one SettingsError that lists all the problems, if there are any."""
     if len(problems) == 1:
         raise SettingsError(problems[0])
     if problems:
@@ -38,7 +38,7 @@ def refuse(problems: Sequence[str]) -> None:
 
 
 def matching(pattern: str, rule: str) -> AfterValidator:
-    """For `Annotated[str, ...]`. `rule` ends the sentence "KEY is VALUE, but ..." and gives the way out."""
+    """A validator that demands a whole match. `rule` ends the sentence "KEY is VALUE, but" and gives the way out."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
@@ -58,8 +58,9 @@ def _yaml_text(value: object) -> object:
 
 Seconds = Annotated[int, BeforeValidator(_seconds)]
 # YAML reads an unquoted true as a boolean, where a variable or a tag needs the word.
-Text = Annotated[str, BeforeValidator(_yaml_text)]
+YamlText = Annotated[str, BeforeValidator(_yaml_text)]
 VariableName = Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name is letters, digits and _, like MY_SETTING")]
+FileSystemId = Annotated[str, matching(r"fs-[0-9a-f]+", "an EFS file system's id looks like fs-0abc123")]
 KmsKeyArn = Annotated[
     str,
     matching(

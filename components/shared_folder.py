@@ -5,14 +5,26 @@ from collections.abc import Mapping
 import pulumi
 import pulumi_aws as aws
 
-from .component import Component, Tags, after
+from .component import Component, Tags, depending_on
 from .iam.policies import document
 
 _NFS_PORT = 2049
 
 
 class SharedFolder(Component):
-    """`subnets` maps zones to private subnets. Destroying it keeps the files, unless `delete_data` is true."""
+    """An encrypted EFS file system with a mount target in each zone. Clients need TLS and an IAM role.
+
+    Args:
+        name: The prefix of the resources' names.
+        vpc_id: The VPC of the subnets.
+        subnets: The ids of the private subnets whose nodes may mount it, by zone.
+        delete_data: Whether a destroy deletes the file system. By default it is data_options.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        file_system_id: The file system's id. Whatever uses it also waits for the mount targets.
+    """
 
     file_system_id: pulumi.Output[str]
 
@@ -27,14 +39,14 @@ class SharedFolder(Component):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("SharedFolder", name, tags, opts)
-        kept = self.child(retain_on_delete=not delete_data)
+        data_options = self.child(retain_on_delete=not delete_data)
         self.file_system = aws.efs.FileSystem(
-            name, encrypted=True, throughput_mode="elastic", tags={"Name": name}, opts=kept
+            name, encrypted=True, throughput_mode="elastic", tags={"Name": name}, opts=data_options
         )
         policy = aws.efs.FileSystemPolicy(
-            name, file_system_id=self.file_system.id, policy=self.file_system.arn.apply(_tls_only), opts=kept
+            name, file_system_id=self.file_system.id, policy=self.file_system.arn.apply(_tls_only), opts=data_options
         )
-        # By address, as the nodes of an EFA pool have no security group of their own.
+        # Nodes are admitted by address, as those of an EFA pool have no security group of their own.
         ranges = [aws.ec2.get_subnet_output(id=subnet, opts=self.lookup()).cidr_block for subnet in subnets.values()]
         self.security_group = aws.ec2.SecurityGroup(
             name,
@@ -53,7 +65,7 @@ class SharedFolder(Component):
             )
             for zone, subnet in subnets.items()
         ]
-        self.file_system_id = after(self.file_system.id, policy, *targets)
+        self.file_system_id = depending_on(self.file_system.id, policy, *targets)
         self.register_outputs({"fileSystemId": self.file_system_id})
 
 

@@ -6,9 +6,9 @@ import pulumi
 import pulumi_aws as aws
 from pydantic import Field, field_validator, model_validator
 
-from .component import Component, Tags, after
+from .component import Component, Tags, depending_on
 from .iam.policies import document
-from .settings import KmsKeyArn, Settings, matching
+from .settings import ComponentSettings, KmsKeyArn, matching
 
 BucketName = Annotated[
     str,
@@ -20,7 +20,9 @@ BucketName = Annotated[
 _RETENTIONS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653)
 
 
-class StorageSettings(Settings):
+class StorageSettings(ComponentSettings):
+    """Configures the bucket that holds runs, and how long logs are kept."""
+
     name: BucketName | None = Field(None, description="The bucket's name. Default: a unique one.")
     existing: bool = Field(False, description="Use the bucket of that name as it is, and never delete it.")
     kms_key: KmsKeyArn | None = Field(
@@ -44,7 +46,21 @@ class StorageSettings(Settings):
 
 
 class Storage(Component):
-    """Destroying it keeps the bucket, still private and encrypted, unless `delete_data` is true."""
+    """A private, encrypted bucket for runs, or your own, together with a CloudWatch log group.
+
+    Args:
+        name: The prefix of the resources' names.
+        settings: Which bucket to use, its key, and how long logs are kept. Default: a new bucket.
+        delete_data: Whether a destroy deletes a bucket that this component created, with all that it holds. By
+            default the bucket is kept, and stays private and encrypted.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        bucket_name: The bucket's name.
+        kms_key: The ARN of the bucket's KMS key, or None if S3 manages the keys.
+        log_group_name: The log group's name.
+    """
 
     bucket_name: pulumi.Output[str]
 
@@ -69,8 +85,8 @@ class Storage(Component):
         self.register_outputs({"bucket": self.bucket_name, "logGroup": self.log_group_name})
 
     def _create_bucket(self, name: str, settings: StorageSettings, delete_data: bool) -> pulumi.Output[str]:
-        kept = self.child(retain_on_delete=not delete_data)
-        self.bucket = aws.s3.Bucket(name, bucket=settings.name, force_destroy=delete_data, opts=kept)
+        data_options = self.child(retain_on_delete=not delete_data)
+        self.bucket = aws.s3.Bucket(name, bucket=settings.name, force_destroy=delete_data, opts=data_options)
         private = aws.s3.BucketPublicAccessBlock(
             name,
             bucket=self.bucket.bucket,
@@ -78,7 +94,7 @@ class Storage(Component):
             block_public_policy=True,
             ignore_public_acls=True,
             restrict_public_buckets=True,
-            opts=kept,
+            opts=data_options,
         )
         encrypted = aws.s3.BucketServerSideEncryptionConfiguration(
             name,
@@ -92,11 +108,11 @@ class Storage(Component):
                     "bucket_key_enabled": bool(settings.kms_key),
                 }
             ],
-            opts=kept,
+            opts=data_options,
         )
         # S3 refuses to set the policy while it is setting the block.
         tls_only = self.bucket.arn.apply(_tls_only)
-        aws.s3.BucketPolicy(name, bucket=after(self.bucket.bucket, private), policy=tls_only, opts=kept)
+        aws.s3.BucketPolicy(name, bucket=depending_on(self.bucket.bucket, private), policy=tls_only, opts=data_options)
         # A node that is lost during an upload leaves parts, which are billed and which no listing shows.
         aws.s3.BucketLifecycleConfiguration(
             name,
@@ -109,9 +125,9 @@ class Storage(Component):
                     "abort_incomplete_multipart_upload": {"days_after_initiation": 7},
                 }
             ],
-            opts=kept,
+            opts=data_options,
         )
-        return after(self.bucket.bucket, private, encrypted)
+        return depending_on(self.bucket.bucket, private, encrypted)
 
 
 def _tls_only(arn: str) -> str:

@@ -15,7 +15,9 @@ _EFA_VARIABLES = {"FI_PROVIDER": "efa", "FI_EFA_FORK_SAFE": "1"}  # Data loaders
 
 
 @dataclass(frozen=True)
-class Container:
+class NodeContainer:
+    """What the container on each node is made from, once Pulumi has resolved it."""
+
     node: NodeShape
     image: str
     job_role_arn: str
@@ -28,8 +30,8 @@ class Container:
     file_system_id: str | None = None
 
 
-def node_properties(container: Container) -> dict[str, Any]:
-    """One open range, which is what lets a submitter ask for any number of nodes."""
+def node_properties(container: NodeContainer) -> dict[str, Any]:
+    """The definition's `nodeProperties`. Its one range has no end, so a submitter may ask for any number of nodes."""
     return {
         "mainNode": 0,
         "numNodes": 1,
@@ -37,7 +39,7 @@ def node_properties(container: Container) -> dict[str, Any]:
     }
 
 
-def _properties(container: Container) -> dict[str, Any]:
+def _properties(container: NodeContainer) -> dict[str, Any]:
     node = container.node
     amounts = {"VCPU": node.vcpus, "MEMORY": node.memory_mib, "GPU": node.gpus}
     logging = {
@@ -63,14 +65,17 @@ def _properties(container: Container) -> dict[str, Any]:
     return {key: value for key, value in properties.items() if value}
 
 
-def _environment(container: Container) -> list[dict[str, str]]:
-    variables = {
-        **(_EFA_VARIABLES if container.node.efa_interfaces else {}),
-        "HABANA_VISIBLE_DEVICES": "all" if container.node.gaudis else "",
-        "RANKYARD_SCRATCH": SCRATCH_IN_CONTAINER if container.host_scratch else "",
-        "RANKYARD_SHARED_DIR": SHARED_IN_CONTAINER if container.file_system_id else "",
-        **container.environment,
-    }
+def _environment(container: NodeContainer) -> list[dict[str, str]]:
+    variables = {}
+    if container.node.efa_interfaces:
+        variables.update(_EFA_VARIABLES)
+    if container.node.gaudis:
+        variables["HABANA_VISIBLE_DEVICES"] = "all"
+    if container.host_scratch:
+        variables["RANKYARD_SCRATCH"] = SCRATCH_IN_CONTAINER
+    if container.file_system_id:
+        variables["RANKYARD_SHARED_DIR"] = SHARED_IN_CONTAINER
+    variables.update(container.environment)
     # Batch drops an empty variable, so sending one would show as a change in every preview.
     return [{"name": name, "value": value} for name, value in sorted(variables.items()) if value]
 
@@ -78,11 +83,13 @@ def _environment(container: Container) -> list[dict[str, str]]:
 def _linux_parameters(node: NodeShape) -> dict[str, Any]:
     paths = [f"/dev/infiniband/uverbs{index}" for index in range(node.efa_interfaces)]
     devices = [{"hostPath": path, "containerPath": path, "permissions": ["READ", "WRITE", "MKNOD"]} for path in paths]
-    parameters = {"initProcessEnabled": True, "sharedMemorySize": node.shared_memory_mib}
-    return parameters | ({"devices": devices} if devices else {})
+    parameters: dict[str, Any] = {"initProcessEnabled": True, "sharedMemorySize": node.shared_memory_mib}
+    if devices:
+        parameters["devices"] = devices
+    return parameters
 
 
-def _volumes(container: Container) -> dict[str, Any]:
+def _volumes(container: NodeContainer) -> dict[str, Any]:
     volumes: dict[str, dict[str, Any]] = {}
     if container.host_scratch:
         volumes[SCRATCH_IN_CONTAINER] = {"name": "scratch", "host": {"sourcePath": container.host_scratch}}

@@ -15,8 +15,8 @@ from ..iam.access import access_statements
 from ..iam.policies import Account, Statement, job_statements, mount_file_system, read_secrets, use_keys
 from ..iam.role import Role
 from ..settings import refuse
-from .job_definition import SHARED_IN_CONTAINER, Container, node_properties
-from .pool_settings import PoolSettings, node_shape, place
+from .job_definition import SHARED_IN_CONTAINER, NodeContainer, node_properties
+from .pool_settings import PoolSettings, choose_placement, node_shape
 
 # How long an update of the instances lets running jobs go on: the most that the provider accepts.
 UPDATE_GRACE_MINUTES = 360
@@ -28,7 +28,28 @@ _STUCK_REASONS = (
 
 
 class BatchPool(Component):
-    """`subnets` maps zones to private subnets. `image` is pinned by digest, and stands in for `settings.image`."""
+    """A Batch compute environment in one zone, with its job queue, multi-node job definition and roles.
+
+    Args:
+        name: The prefix of the resources' names.
+        settings: The instances, their disks, and what jobs may reach.
+        vpc_id: The VPC of the subnets.
+        subnets: The ids of the private subnets to choose from, by zone.
+        image: The jobs' image, pinned by digest. It is used instead of `settings.image`: see `Images.reference`.
+        bucket: The name of the bucket that holds runs.
+        log_group: The name of the log group that jobs write to.
+        bucket_kms_key: The ARN of the bucket's KMS key, if it has one.
+        secrets_prefix: Jobs may read the secrets and parameters whose names start so. Default: none.
+        file_system_id: The EFS file system to mount, which `settings.shared_folder` needs.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        outputs: What a submitter needs to know of the pool, for `PublishedOutputs`.
+
+    Raises:
+        SettingsError: The instances could not launch or run jobs, or a shared folder has no `file_system_id`.
+    """
 
     outputs: pulumi.Output[PoolOutputs]
 
@@ -51,9 +72,10 @@ class BatchPool(Component):
         super().__init__("BatchPool", name, tags, opts)
         if settings.shared_folder and file_system_id is None:
             refuse([f"{name}.sharedFolder is true, but the pool has no file_system_id. Pass a SharedFolder's."])
-        self.settings, self._label = settings, name
+        self.settings = settings
+        self._base_name = name
         self._account = Account.look_up(self.lookup())
-        self._placement = place(settings, subnets, name, self.lookup())
+        self._placement = choose_placement(settings, subnets, name, self.lookup())
         self._node = node_shape(self._placement.instance, efa=settings.efa)
         self._subnet = subnets[self._placement.zone]
         self._file_system_id = file_system_id if settings.shared_folder else None
@@ -64,9 +86,11 @@ class BatchPool(Component):
         self.compute_environment = self._compute_environment()
         self.queue = self._queue()
         self.job_role = self._job_role(bucket, bucket_kms_key, secrets_prefix)
-        self.execution_role = self._aws_role("execution", "ecs-tasks", "AmazonECSTaskExecutionRolePolicy")
+        self.execution_role = self._role_with_managed_policy(
+            "execution", "ecs-tasks", "AmazonECSTaskExecutionRolePolicy"
+        )
         self.job_definition = self._job_definition(image, log_group)
-        self.outputs = self._describe(image, vpc_id)
+        self.outputs = self._outputs(image, vpc_id)
         self.register_outputs({"queue": self.queue.name, "jobDefinition": self.job_definition.name})
 
     def _security_group(self, vpc_id: pulumi.Input[str]) -> aws.ec2.SecurityGroup:
@@ -74,7 +98,7 @@ class BatchPool(Component):
         peers: Any = {"protocol": "-1", "from_port": 0, "to_port": 0, "self": True}
         internet: Any = {"protocol": "-1", "from_port": 0, "to_port": 0, "cidr_blocks": ["0.0.0.0/0"]}
         return aws.ec2.SecurityGroup(
-            self._label,
+            self._base_name,
             vpc_id=vpc_id,
             description="Nodes of one Batch pool",
             ingress=[peers],
@@ -94,7 +118,7 @@ class BatchPool(Component):
             for card in range(self._node.efa_interfaces)
         ]
         return aws.ec2.LaunchTemplate(
-            template_name(self._label, self.settings),
+            template_name(self._base_name, self.settings),
             block_device_mappings=[root_volume(self.settings, self._placement.ami)],
             user_data=user_data(self.settings.nvme),
             metadata_options={"http_endpoint": "enabled", "http_tokens": "required"},
@@ -106,8 +130,8 @@ class BatchPool(Component):
         )
 
     def _compute_environment(self) -> aws.batch.ComputeEnvironment:
-        settings, name = self.settings, self._label
-        self.instance_role = self._aws_role("instance", "ec2", "AmazonEC2ContainerServiceforEC2Role")
+        settings, name = self.settings, self._base_name
+        self.instance_role = self._role_with_managed_policy("instance", "ec2", "AmazonEC2ContainerServiceforEC2Role")
         profile = aws.iam.InstanceProfile(name, role=self.instance_role.name, opts=self.child())
         group = settings.placement_group or aws.ec2.PlacementGroup(name, strategy="cluster", opts=self.child()).name
         image_type = "ECS_AL2023_NVIDIA" if self._node.gpus else "ECS_AL2023"
@@ -140,47 +164,47 @@ class BatchPool(Component):
 
     def _queue(self) -> aws.batch.JobQueue:
         seconds = self.settings.stuck_timeout
-        limits: list[aws.batch.JobQueueJobStateTimeLimitActionArgsDict] = [
-            {"state": "RUNNABLE", "action": "CANCEL", "reason": reason, "max_time_seconds": seconds}
-            for reason in _STUCK_REASONS
-            if seconds
-        ]
+        limits: list[aws.batch.JobQueueJobStateTimeLimitActionArgsDict] | None = None
+        if seconds:
+            limits = [
+                {"state": "RUNNABLE", "action": "CANCEL", "reason": reason, "max_time_seconds": seconds}
+                for reason in _STUCK_REASONS
+            ]
         return aws.batch.JobQueue(
-            self._label,
+            self._base_name,
             state="ENABLED",
             priority=1,
             compute_environment_orders=[{"order": 1, "compute_environment": self.compute_environment.arn}],
-            job_state_time_limit_actions=limits or None,
+            job_state_time_limit_actions=limits,
             opts=self.child(),
         )
 
-    def _aws_role(self, purpose: str, service: str, policy: str) -> Role:
+    def _role_with_managed_policy(self, purpose: str, service: str, policy: str) -> Role:
         arn = self._account.managed_policy(f"service-role/{policy}")
-        return Role(f"{self._label}-{purpose}", service, policy_arns=[arn], opts=self.child())
+        return Role(f"{self._base_name}-{purpose}", service, policy_arns=[arn], opts=self.child())
 
     def _job_role(self, bucket: pulumi.Input[str], kms_key: str | None, secrets_prefix: str | None) -> Role:
         account, access = self._account, self.settings.access
 
         def statements(known: dict[str, Any]) -> list[Statement]:
-            return [
-                *job_statements(known["bucket"], account),
-                *use_keys([kms_key]),
-                *(read_secrets(secrets_prefix, account) if secrets_prefix else []),
-                *(mount_file_system(known["file_system"], account) if known["file_system"] else []),
-                *access_statements(access, account),
-            ]
+            granted = [*job_statements(known["bucket"], account), *use_keys([kms_key])]
+            if secrets_prefix:
+                granted += read_secrets(secrets_prefix, account)
+            if known["file_system"]:
+                granted += mount_file_system(known["file_system"], account)
+            return granted + access_statements(access, account)
 
         granted = pulumi.Output.all(bucket=bucket, file_system=self._file_system_id).apply(statements)
         return Role(
-            f"{self._label}-job", "ecs-tasks", statements=granted, policy_arns=access.policies, opts=self.child()
+            f"{self._base_name}-job", "ecs-tasks", statements=granted, policy_arns=access.policies, opts=self.child()
         )
 
     def _job_definition(self, image: pulumi.Input[str], log_group: pulumi.Input[str]) -> aws.batch.JobDefinition:
         def properties(known: dict[str, Any]) -> str:
-            container = Container(
+            container = NodeContainer(
                 node=self._node,
                 region=self._account.region,
-                log_prefix=self._label,
+                log_prefix=self._base_name,
                 environment=self.settings.environment,
                 host_scratch=SCRATCH_FOLDER if self._scratch_gib else None,
                 **known,
@@ -195,11 +219,12 @@ class BatchPool(Component):
             file_system_id=self._file_system_id,
         )
         return aws.batch.JobDefinition(
-            self._label, type="multinode", node_properties=known.apply(properties), opts=self.child()
+            self._base_name, type="multinode", node_properties=known.apply(properties), opts=self.child()
         )
 
-    def _describe(self, image: pulumi.Input[str], vpc_id: pulumi.Input[str]) -> pulumi.Output[PoolOutputs]:
-        settings, group = self.settings, self.security_group.id
+    def _outputs(self, image: pulumi.Input[str], vpc_id: pulumi.Input[str]) -> pulumi.Output[PoolOutputs]:
+        settings = self.settings
+        group = self.security_group.id
         if settings.efa:  # A task takes the compute environment's groups, and with none the VPC's default group.
             group = aws.ec2.get_security_group_output(vpc_id=vpc_id, name="default", opts=self.lookup()).id
         docker_nvme_gib = self._placement.instance.nvme_gib if settings.nvme == "docker" else 0

@@ -1,4 +1,4 @@
-"""A Batch pool's settings, and what they come to once AWS has been asked about the instance type and the AMI."""
+"""A Batch pool's settings, their checks against AWS, and the choice of its AMI and zone."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from ..ec2.disks import DiskSettings, disk_problems
 from ..ec2.instance_types import InstanceType, look_up_instance_type, unknown_instance_type
 from ..iam.access import AccessSettings
 from ..image import DefaultImage, ImageSettings, image_problems
-from ..settings import Seconds, Text, VariableName, matching, refuse
+from ..settings import Seconds, VariableName, YamlText, matching, refuse
 
 CapacityReservation = Annotated[
     str,
@@ -25,11 +25,15 @@ CapacityReservation = Annotated[
 
 
 class PoolSettings(DiskSettings):
+    """Configures one Batch pool: its instances and their disks, its image, and what its jobs may reach."""
+
     instance_type: str = Field(description="The EC2 instance type. Each node has one instance to itself.")
     max_nodes: int = Field(2, ge=1, le=1000, description="The most nodes that run at once, over all jobs.")
     zone: str | None = Field(None, description="The availability zone. Default: the first that offers the type.")
     image: ImageSettings = Field(ImageSettings(), description="The jobs' image. Default: rankyard's, for GPUs or CPUs.")
-    environment: dict[VariableName, Text] = Field({}, description="Variables for every job. Batch drops empty ones.")
+    environment: dict[VariableName, YamlText] = Field(
+        {}, description="Variables for every job. Batch drops empty ones."
+    )
     access: AccessSettings = Field(AccessSettings(), description="Your data that jobs may use.")
     efa: bool = Field(False, description="Connect the nodes by Elastic Fabric Adapter, on all their network cards.")
     shared_folder: bool = Field(False, description="Mount the stack's EFS file system at $RANKYARD_SHARED_DIR.")
@@ -78,8 +82,10 @@ class Placement:
     zone: str
 
 
-def place(settings: PoolSettings, zones: Collection[str], key: str, opts: pulumi.InvokeOptions | None) -> Placement:
-    placement, problems = _examine(settings, zones, key, opts)
+def choose_placement(
+    settings: PoolSettings, zones: Collection[str], key: str, opts: pulumi.InvokeOptions | None
+) -> Placement:
+    placement, problems = _placement_and_problems(settings, zones, key, opts)
     refuse(problems)
     assert placement is not None
     return placement
@@ -89,7 +95,8 @@ def pool_problems(
     settings: PoolSettings, zones: Collection[str], key: str, opts: pulumi.InvokeOptions | None = None
 ) -> list[str]:
     """`zones` are the network's, and `key` is where the settings stand, such as pools.gpu."""
-    return [*_examine(settings, zones, key, opts)[1], *image_problems(settings.image, f"{key}.image")]
+    _, problems = _placement_and_problems(settings, zones, key, opts)
+    return [*problems, *image_problems(settings.image, f"{key}.image")]
 
 
 def node_shape(instance: InstanceType, *, efa: bool) -> NodeShape:
@@ -106,7 +113,7 @@ def node_shape(instance: InstanceType, *, efa: bool) -> NodeShape:
     )
 
 
-def _examine(
+def _placement_and_problems(
     settings: PoolSettings, zones: Collection[str], key: str, opts: pulumi.InvokeOptions | None
 ) -> tuple[Placement | None, list[str]]:
     instance = look_up_instance_type(settings.instance_type, opts)
@@ -120,7 +127,9 @@ def _examine(
     found = [*_zone_problems(settings, instance, zones, usable), *_hardware_problems(settings, instance)]
     problems = [f"{key}.{problem}" for problem in found]
     problems += disk_problems(settings, ami, key, architecture=instance.architecture)
-    return (Placement(instance, ami, settings.zone or usable[0]) if ami and usable else None), problems
+    if not ami or not usable:
+        return None, problems
+    return Placement(instance, ami, settings.zone or usable[0]), problems
 
 
 def _zone_problems(
@@ -160,6 +169,14 @@ def _hardware_problems(settings: PoolSettings, instance: InstanceType) -> list[s
 
 
 def default_image(settings: PoolSettings, opts: pulumi.InvokeOptions | None = None) -> DefaultImage:
-    """Which of rankyard's Dockerfiles suits the pool."""
+    """Choose which of rankyard's Dockerfiles suits a pool.
+
+    Args:
+        settings: The pool's settings.
+        opts: Pulumi's options for looking up the instance type.
+
+    Returns:
+        "gpu" if the instance type has NVIDIA GPUs, and otherwise "cpu".
+    """
     instance = look_up_instance_type(settings.instance_type, opts)
     return "gpu" if instance and instance.gpus else "cpu"

@@ -28,7 +28,8 @@ def look_up_ami(
 ) -> Ami | None:
     """The AMI with this id, or else AWS's current ECS AMI for such an instance. None if there is no such AMI."""
     if ami is None:
-        if (parameter := recommended_parameter(gpu=gpu, architecture=architecture)) is None:
+        parameter = recommended_parameter(gpu=gpu, architecture=architecture)
+        if parameter is None:
             return None
         ami = aws.ssm.get_parameter(name=parameter, opts=opts).value
     try:
@@ -37,9 +38,6 @@ def look_up_ami(
         if "no results" in str(error):
             return None
         raise
-    sizes = [
-        disk.ebs["volume_size"] for disk in found.block_device_mappings if disk.device_name == found.root_device_name
-    ]
-    return Ami(
-        ami, found.root_device_name, int(sizes[0]) if sizes else 0, found.architecture.replace("x86_64", "amd64")
-    )
+    root_disks = [disk for disk in found.block_device_mappings if disk.device_name == found.root_device_name]
+    root_gib = int(root_disks[0].ebs["volume_size"]) if root_disks else 0
+    return Ami(ami, found.root_device_name, root_gib, found.architecture.replace("x86_64", "amd64"))

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import pulumi_aws as aws
 from pydantic import Field
 
-from ..settings import KmsKeyArn, Settings, matching
+from ..settings import ComponentSettings, KmsKeyArn, matching
 from .amis import Ami
 
 AmiId = Annotated[str, matching(r"ami-[0-9a-f]{8,17}", "an AMI's id looks like ami-0123456789abcdef0")]
@@ -17,7 +17,9 @@ _MOST_GIB = {"gp3": 65536, "gp2": 16384, "io1": 16384, "io2": 65536}
 _IOPS = {"gp3": (_GP3_BASE_IOPS, 80000, 500), "io1": (100, 64000, 50), "io2": (100, 256000, 1000)}
 
 
-class DiskSettings(Settings):
+class DiskSettings(ComponentSettings):
+    """Configures an instance's AMI, its root volume and the use of its NVMe disks."""
+
     ami: AmiId | None = Field(
         None,
         description="Your own AMI, with Docker and the ECS agent. Default: AWS's ECS AMI on Amazon Linux 2023.",
@@ -84,7 +86,7 @@ def _volume_problems(disks: DiskSettings) -> list[str]:
 
 
 def template_name(name: str, disks: DiskSettings) -> str:
-    """Another volume type gets another launch template.
+    """The launch template's resource name, which differs by volume type so that a change of type makes a new one.
 
     In a new version of the same one, the provider would keep gp3's throughput, and no instance could launch.
     """
@@ -92,7 +94,7 @@ def template_name(name: str, disks: DiskSettings) -> str:
 
 
 def root_volume(disks: DiskSettings, ami: Ami) -> aws.ec2.LaunchTemplateBlockDeviceMappingArgs:
-    """On the AMI's own root device: any other name would add a second disk that nothing mounts."""
+    """The root volume's mapping. It names the AMI's own device, as any other would add a disk that nothing mounts."""
     iops, throughput = disks.root_volume_iops, disks.root_volume_throughput
     if disks.root_volume_type == "gp3":
         # The provider keeps the last value of a setting that is left out, so spell out the defaults.

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from .disks import NvmeUse
 
-SCRATCH_FOLDER = "/mnt/scratch"  # On the host. boot/nvme.sh makes it when `nvme` is scratch.
+SCRATCH_FOLDER = "/mnt/scratch"  # On the host. nvme.sh makes it when `nvme` is scratch.
 _BOUNDARY = "==RANKYARD=="
 
 
 def boot_scripts(nvme: NvmeUse, agent_settings: Mapping[str, str] | None = None) -> list[str]:
-    """Separate scripts, so that the instance joins its cluster even if the disks cannot be mounted."""
+    """The agent's script and the disks'. They are separate, so the instance joins its cluster even if a mount fails."""
     # Tasks have roles of their own, and must not borrow the instance's.
     settings = {"ECS_AWSVPC_BLOCK_IMDS": "true", **(agent_settings or {})}
     lines = shlex.join(f"{key}={value}" for key, value in settings.items())

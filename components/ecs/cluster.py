@@ -6,12 +6,31 @@ import pulumi
 import pulumi_aws as aws
 
 from ...runner.outputs import ClusterOutputs
-from ..component import Component, Tags, after
+from ..component import Component, Tags, depending_on
 from .fleet import WARM_UP_SECONDS, FleetSettings, GpuFleet
 
 
 class Cluster(Component):
-    """Whatever uses `capacity_provider_name` is created after the cluster has the provider, and deleted before."""
+    """An ECS cluster with a `GpuFleet`, and the capacity provider that sizes the fleet to fit the cluster's tasks.
+
+    Args:
+        name: The prefix of the resources' names.
+        settings: The fleet's instances. Default: up to two g4dn.xlarge.
+        vpc_id: The VPC of the subnets.
+        subnets: The ids of the private subnets for instances, by zone.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        cluster: The ECS cluster.
+        fleet: The cluster's instances.
+        capacity_provider_name: For a service. Whatever uses it is created after the cluster has the provider, and
+            is deleted before the cluster loses it.
+        outputs: The cluster's names, for `PublishedOutputs`.
+
+    Raises:
+        SettingsError: The fleet's instances could not launch.
+    """
 
     outputs: pulumi.Output[ClusterOutputs]
 
@@ -59,7 +78,7 @@ class Cluster(Component):
             default_capacity_provider_strategies=[{"capacity_provider": self.capacity_provider.name, "weight": 1}],
             opts=self.child(),
         )
-        self.capacity_provider_name = after(self.capacity_provider.name, link)
+        self.capacity_provider_name = depending_on(self.capacity_provider.name, link)
         self.outputs = pulumi.Output.all(
             name=self.cluster.name,
             capacity_provider=self.capacity_provider_name,

@@ -21,6 +21,8 @@ ANYWHERE = aws.ec2.SecurityGroupEgressArgs(protocol="-1", from_port=0, to_port=0
 
 
 class FleetSettings(DiskSettings):
+    """Configures the instances of an ECS cluster: their type, their disks, and how many there may be."""
+
     instance_type: str = Field("g4dn.xlarge", description="The EC2 instance type.")
     min_instances: int = Field(0, ge=0, description="Instances that stay, and are billed, with no task to run.")
     max_instances: int = Field(
@@ -28,7 +30,7 @@ class FleetSettings(DiskSettings):
     )
 
     @model_validator(mode="after")
-    def _limits_are_in_order(self) -> Self:
+    def _min_is_not_above_max(self) -> Self:
         if self.min_instances > self.max_instances:
             raise ValueError(
                 f"minInstances is {self.min_instances}, but maxInstances is {self.max_instances}. Raise that"
@@ -39,7 +41,7 @@ class FleetSettings(DiskSettings):
 def fleet_problems(
     settings: FleetSettings, zones: Collection[str], opts: pulumi.InvokeOptions | None = None
 ) -> list[str]:
-    """`zones` are those with a private subnet."""
+    """All that would keep the fleet's instances from launching. `zones` are those with a private subnet."""
     instance = look_up_instance_type(settings.instance_type, opts)
     if instance is None:
         # The disk is still checked, so that both faults are reported at once.
@@ -60,7 +62,24 @@ def _ami(settings: FleetSettings, instance: InstanceType, opts: pulumi.InvokeOpt
 
 
 class GpuFleet(Component):
-    """Its instances join the cluster `cluster_name`. `subnets` maps zones to private subnets."""
+    """An Auto Scaling group of instances that join an ECS cluster. A change to them rolls through the group.
+
+    Args:
+        name: The prefix of the resources' names.
+        settings: The instances. Default: up to two g4dn.xlarge.
+        cluster_name: The ECS cluster that they join.
+        vpc_id: The VPC of the subnets.
+        subnets: The ids of the private subnets, by zone. Zones that lack the instance type are left out.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        group: The Auto Scaling group, for a capacity provider to size.
+        instance_role: The instances' IAM role.
+
+    Raises:
+        SettingsError: The instances could not launch, because of their type, AMI, disks or zones.
+    """
 
     def __init__(
         self,
@@ -74,7 +93,8 @@ class GpuFleet(Component):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("GpuFleet", name, tags, opts)
-        self.settings, self._label = settings or FleetSettings(), name
+        self.settings = settings or FleetSettings()
+        self._base_name = name
         refuse(fleet_problems(self.settings, subnets, self.lookup()))
         instance = look_up_instance_type(self.settings.instance_type, self.lookup())
         assert instance is not None
@@ -92,11 +112,11 @@ class GpuFleet(Component):
         self.group = self._group([subnet for zone, subnet in subnets.items() if zone in instance.zones])
         self.register_outputs({"autoScalingGroup": self.group.name})
 
-    def _first_seen(self, ami: Ami, instance: InstanceType) -> pulumi.Output[str]:
+    def _pinned_ami(self, ami: Ami, instance: InstanceType) -> pulumi.Output[str]:
         """AWS's AMI as it was at the first `up`, so that their next release does not roll the fleet unasked."""
         kind = "gpu" if instance.gpus else instance.architecture
         return aws.ssm.Parameter(
-            f"{self._label}-ami-{kind}",
+            f"{self._base_name}-ami-{kind}",
             type="String",
             description="The AMI that this fleet stays on until its ami setting names another",
             insecure_value=ami.id,
@@ -104,13 +124,14 @@ class GpuFleet(Component):
         ).insecure_value
 
     def _launch_template(self, instance: InstanceType, cluster_name: pulumi.Input[str]) -> aws.ec2.LaunchTemplate:
-        settings, ami = self.settings, _ami(self.settings, instance, self.lookup())
+        settings = self.settings
+        ami = _ami(settings, instance, self.lookup())
         assert ami is not None
-        profile = aws.iam.InstanceProfile(self._label, role=self.instance_role.name, opts=self.child())
+        profile = aws.iam.InstanceProfile(self._base_name, role=self.instance_role.name, opts=self.child())
         gpu_support = {"ECS_ENABLE_GPU_SUPPORT": "true"} if instance.gpus else {}
         return aws.ec2.LaunchTemplate(
-            template_name(self._label, settings),
-            image_id=settings.ami or self._first_seen(ami, instance),
+            template_name(self._base_name, settings),
+            image_id=settings.ami or self._pinned_ami(ami, instance),
             instance_type=instance.name,
             iam_instance_profile={"arn": profile.arn},
             vpc_security_group_ids=[self.security_group.id],
@@ -127,9 +148,9 @@ class GpuFleet(Component):
 
     def _group(self, subnets: list[pulumi.Input[str]]) -> aws.autoscaling.Group:
         # ECS adds its tag if it is missing, and the next `up` would take it away again.
-        tags = {"Name": self._label, **self.tags, "AmazonECSManaged": "true"}
+        tags = {"Name": self._base_name, **self.tags, "AmazonECSManaged": "true"}
         return aws.autoscaling.Group(
-            self._label,
+            self._base_name,
             # No desired capacity: that is ECS's to set.
             min_size=self.settings.min_instances,
             max_size=self.settings.max_instances,

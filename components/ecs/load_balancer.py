@@ -5,18 +5,37 @@ from collections.abc import Sequence
 import pulumi
 import pulumi_aws as aws
 
-from ..component import Component, Tags, after
+from ..component import Component, Tags, depending_on
 from ..network import Network
 from ..settings import refuse
-from .load_balancer_settings import LoadBalancerSettings, own_balancer
+from .load_balancer_settings import LoadBalancerSettings, look_up_listener
 
 # These names hold only 32 characters, so the provider makes them unique and the tags say whose they are.
 _NAME_PREFIX = "rank-"
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 _IDLE_SECONDS = 60  # The longest that a request may take, and so that a stopping task needs to be drained.
 
 
 class LoadBalancer(Component):
-    """Give a service `target_group_arn`, which waits for the rule, and admit `security_group_ids` to `port`."""
+    """A target group and its listener rule, on a new Application Load Balancer or on your own listener.
+
+    Args:
+        name: The prefix of the resources' names.
+        settings: The load balancer and its health check. Default: a new internal one that serves HTTP.
+        network: The network of the load balancer and the tasks.
+        port: The port on which the tasks listen.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        target_group_arn: The target group for an ECS service. Whatever uses it also waits for the rule.
+        security_group_ids: The load balancer's security groups, which the tasks must admit to `port`.
+        dns_name: The load balancer's own DNS name.
+        url: Where clients send requests: the first host name with no wildcard, or else `dns_name`.
+
+    Raises:
+        SettingsError: A new load balancer would have subnets in fewer than two zones.
+    """
 
     security_group_ids: Sequence[pulumi.Input[str]]
     dns_name: pulumi.Output[str]
@@ -34,13 +53,16 @@ class LoadBalancer(Component):
         super().__init__("LoadBalancer", name, tags, opts)
         self.settings = settings = settings or LoadBalancerSettings()
         if settings.listener_arn:
-            found, balancer = own_balancer(settings.listener_arn, self.lookup())
+            listener, balancer = look_up_listener(settings.listener_arn, self.lookup())
             self.security_group_ids = sorted(balancer.security_groups)
             self.dns_name = pulumi.Output.from_input(balancer.dns_name)
-            listener_arn, scheme, outer_port = pulumi.Output.from_input(found.arn), found.protocol.lower(), found.port
+            scheme = listener.protocol.lower()
+            listener_port = listener.port
+            listener_arn = pulumi.Output.from_input(listener.arn)
         else:
-            scheme, outer_port = ("https", 443) if settings.certificate_arn else ("http", 80)
-            listener_arn = self._create(name, network, scheme, outer_port, port).arn
+            scheme = "https" if settings.certificate_arn else "http"
+            listener_port = _DEFAULT_PORTS[scheme]
+            listener_arn = self._create(name, network, scheme, listener_port, port).arn
 
         self.target_group = self._target_group(name, network, port)
         condition: aws.lb.ListenerRuleConditionArgsDict = {"path_pattern": {"values": ["/*"]}}
@@ -55,13 +77,14 @@ class LoadBalancer(Component):
             opts=self.child(delete_before_replace=True),  # A target group serves one load balancer at a time.
         )
         # ECS refuses a target group that no load balancer uses yet.
-        self.target_group_arn = after(self.target_group.arn, self.rule)
-        host = next((host for host in settings.host_names if not set(host) & set("*?")), self.dns_name)
-        unusual_port = "" if outer_port == {"http": 80, "https": 443}[scheme] else f":{int(outer_port)}"
-        self.url = pulumi.Output.concat(scheme, "://", host, unusual_port)
+        self.target_group_arn = depending_on(self.target_group.arn, self.rule)
+        exact_hosts = [host for host in settings.host_names if "*" not in host and "?" not in host]
+        host = exact_hosts[0] if exact_hosts else self.dns_name
+        port_suffix = "" if listener_port == _DEFAULT_PORTS[scheme] else f":{int(listener_port)}"
+        self.url = pulumi.Output.concat(scheme, "://", host, port_suffix)
         self.register_outputs({"url": self.url})
 
-    def _create(self, name: str, network: Network, scheme: str, outer_port: int, port: int) -> aws.lb.Listener:
+    def _create(self, name: str, network: Network, scheme: str, listener_port: int, port: int) -> aws.lb.Listener:
         settings = self.settings
         subnets = network.public_subnets if settings.public else network.private_subnets
         if len(subnets) < 2:
@@ -72,7 +95,7 @@ class LoadBalancer(Component):
             name,
             vpc_id=network.vpc_id,
             description="A load balancer",
-            ingress=[{"protocol": "tcp", "from_port": outer_port, "to_port": outer_port, "cidr_blocks": sources}],
+            ingress=[{"protocol": "tcp", "from_port": listener_port, "to_port": listener_port, "cidr_blocks": sources}],
             # Not the VPC's range: the user's subnets may lie in a secondary one.
             egress=[{"protocol": "tcp", "from_port": port, "to_port": port, "cidr_blocks": ["0.0.0.0/0"]}],
             opts=self.child(),
@@ -97,7 +120,7 @@ class LoadBalancer(Component):
             name,
             load_balancer_arn=self.load_balancer.arn,
             protocol=scheme.upper(),
-            port=outer_port,
+            port=listener_port,
             certificate_arn=settings.certificate_arn,
             ssl_policy="ELBSecurityPolicy-TLS13-1-2-2021-06" if settings.certificate_arn else None,
             default_actions=[{"type": "fixed-response", "fixed_response": not_found}],

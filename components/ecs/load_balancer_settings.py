@@ -9,7 +9,7 @@ import pulumi_aws as aws
 from pydantic import Field, model_validator
 
 from ..network import NetworkSettings, network_zones
-from ..settings import Seconds, Settings, matching
+from ..settings import ComponentSettings, Seconds, matching
 
 ListenerArn = Annotated[
     str,
@@ -31,7 +31,9 @@ HostName = Annotated[
 UrlPath = Annotated[str, matching(r"/\S{0,1023}", "a path starts with a slash and has no space, like /health")]
 
 
-class HealthCheckSettings(Settings):
+class HealthCheckSettings(ComponentSettings):
+    """Configures how the load balancer decides that a task is healthy."""
+
     path: UrlPath = Field("/", description="The path that answers 200 when a task is healthy.")
     interval: Seconds = Field(15, ge=5, le=300, description="The time between checks.")
     timeout: Seconds = Field(5, ge=2, le=120, description="How long a check waits.")
@@ -45,7 +47,9 @@ class HealthCheckSettings(Settings):
         return self
 
 
-class LoadBalancerSettings(Settings):
+class LoadBalancerSettings(ComponentSettings):
+    """Configures how HTTP requests reach the service: by a new load balancer, or by a rule on your own listener."""
+
     listener_arn: ListenerArn | None = Field(
         None, description="Add a rule to your listener, instead of a new balancer."
     )
@@ -72,7 +76,7 @@ class LoadBalancerSettings(Settings):
         return self
 
 
-def own_balancer(
+def look_up_listener(
     listener_arn: str, opts: pulumi.InvokeOptions | None = None
 ) -> tuple[aws.lb.GetListenerResult, aws.lb.GetLoadBalancerResult]:
     listener = aws.lb.get_listener(arn=listener_arn, opts=opts)
@@ -89,7 +93,7 @@ def load_balancer_problems(
     """`task_zones` are where tasks may land. A balancer sends nothing to a zone in which it has no subnet."""
     if settings.listener_arn:
         try:
-            _, balancer = own_balancer(settings.listener_arn, opts)
+            _, balancer = look_up_listener(settings.listener_arn, opts)
         except Exception as error:  # A failed look-up has no narrower type.
             return [f"{key}.listenerArn cannot be read. Check the ARN and its region. ({' '.join(str(error).split())})"]
         if balancer.vpc_id != network.vpc_id:

@@ -9,15 +9,19 @@ import pulumi_aws as aws
 from pydantic import Field, field_validator
 
 from ..component import Component, Tags
-from ..settings import Seconds, Settings
+from ..settings import ComponentSettings, Seconds
 
 
-class Step(Settings):
+class Step(ComponentSettings):
+    """One step of `ScalingSettings`: how many tasks run once the queue holds so many messages."""
+
     messages: int = Field(ge=0, description="From this many messages, waiting plus in flight.")
     tasks: int = Field(ge=0, le=5000, description="Run this many tasks.")
 
 
-class ScalingSettings(Settings):
+class ScalingSettings(ComponentSettings):
+    """Configures how the service's task count follows the number of messages on its queue."""
+
     # A policy takes 20 steps, and the first of ours has a policy to itself.
     steps: list[Step] = Field(min_length=2, max_length=21, description="Task counts, the first from 0 messages.")
     cooldown: Seconds = Field(300, ge=0, description="The least time between two steps down.")
@@ -44,7 +48,7 @@ class ScalingSettings(Settings):
 
 @dataclass(frozen=True)
 class Adjustment:
-    """Bounds are offsets from the alarm's threshold, and None is open."""
+    """The task count for a range of messages. Its bounds are offsets from the alarm's threshold, or None if open."""
 
     lower: int | None
     upper: int | None
@@ -64,10 +68,11 @@ def alarms(settings: ScalingSettings) -> tuple[Alarm, Alarm]:
     """Two alarms that meet at the second step, so that each count of messages breaches exactly one."""
     first, *rest = settings.steps
     threshold = rest[0].messages
-    bounds = [step.messages - threshold for step in rest]
-    busy = [
-        Adjustment(low, high, step.tasks) for step, low, high in zip(rest, bounds, [*bounds[1:], None], strict=True)
-    ]
+    lower_bounds = [step.messages - threshold for step in rest]
+    upper_bounds = [*lower_bounds[1:], None]
+    busy = []
+    for step, lower, upper in zip(rest, lower_bounds, upper_bounds, strict=True):
+        busy.append(Adjustment(lower, upper, step.tasks))
     return (
         # A GPU task takes minutes to start, so a short lull should not stop one.
         Alarm("quiet", "LessThanThreshold", threshold, 5, [Adjustment(None, 0, first.tasks)]),
@@ -76,7 +81,22 @@ def alarms(settings: ScalingSettings) -> tuple[Alarm, Alarm]:
 
 
 class QueueScaling(Component):
-    """The service must leave its desired count to this: create it with ignore_changes=["desiredCount"]."""
+    """Alarms and step-scaling policies that set an ECS service's task count from the messages on an SQS queue.
+
+    Create the service with `ignore_changes=["desiredCount"]`, so that an update does not undo the scaling.
+
+    Args:
+        name: The prefix of the resources' names.
+        settings: The task count for each number of messages.
+        cluster_name: The service's ECS cluster.
+        service_name: The service to scale.
+        queue_name: The queue whose waiting and in-flight messages are counted.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        target: The service's scalable target.
+    """
 
     def __init__(
         self,
@@ -107,7 +127,7 @@ class QueueScaling(Component):
                 comparison_operator=alarm.comparison,
                 threshold=alarm.threshold,
                 evaluation_periods=alarm.minutes,
-                metric_queries=_messages(queue_name),
+                metric_queries=_message_count_queries(queue_name),
                 # A queue stops reporting after six idle hours, long after the service has scaled in.
                 treat_missing_data="notBreaching",
                 alarm_actions=[self._policy(label, alarm, settings.cooldown).arn],
@@ -139,8 +159,11 @@ class QueueScaling(Component):
         )
 
 
-def _messages(queue_name: pulumi.Input[str]) -> list[aws.cloudwatch.MetricAlarmMetricQueryArgsDict]:
-    """Waiting alone would stop tasks that are busy, and in flight alone would never see a backlog."""
+def _message_count_queries(queue_name: pulumi.Input[str]) -> list[aws.cloudwatch.MetricAlarmMetricQueryArgsDict]:
+    """The metric of waiting plus in-flight messages.
+
+    Counting only the waiting ones would stop busy tasks, and counting only those in flight would miss a backlog.
+    """
     metrics = {"waiting": "ApproximateNumberOfMessagesVisible", "in_flight": "ApproximateNumberOfMessagesNotVisible"}
     parts: list[aws.cloudwatch.MetricAlarmMetricQueryArgsDict] = [
         {

@@ -16,12 +16,15 @@ RUN_MODEL = r"[\w-]+-\d{8}-\d{6}-[0-9a-f]{6}(/model|/checkpoints/step-\d+)?/?"
 
 
 def model_address(model: str, bucket: str) -> str:
-    """A run's id, perhaps with a checkpoint after it, becomes its address. Anything else is one already."""
+    """Turn a run's id, perhaps with a checkpoint after it, into its s3:// address. Anything else is left as it is."""
     return f"s3://{bucket}/runs/{model}" if re.fullmatch(RUN_MODEL, model) else model
 
 
 class ServerBundle(Component):
-    """`command` holds the spec's hash, so another model or release makes another task definition."""
+    """Uploads the server's code and spec, and gives the `command` that starts them.
+
+    The command holds the spec's hash, so another model or release makes another task definition.
+    """
 
     def __init__(
         self,

@@ -23,11 +23,37 @@ from .task_definition import CONTAINER_NAME, container_definition, volumes
 from .work_queue import WorkQueue
 
 # A cold instance, a 10 GB pull and a model's download, up to three times before the circuit breaker trips.
-_WAIT = "90m"
+_DEPLOYMENT_TIMEOUT = "90m"
 
 
 class Service(Component):
-    """`fleet` describes what is behind `capacity_provider`. `image` is pinned, and stands in for `settings.image`."""
+    """An ECS service that runs rankyard's model server or your own container, with its roles and task definition.
+
+    Its settings may also give it a load balancer, a queue, and scaling by that queue.
+
+    Args:
+        name: The prefix of the resources' names.
+        settings: The container, its size and how requests reach it. Default: one task of rankyard's server.
+        cluster_name: The ECS cluster that it runs on.
+        capacity_provider: The capacity provider's name, such as `Cluster.capacity_provider_name`.
+        fleet: The settings of the instances behind that provider, which the tasks are sized to fit.
+        network: The network whose private subnets the tasks join.
+        image: The image, pinned by digest. It is used instead of `settings.image`: see `Images.reference`.
+        bucket: The name of the bucket with the runs, which also gets the server's code and the queue's results.
+        log_group: The name of the log group that tasks write to.
+        bucket_kms_key: The ARN of the bucket's KMS key, if it has one.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        outputs: The service's names and addresses, for `PublishedOutputs`. With `settings.wait`, they fail the
+            update if ECS rolls the service back.
+        load_balancer: Its `LoadBalancer`, or None.
+        queue: Its `WorkQueue`, or None.
+
+    Raises:
+        SettingsError: The settings contradict each other, name something that does not exist, or do not fit the fleet.
+    """
 
     outputs: pulumi.Output[ServiceOutputs]
     load_balancer: LoadBalancer | None = None
@@ -52,7 +78,9 @@ class Service(Component):
         super().__init__("Service", name, tags, opts)
         self.settings = settings = settings or ServiceSettings()
         refuse(service_problems(settings, fleet, self.lookup()))
-        self._label, self._bucket, self._account = name, bucket, Account.look_up(self.lookup())
+        self._base_name = name
+        self._bucket = bucket
+        self._account = Account.look_up(self.lookup())
         if settings.load_balancer:
             self.load_balancer = LoadBalancer(
                 f"{name}-http", settings.load_balancer, network=network, port=settings.port, opts=self.child()
@@ -77,30 +105,33 @@ class Service(Component):
                 queue_name=self.queue.name,
                 opts=self.child(),
             )
-        self.outputs = self._describe(cluster_name)
+        self.outputs = self._outputs(cluster_name)
         self.register_outputs({"name": self.outputs.apply(lambda outputs: outputs.name)})
 
     def _secret_arn(self, reference: str) -> str:
         store, _, name = reference.partition(":")
         if store == "secretsmanager":  # Its ARN ends in random letters.
             return aws.secretsmanager.get_secret(name=name, opts=self.lookup()).arn
-        return self._account.arn("ssm", f"parameter/{name.lstrip('/')}") if store == "ssm" else reference
+        if store == "ssm":
+            return self._account.arn("ssm", f"parameter/{name.lstrip('/')}")
+        return reference
 
     def _task_role(self, kms_key: str | None) -> Role:
         known = pulumi.Output.all(bucket=self._bucket, queue_arn=self.queue.arn if self.queue else None)
         granted = known.apply(
-            lambda names: task_statements(self._label, self.settings, self._account, kms_key=kms_key, **names)
+            lambda names: task_statements(self._base_name, self.settings, self._account, kms_key=kms_key, **names)
         )
         policies = self.settings.access.policies
-        return Role(f"{self._label}-task", "ecs-tasks", statements=granted, policy_arns=policies, opts=self.child())
+        return Role(f"{self._base_name}-task", "ecs-tasks", statements=granted, policy_arns=policies, opts=self.child())
 
     def _execution_role(self) -> Role:
+        statements = None
+        if self._secrets:
+            statements = secret_statements(self._secrets.values(), self.settings.access.kms_keys)
         return Role(
-            f"{self._label}-execution",
+            f"{self._base_name}-execution",
             "ecs-tasks",
-            statements=secret_statements(self._secrets.values(), self.settings.access.kms_keys)
-            if self._secrets
-            else None,
+            statements=statements,
             policy_arns=[self._account.managed_policy("service-role/AmazonECSTaskExecutionRolePolicy")],
             opts=self.child(),
         )
@@ -109,9 +140,9 @@ class Service(Component):
         if self.settings.served_model is None:
             return self.settings.command
         return ServerBundle(
-            self._label,
+            self._base_name,
             bucket=self._bucket,
-            prefix=bundle_prefix(self._label),
+            prefix=bundle_prefix(self._base_name),
             model=self.settings.served_model,
             port=self.settings.port,
             queue_url=self._queue_url,
@@ -122,7 +153,8 @@ class Service(Component):
     def _task_definition(
         self, fleet: FleetSettings, image: pulumi.Input[str], log_group: pulumi.Input[str]
     ) -> aws.ecs.TaskDefinition:
-        instance, region = look_up_instance_type(fleet.instance_type, self.lookup()), self._account.region
+        region = self._account.region
+        instance = look_up_instance_type(fleet.instance_type, self.lookup())
         if instance is None:
             raise SettingsError(unknown_instance_type("fleet.instanceType", fleet.instance_type, self.lookup()))
         size = task_size(self.settings, instance)
@@ -140,8 +172,9 @@ class Service(Component):
 
         known = pulumi.Output.all(image=image, command=self._command(), environment=environment, log_group=log_group)
         return aws.ecs.TaskDefinition(
-            self._label,
-            family=self.execution_role.role.name.apply(lambda name: name.replace("-execution", "")),  # Unique.
+            self._base_name,
+            # The role's name has Pulumi's random suffix, which keeps the family unique too.
+            family=self.execution_role.role.name.apply(lambda name: name.replace("-execution", "")),
             network_mode="awsvpc",
             requires_compatibilities=["EC2"],
             task_role_arn=self.task_role_arn,
@@ -152,12 +185,13 @@ class Service(Component):
         )
 
     def _security_group(self, network: Network) -> aws.ec2.SecurityGroup:
-        port, ingress = self.settings.port, list[aws.ec2.SecurityGroupIngressArgsDict]()
+        port = self.settings.port
+        ingress: list[aws.ec2.SecurityGroupIngressArgsDict] = []
         if self.load_balancer:
             sources = self.load_balancer.security_group_ids
             ingress.append({"protocol": "tcp", "from_port": port, "to_port": port, "security_groups": sources})
         return aws.ec2.SecurityGroup(
-            self._label,
+            self._base_name,
             vpc_id=network.vpc_id,
             description="Tasks of an ECS service",
             ingress=ingress,
@@ -168,14 +202,15 @@ class Service(Component):
     def _service(
         self, cluster_name: pulumi.Input[str], capacity_provider: pulumi.Input[str], network: Network
     ) -> aws.ecs.Service:
-        settings, targets = self.settings, list[aws.ecs.ServiceLoadBalancerArgsDict]()
+        settings = self.settings
+        targets: list[aws.ecs.ServiceLoadBalancerArgsDict] = []
         if self.load_balancer:
             group = self.load_balancer.target_group_arn
             targets.append(
                 {"target_group_arn": group, "container_name": CONTAINER_NAME, "container_port": settings.port}
             )
         return aws.ecs.Service(
-            self._label,
+            self._base_name,
             cluster=cluster_name,
             task_definition=self.task_definition.arn,
             desired_count=settings.scaling.steps[0].tasks if settings.scaling else settings.tasks,
@@ -198,16 +233,17 @@ class Service(Component):
             wait_for_steady_state=settings.wait,
             opts=self.child(
                 ignore_changes=["desiredCount"] if settings.scaling else None,
-                custom_timeouts=pulumi.CustomTimeouts(create=_WAIT, update=_WAIT),
+                custom_timeouts=pulumi.CustomTimeouts(create=_DEPLOYMENT_TIMEOUT, update=_DEPLOYMENT_TIMEOUT),
             ),
         )
 
-    def _describe(self, cluster_name: pulumi.Input[str]) -> pulumi.Output[ServiceOutputs]:
+    def _outputs(self, cluster_name: pulumi.Input[str]) -> pulumi.Output[ServiceOutputs]:
         balancer, wait = self.load_balancer, self.settings.wait
 
         def describe(known: dict[str, Any]) -> ServiceOutputs:
             # A service that has rolled back is steady too, so the provider's wait alone could pass.
-            running, wanted = (arn.rpartition("/")[2] for arn in (known.pop("running"), known["task_definition"]))
+            running = known.pop("running").rpartition("/")[2]
+            wanted = known["task_definition"].rpartition("/")[2]
             if wait and running != wanted:
                 raise pulumi.RunError(
                     f"The tasks of {wanted} did not become healthy, so ECS went back to {running}. "

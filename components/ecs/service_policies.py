@@ -7,7 +7,12 @@ from ..iam.policies import Account, Statement, allow, use_keys
 from .server_bundle import model_address
 from .service_settings import ServiceSettings
 
-_ECS_EXEC = [f"ssmmessages:{verb}{kind}Channel" for verb in ("Create", "Open") for kind in ("Control", "Data")]
+_ECS_EXEC = [
+    "ssmmessages:CreateControlChannel",
+    "ssmmessages:CreateDataChannel",
+    "ssmmessages:OpenControlChannel",
+    "ssmmessages:OpenDataChannel",
+]
 _WORKER = ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"]
 
 
@@ -22,11 +27,13 @@ def results_prefix(name: str) -> str:
 def task_statements(
     name: str, settings: ServiceSettings, account: Account, bucket: str, kms_key: str | None, queue_arn: str | None
 ) -> list[Statement]:
-    """It reads every run, so that a rollback still finds the model before this one. It writes only results."""
-    readable = [f"s3://{bucket}/runs/"]
+    """What the task role may do. In the stack's bucket it writes only results."""
+    runs = f"s3://{bucket}/runs/"
+    readable = [runs]  # Every run, so that a rollback still finds the model before this one.
     if model := settings.served_model:
         readable.append(f"s3://{bucket}/{bundle_prefix(name)}")
-        if (address := model_address(model, bucket)).startswith("s3://") and not address.startswith(readable[0]):
+        address = model_address(model, bucket)
+        if address.startswith("s3://") and not address.startswith(runs):
             readable.append(address.rstrip("/") + "/")
     statements = [
         *allow(_ECS_EXEC, ["*"]),
@@ -47,11 +54,12 @@ def task_statements(
 
 def secret_statements(arns: Iterable[str], kms_keys: list[str]) -> list[Statement]:
     """For the execution role, with which ECS fetches secrets before a task starts."""
-    parts = [arn.split(":") for arn in arns]
+    split_arns = [arn.split(":") for arn in arns]
     # What follows a secret's seventh part picks a JSON key or a version, and is not in the secret's own ARN.
-    secrets = [":".join(arn[:7]) for arn in parts if arn[2] == "secretsmanager"]
+    secrets = [":".join(parts[:7]) for parts in split_arns if parts[2] == "secretsmanager"]
+    parameters = [":".join(parts[:6]) for parts in split_arns if parts[2] == "ssm"]
     return [
         *allow(["secretsmanager:GetSecretValue"], secrets),
-        *allow(["ssm:GetParameters"], [":".join(arn[:6]) for arn in parts if arn[2] == "ssm"]),
+        *allow(["ssm:GetParameters"], parameters),
         *allow(["kms:Decrypt"], kms_keys),
     ]

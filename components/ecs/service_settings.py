@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from ..ec2.instance_types import InstanceType, look_up_instance_type
 from ..iam.access import AccessSettings
 from ..image import ImageSettings, image_problems
-from ..settings import Settings, Text, VariableName, matching
+from ..settings import ComponentSettings, FileSystemId, VariableName, YamlText, matching
 from .fleet import FleetSettings
 from .load_balancer_settings import LoadBalancerSettings
 from .queue_scaling import ScalingSettings
@@ -35,11 +35,12 @@ SecretReference = Annotated[
 ]
 RoleArn = Annotated[str, matching(r"arn:[\w-]+:iam::\d{12}:role/\S+", "a role is named like arn:aws:iam::ID:role/NAME")]
 Folder = Annotated[str, matching(r"(/[^/:]+)+/?", "a folder is an absolute path, like /data")]
-FileSystemId = Annotated[str, matching(r"fs-[0-9a-f]+", "an EFS file system's id looks like fs-0abc123")]
 GroupId = Annotated[str, matching(r"sg-[0-9a-f]+", "a security group's id looks like sg-0abc123")]
 
 
-class VolumeSettings(Settings):
+class VolumeSettings(ComponentSettings):
+    """Configures one mount in the service's container: a folder of the instance, or an EFS file system."""
+
     path: Folder = Field(description="Where the container sees it.")
     host_path: Folder | None = Field(None, description="A folder of the instance, such as /mnt/scratch for its NVMe.")
     file_system_id: FileSystemId | None = Field(None, description="An EFS file system, instead of a folder.")
@@ -52,16 +53,20 @@ class VolumeSettings(Settings):
         return self
 
 
-class ServiceSettings(Settings):
+class ServiceSettings(ComponentSettings):
+    """Configures the ECS service: what its tasks run, how large and how many they are, and how requests reach them."""
+
     model: ModelName | None = Field(
         None,
         description="What rankyard's server serves: a name on the hub, a run's id, `ID/checkpoints/step-N` "
         f"or an s3:// prefix. Default: {DEFAULT_MODEL}.",
     )
     image: ImageSettings = Field(ImageSettings(), description="Your own runs as it is, unless `model` is set.")
-    command: list[Text] | None = Field(None, min_length=1, description="Your command, instead of rankyard's server.")
+    command: list[YamlText] | None = Field(
+        None, min_length=1, description="Your command, instead of rankyard's server."
+    )
     port: int = Field(8080, ge=1, le=65535, description="The port on which the container listens.")
-    environment: dict[VariableName, Text] = Field({}, description="The container's variables.")
+    environment: dict[VariableName, YamlText] = Field({}, description="The container's variables.")
     secrets: dict[VariableName, SecretReference] = Field(
         {}, description="Variables that ECS fetches: secretsmanager:NAME, ssm:/NAME, or an ARN of either."
     )
@@ -81,11 +86,16 @@ class ServiceSettings(Settings):
 
     @property
     def served_model(self) -> str | None:
-        """None when the container runs the user's own program."""
-        return self.model or (None if self.command or self.image.is_own else DEFAULT_MODEL)
+        """The model that rankyard's server serves, or None when the container runs your own program."""
+        if self.model:
+            return self.model
+        if self.command or self.image.is_own:
+            return None
+        return DEFAULT_MODEL
 
     @property
     def most_tasks(self) -> int:
+        """The most tasks that the service is ever set to run: the last scaling step's, or else `tasks`."""
         return self.scaling.steps[-1].tasks if self.scaling else self.tasks
 
 
@@ -99,9 +109,9 @@ class TaskSize:
 
 def task_size(settings: ServiceSettings, instance: InstanceType) -> TaskSize:
     gpus = min(instance.gpus, 1) if settings.gpus is None else settings.gpus
-    sharing = max(instance.gpus // gpus, 1) if gpus else 1
-    cpu_units = round(settings.vcpus * 1024) if settings.vcpus else instance.vcpus * 1024 // sharing
-    memory_mib = settings.memory_mib or instance.memory_mib // sharing
+    tasks_per_instance = max(instance.gpus // gpus, 1) if gpus else 1
+    cpu_units = round(settings.vcpus * 1024) if settings.vcpus else instance.vcpus * 1024 // tasks_per_instance
+    memory_mib = settings.memory_mib or instance.memory_mib // tasks_per_instance
     return TaskSize(gpus, cpu_units, memory_mib, settings.shared_memory_mib or memory_mib // 2)
 
 
@@ -114,8 +124,8 @@ def service_problems(
     if settings.queue:
         found += queue_problems(settings.queue, "service.queue", opts)
     if instance := look_up_instance_type(fleet.instance_type, opts):  # If not, the fleet says so.
-        misfits = [f"service.{problem}" for problem in _misfits(settings, instance)]
-        found += misfits or _room_problems(settings, fleet, instance, opts)
+        too_large = [f"service.{problem}" for problem in _size_problems(settings, instance)]
+        found += too_large or _rollout_problems(settings, fleet, instance, opts)
     return found
 
 
@@ -155,7 +165,7 @@ def _secret_problems(settings: ServiceSettings, opts: pulumi.InvokeOptions | Non
     return found
 
 
-def _misfits(settings: ServiceSettings, instance: InstanceType) -> list[str]:
+def _size_problems(settings: ServiceSettings, instance: InstanceType) -> list[str]:
     size = task_size(settings, instance)
     needs = [
         ("gpus", size.gpus, instance.gpus),
@@ -176,20 +186,23 @@ def _misfits(settings: ServiceSettings, instance: InstanceType) -> list[str]:
     return found
 
 
-def _room_problems(
+def _rollout_problems(
     settings: ServiceSettings, fleet: FleetSettings, instance: InstanceType, opts: pulumi.InvokeOptions | None
 ) -> list[str]:
     size = task_size(settings, instance)
     interfaces = aws.ec2.get_instance_type(instance_type=instance.name, opts=opts).maximum_network_interfaces
     limits = [instance.vcpus * 1024 // size.cpu_units, instance.memory_mib // size.memory_mib]
-    limits += [instance.gpus // size.gpus] if size.gpus else []
-    limits += [max(int(interfaces) - 1, 1)] if interfaces else []  # Each task takes one, and the host keeps one.
+    if size.gpus:
+        limits.append(instance.gpus // size.gpus)
+    if interfaces:
+        limits.append(max(int(interfaces) - 1, 1))  # Each task takes one, and the host keeps one.
+    tasks_per_instance = min(limits)
     # A rollout starts every new task before it stops an old one, and a task that finds no room fails in the end.
-    needed = math.ceil(2 * settings.most_tasks / min(limits))
+    needed = math.ceil(2 * settings.most_tasks / tasks_per_instance)
     if needed <= fleet.max_instances:
         return []
     return [
         f"fleet.maxInstances is {fleet.max_instances}, but a rollout runs {settings.most_tasks} old and "
-        f"{settings.most_tasks} new tasks at once, {min(limits)} to an instance. Raise it to {needed}; "
+        f"{settings.most_tasks} new tasks at once, {tasks_per_instance} to an instance. Raise it to {needed}; "
         "only running instances are billed."
     ]

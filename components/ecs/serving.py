@@ -8,7 +8,7 @@ from ..component import Tags
 from ..ec2.instance_types import look_up_instance_type
 from ..image import Images
 from ..network import Network, NetworkSettings, network_zones
-from ..settings import Settings
+from ..settings import ComponentSettings
 from ..storage import Storage
 from .cluster import Cluster
 from .fleet import FleetSettings, fleet_problems
@@ -17,16 +17,21 @@ from .service import Service
 from .service_settings import ServiceSettings, service_problems
 
 
-class EcsSettings(Settings):
+class EcsSettings(ComponentSettings):
+    """Configures the serving half of a stack."""
+
     fleet: FleetSettings | None = Field(None, description="An ECS cluster and its GPU instances. Default: none.")
     service: ServiceSettings | None = Field(None, description="A service on that cluster. Default: none.")
 
 
 def ecs_problems(settings: EcsSettings, network: NetworkSettings) -> list[str]:
-    """Every problem, before anything is created."""
-    fleet, service, zones = settings.fleet, settings.service, network_zones(network)
+    """Every problem with the fleet and the service, found before anything is created."""
+    fleet, service = settings.fleet, settings.service
+    zones = network_zones(network)
     if fleet is None:
-        return ["service has no instances to run on. Add `fleet: {}` for two g4dn.xlarge at most."] if service else []
+        if service:
+            return ["service has no instances to run on. Add `fleet: {}` for two g4dn.xlarge at most."]
+        return []
     found = fleet_problems(fleet, zones)
     if service:
         found += service_problems(service, fleet)
@@ -40,6 +45,22 @@ def ecs_problems(settings: EcsSettings, network: NetworkSettings) -> list[str]:
 def build_ecs(
     name: str, settings: EcsSettings, *, network: Network, storage: Storage, images: Images, tags: Tags | None = None
 ) -> tuple[pulumi.Output[ClusterOutputs] | None, pulumi.Output[ServiceOutputs] | None]:
+    """Create the `Cluster` and the `Service` that a stack's settings ask for.
+
+    Args:
+        name: The prefix of the resources' names.
+        settings: The stack's settings, of which `fleet` and `service` are used.
+        network: The network that instances and tasks join.
+        storage: The bucket and the log group that the service uses.
+        images: The stack's images, which supply the service's.
+        tags: Tags for every resource that takes them.
+
+    Returns:
+        The outputs of the cluster and of the service, for `PublishedOutputs`. Each is None if it was not created.
+
+    Raises:
+        SettingsError: The fleet or the service cannot work as configured.
+    """
     if settings.fleet is None:
         return None, None
     cluster = Cluster(name, settings.fleet, vpc_id=network.vpc_id, subnets=network.private_subnets, tags=tags)

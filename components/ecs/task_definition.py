@@ -22,9 +22,8 @@ def container_definition(
     log_group: str,
 ) -> dict[str, Any]:
     """`environment` holds defaults that the user's own override, and `secrets` maps variables to ARNs."""
-    variables = {
-        key: value for key, value in environment.items() if value and key not in secrets
-    } | settings.environment
+    defaults = {key: value for key, value in environment.items() if value and key not in secrets}
+    variables = defaults | settings.environment
     logging = {"awslogs-group": log_group, "awslogs-region": region, "awslogs-stream-prefix": "service"}
     container = {
         "name": CONTAINER_NAME,
@@ -52,7 +51,7 @@ def container_definition(
 
 
 def _health_check(port: int) -> dict[str, Any]:
-    """Without one, and without a load balancer, ECS would stop the old task while the new one still loads."""
+    """The server's health check. With no check and no load balancer, ECS would stop the old task as the new loads."""
     # http.client, as urllib would send the check to the user's HTTP proxy.
     ask = f"import http.client as h; c = h.HTTPConnection('127.0.0.1', {port}); c.request('GET', '/')"
     command = ["CMD", "python3", "-c", f"{ask}; exit(c.getresponse().status != 200)"]

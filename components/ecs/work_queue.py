@@ -8,7 +8,7 @@ import pulumi_aws as aws
 from pydantic import Field, model_validator
 
 from ..component import Component, Tags
-from ..settings import Seconds, Settings, matching, refuse
+from ..settings import ComponentSettings, Seconds, matching, refuse
 
 QueueName = Annotated[
     str, matching(r"[\w-]{1,80}|[\w-]{1,75}\.fifo", "a queue is given by its name, not its URL or ARN, like requests")
@@ -16,7 +16,9 @@ QueueName = Annotated[
 _DAY = 86400
 
 
-class QueueSettings(Settings):
+class QueueSettings(ComponentSettings):
+    """Configures the SQS queue that the service takes requests from: a new one, or one that exists."""
+
     name: QueueName | None = Field(None, description="The queue's name. Default: a unique one.")
     existing: bool = Field(False, description="Use the queue of that name as it is, and never delete it.")
     visibility_timeout: Seconds = Field(
@@ -45,6 +47,24 @@ def queue_problems(settings: QueueSettings, key: str, opts: pulumi.InvokeOptions
 
 
 class WorkQueue(Component):
+    """An encrypted SQS queue with a dead-letter queue, or your own queue, which is only looked up.
+
+    Args:
+        name: The prefix of the resources' names.
+        settings: Which queue to use, and how it retries. Default: a new one with a unique name.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        name: The queue's name.
+        url: The queue's URL.
+        arn: The queue's ARN.
+        dead_letter_url: The dead-letter queue's URL, or None for your own queue.
+
+    Raises:
+        SettingsError: The settings name an existing queue, but there is none of that name.
+    """
+
     name: pulumi.Output[str]
     url: pulumi.Output[str]
     arn: pulumi.Output[str]
@@ -63,7 +83,9 @@ class WorkQueue(Component):
         refuse(queue_problems(settings, "queue", self.lookup()))
         if settings.existing:
             found = aws.sqs.get_queue(name=settings.name, opts=self.lookup())
-            self.name, self.url, self.arn = map(pulumi.Output.from_input, (found.name, found.url, found.arn))
+            self.name = pulumi.Output.from_input(found.name)
+            self.url = pulumi.Output.from_input(found.url)
+            self.arn = pulumi.Output.from_input(found.arn)
         else:
             self._create(name, settings)
         self.register_outputs({"url": self.url})

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..settings import KmsKeyArn, Settings, matching
+from ..settings import ComponentSettings, KmsKeyArn, matching
 from .policies import Account, Statement, allow, use_keys
 
 # IAM would read * ? and ${ as patterns, and so grant more than the address says.
@@ -22,7 +22,9 @@ PolicyArn = Annotated[
 ]
 
 
-class AccessSettings(Settings):
+class AccessSettings(ComponentSettings):
+    """Configures which of your own data a pool's jobs, or the service's tasks, may use."""
+
     read: list[S3Prefix] = Field([], description="s3:// prefixes to list and read. End a folder with a slash.")
     write: list[S3Prefix] = Field([], description="s3:// prefixes to list, read, write and delete in.")
     kms_keys: list[KmsKeyArn] = Field([], description="ARNs of the KMS keys that encrypt that data, or secrets.")
@@ -30,11 +32,12 @@ class AccessSettings(Settings):
 
     @property
     def readable(self) -> list[str]:
+        """Every prefix that may be read: those of `read` and of `write`, each once."""
         return list(dict.fromkeys([*self.read, *self.write]))
 
 
 def access_statements(access: AccessSettings, account: Account) -> list[Statement]:
-    """All of `access` but its policies, which are attached to the role."""
+    """The statements that grant `access`, except for its `policies`, which are attached to the role instead."""
     writing = ["s3:PutObject", "s3:AbortMultipartUpload", "s3:DeleteObject"]
     return [
         *read_statements(access.readable, account),

@@ -34,8 +34,12 @@ class Account:
 
 def allow(actions: Sequence[str], resources: Sequence[str], condition: Statement | None = None) -> list[Statement]:
     """One statement, or none when there are no resources, as IAM refuses an empty list."""
-    statement = {"Effect": "Allow", "Action": list(actions), "Resource": list(dict.fromkeys(resources))}
-    return [statement | ({"Condition": condition} if condition else {})] if resources else []
+    if not resources:
+        return []
+    statement: Statement = {"Effect": "Allow", "Action": list(actions), "Resource": list(dict.fromkeys(resources))}
+    if condition:
+        statement["Condition"] = condition
+    return [statement]
 
 
 def document(statements: Sequence[Statement]) -> str:
@@ -43,13 +47,14 @@ def document(statements: Sequence[Statement]) -> str:
 
 
 def use_keys(keys: Sequence[str | None]) -> list[Statement]:
-    """Reading from S3 decrypts; writing needs a data key, and decrypts too for a multipart upload."""
+    """Allow reading and writing S3 objects that these KMS keys encrypt. A multipart upload needs both actions."""
     return allow(["kms:Decrypt", "kms:GenerateDataKey"], [key for key in keys if key])
 
 
 def read_secrets(prefix: str, account: Account) -> list[Statement]:
-    """A secret's name may begin with a slash or not; a parameter's ARN is the same either way."""
+    """Allow reading the secrets and SSM parameters whose names start with `prefix`."""
     name = prefix.lstrip("/")
+    # A secret's name may begin with a slash or not. A parameter's ARN is the same either way.
     secrets = [account.arn("secretsmanager", f"secret:{slash}{name}*") for slash in ("", "/")]
     return [
         *allow(["secretsmanager:GetSecretValue"], secrets),

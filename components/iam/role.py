@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pulumi
 import pulumi_aws as aws
 
-from ..component import Component, Tags, after
+from ..component import Component, Tags, depending_on
 from .policies import Statement, document
 
 
@@ -34,6 +34,6 @@ class Role(Component):
             # Named by the policy and not by its place in the list, so that reordering detaches nothing.
             label = f"{name}-{hashlib.sha256(arn.encode()).hexdigest()[:8]}"
             policies.append(aws.iam.RolePolicyAttachment(label, role=self.role.name, policy_arn=arn, opts=self.child()))
-        self.arn = after(self.role.arn, *policies)
-        self.name = after(self.role.name, *policies)
+        self.arn = depending_on(self.role.arn, *policies)
+        self.name = depending_on(self.role.name, *policies)
         self.register_outputs({"arn": self.arn})

@@ -40,7 +40,7 @@ _PUSH_IMAGES = (
 
 
 def submitter_statements(stack: StackOutputs, account: Account, kms_keys: Sequence[str | None]) -> list[Statement]:
-    """Submit, watch, cancel and download. Nothing in a run's folder but run.json can be written or deleted."""
+    """Allow submitting, watching, cancelling and downloading. In a run's folder, only run.json can be written."""
     bucket, pools = account.s3_arn(stack.bucket), stack.pools.values()
     jobs = account.arn("batch", "job/*")
     queues = [account.arn("batch", f"job-queue/{pool.queue}") for pool in pools]
@@ -70,7 +70,7 @@ def submitter_statements(stack: StackOutputs, account: Account, kms_keys: Sequen
 
 
 def image_builder_statements(stack: StackOutputs, account: Account) -> list[Statement]:
-    """Beside the submitter's: push an image, and derive a job definition for it from a pool's."""
+    """Allow pushing an image and deriving a job definition for it. These add to the submitter's statements."""
     pools = stack.pools.values()
     derived = [account.arn("batch", f"job-definition/{pool.job_definition}-image-*") for pool in pools]
     roles = [arn for pool in pools for arn in (pool.job_role_arn, pool.execution_role_arn)]

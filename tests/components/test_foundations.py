@@ -102,6 +102,7 @@ def test_the_users_dockerfile_is_built_in_its_own_folder(tmp_path, monkeypatch):
         (f"{ECR_HOST}/team/train:v3", f"{ECR_HOST}/team/train@{DIGEST}"),
         ("nvcr.io/nvidia/pytorch:25.01-py3", f"nvcr.io/nvidia/pytorch@{DIGEST}"),
         ("python", f"python@{DIGEST}"),
+        ("docker.io/python:3.12", f"docker.io/python@{DIGEST}"),
         ("localhost:5000/a:v1@sha256:" + "e" * 64, "localhost:5000/a@sha256:" + "e" * 64),
     ],
 )
@@ -111,11 +112,29 @@ def test_a_ready_image_is_pinned_and_not_built(name, pinned):
     assert not any(resource.type.startswith("docker:") for resource in deployed.resources)
 
 
+@pytest.mark.parametrize(
+    ("host", "asked"),
+    [
+        ("111122223333.dkr.ecr.eu-west-1.amazonaws.com", "111122223333 eu-west-1"),
+        ("111122223333.dkr.ecr.eusc-de-east-1.amazonaws.eu", "111122223333 eusc-de-east-1"),
+        ("111122223333.dkr-ecr.eu-west-1.on.aws", "the registry"),
+        ("ghcr.io", "the registry"),
+    ],
+)
+def test_ecr_is_asked_for_the_digest_in_any_account_and_partition(host, asked):
+    look_ups = {
+        "getImage": lambda args: {"imageDigest": f"{args['registryId']} {args['region']}"},
+        "getRegistryImage": lambda _: {"sha256Digest": "the registry"},
+    }
+    settings = ry.ImageSettings(name=f"{host}/train:v1")
+    deployed = deploy(lambda: ry.Image("i", settings, repository_url="unused").reference, look_ups=look_ups)
+    assert deployed.result == f"{host}/train@{asked}"
+
+
 def test_the_bucket_is_private_encrypted_and_tls_only():
     deployed = deploy(lambda: ry.Storage("s", ry.StorageSettings(log_retention_days=90)).bucket_name)
-    assert [value for key, value in deployed.one("BucketPublicAccessBlock").inputs.items() if key != "bucket"] == [
-        True
-    ] * 4
+    block = deployed.one("BucketPublicAccessBlock").inputs
+    assert [value for key, value in block.items() if key != "bucket"] == [True] * 4
     (rule,) = deployed.one("BucketServerSideEncryptionConfiguration")["rules"]
     assert rule["applyServerSideEncryptionByDefault"] == {"sseAlgorithm": "AES256"}
     (statement,) = deployed.one("BucketPolicy").json("policy")["Statement"]

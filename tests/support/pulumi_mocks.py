@@ -58,7 +58,10 @@ def _filter(args):
 def _offerings(args):
     by_zone = args.get("locationType") == "availability-zone"
     names = fnmatch.filter(INSTANCE_TYPES, _filter(args) if args.get("filters") else "*")
-    offers = [(name, place) for name in names for place in (INSTANCE_TYPES[name].zones if by_zone else [REGION])]
+    offers = []
+    for name in names:
+        places = INSTANCE_TYPES[name].zones if by_zone else [REGION]
+        offers += [(name, place) for place in places]
     return {"instanceTypes": [name for name, _ in offers], "locations": [place for _, place in offers]}
 
 
@@ -199,10 +202,10 @@ def deploy(program, *, config=None, stack="dev", secret_keys=(), look_ups=None, 
     `look_ups` adds answers by function name, like {"getListener": lambda args: {...}}; `outputs` adds by class name.
     """
     deployment, answers = Deployment(), _Mocks(look_ups or {}, outputs or {})
-    texts = {
-        key if ":" in key else f"rankyard:{key}": value if isinstance(value, str) else json.dumps(value)
-        for key, value in (config or {}).items()
-    }
+    texts = {}
+    for key, value in (config or {}).items():
+        full_key = key if ":" in key else f"rankyard:{key}"
+        texts[full_key] = value if isinstance(value, str) else json.dumps(value)
 
     async def run():
         settings.SETTINGS.outputs.clear()  # A program that raised leaves some, which belong to a closed loop.
