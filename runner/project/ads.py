@@ -1,4 +1,4 @@
-"""Oracle ADS's config.ini and train.yaml."""
+"""Converts Oracle ADS's config.ini and train.yaml."""
 
 import configparser
 import re
@@ -18,6 +18,7 @@ _REASONS = {
     "ps": "there are no parameter servers",
     "oci_key_mnt": "nodes use the pool's role, so no keys are mounted",
 }
+# Why each framework does not carry over as it is, or None if it does.
 _FRAMEWORKS = {
     "pytorch": None,
     "horovod": None,
@@ -32,7 +33,7 @@ def convert_config(config: configparser.ConfigParser) -> Conversion:
         for key, written in config[section].items():
             value = written.strip("\"'")
             if section.lower() != "main":
-                result.leave(f"{section}.{key}")
+                result.drop(f"{section}.{key}")
             elif not value:
                 continue
             elif key == "registry":
@@ -42,20 +43,22 @@ def convert_config(config: configparser.ConfigParser) -> Conversion:
             elif key == "source_folder":
                 result.job["source"] = value
             else:
-                result.leave(key, _REASONS.get(key, "it has no equivalent"))
+                result.drop(key, _REASONS.get(key, "it has no equivalent"))
     return result
 
 
-class _Block:
-    """A map of the file, which knows the keys that were never taken from it."""
+class _Section:
+    """One YAML map of the file. Reading a key removes it, so those that remain at the end were not converted."""
 
     def __init__(self, values: Any, path: str) -> None:
         if not isinstance(values, dict | None):
             raise RankyardError(f"{path.rstrip('.')} must be a map of keys and values. Check its indentation.")
-        self._values, self.path = dict(values or {}), path
-        self._blocks: list[_Block] = []
+        self._values = dict(values or {})
+        self.path = path
+        self._sections: list[_Section] = []
 
     def take(self, key: str, *kinds: type) -> Any:
+        """Remove and return a value, which must be one of `kinds`, or by default text. None if it is missing."""
         value = self._values.pop(key, None)
         if value is not None and not isinstance(value, kinds or str):
             raise RankyardError(
@@ -63,51 +66,63 @@ class _Block:
             )
         return value
 
-    def block(self, key: str) -> "_Block":
-        self._blocks.append(_Block(self._values.pop(key, None), f"{self.path}{key}."))
-        return self._blocks[-1]
+    def section(self, key: str) -> "_Section":
+        self._sections.append(_Section(self._values.pop(key, None), f"{self.path}{key}."))
+        return self._sections[-1]
 
-    def leave_the_rest(self, result: Conversion) -> None:
+    def drop_the_rest(self, result: Conversion) -> None:
         for key, value in self._values.items():
             if key not in ("kind", "apiVersion", "type") and value not in (None, [], {}):
                 reason = _OCI if str(key).endswith("Id") else "it has no equivalent"
-                result.leave(f"{self.path}{key}", _REASONS.get(key, reason))
-        for block in self._blocks:
-            block.leave_the_rest(result)
+                result.drop(f"{self.path}{key}", _REASONS.get(key, reason))
+        for section in self._sections:
+            section.drop_the_rest(result)
 
 
 def convert_job(document: dict[str, Any]) -> Conversion:
-    """The document's scalars must be the text that was written, so that an argument of 0.10 stays 0.10."""
-    result, top = Conversion(), _Block(document, "")
-    spec = top.block("spec")
-    infrastructure, framework = spec.block("infrastructure").block("spec"), spec.block("cluster")
-    cluster, runtime = framework.block("spec"), spec.block("runtime").block("spec")
+    """Convert train.yaml. Its scalars must be the text that was written, so that an argument of 0.10 stays 0.10."""
+    result = Conversion()
+    top = _Section(document, "")
+    spec = top.section("spec")
+    infrastructure = spec.section("infrastructure").section("spec")
+    framework = spec.section("cluster")
+    cluster = framework.section("spec")
+    runtime = spec.section("runtime").section("spec")
 
     kind = (framework.take("kind") or "pytorch").lower()
     if reason := _FRAMEWORKS.get(kind, f"nothing is set up for {kind}; every rank simply runs the command"):
-        result.leave(f"{framework.path}kind", reason)
+        result.drop(f"{framework.path}kind", reason)
     result.job["command"] = _command(runtime, result)
-    result.job["nodes"] = _replicas(cluster.block("main"), 1) + _replicas(cluster.block("worker"), 0)
-    names = [name for name in (infrastructure.take("displayName"), cluster.take("name")) if name]
-    if names and (name := re.sub(r"[^A-Za-z0-9_-]+", "-", unaccented(names[0])).strip("-_")[:64]):
-        result.job["name"] = name
-    elif names:
-        result.leave(f"{infrastructure.path}displayName", "a job's name is made of Latin letters, digits, - and _")
-    if len(set(names)) > 1:
-        result.leave(f"{cluster.path}name", "a job has one name, which is taken from displayName")
+    result.job["nodes"] = _replicas(cluster.section("main"), 1) + _replicas(cluster.section("worker"), 0)
+    _convert_name(infrastructure, cluster, result)
     if image := cluster.take("image"):
         if ".ocir.io/" in image or "<" in image:
-            result.leave(f"{cluster.path}image", 'Batch cannot pull it, so "@image" builds the project\'s own')
+            result.drop(f"{cluster.path}image", 'Batch cannot pull it, so "@image" builds the project\'s own')
         else:
             result.job["image"] = image
-    if environment := _environment(cluster.block("config"), result) | _environment(runtime, result):
+    environment = _environment(cluster.section("config"), result) | _environment(runtime, result)
+    if environment:
         result.job["environment"] = environment
-    top.leave_the_rest(result)
+    top.drop_the_rest(result)
     return result
 
 
-def _command(runtime: _Block, result: Conversion) -> list[str]:
-    if not (program := runtime.take("entryPoint")):
+def _convert_name(infrastructure: _Section, cluster: _Section, result: Conversion) -> None:
+    names = [name for name in (infrastructure.take("displayName"), cluster.take("name")) if name]
+    if not names:
+        return
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", unaccented(names[0])).strip("-_")[:64]
+    if name:
+        result.job["name"] = name
+    else:
+        result.drop(f"{infrastructure.path}displayName", "a job's name is made of Latin letters, digits, - and _")
+    if len(set(names)) > 1:
+        result.drop(f"{cluster.path}name", "a job has one name, which is taken from displayName")
+
+
+def _command(runtime: _Section, result: Conversion) -> list[str]:
+    program = runtime.take("entryPoint")
+    if not program:
         raise RankyardError(f"{runtime.path}entryPoint is missing, so there is no program to run. Add it.")
     arguments = runtime.take("args", list, str) or []
     if isinstance(arguments, str):
@@ -131,26 +146,26 @@ def _words(text: str, key: str) -> list[str]:
         raise RankyardError(f"{key} cannot be split into words ({error}). Mend its quotes.") from None
 
 
-def _replicas(role: _Block, default: int) -> int:
+def _replicas(role: _Section, default: int) -> int:
     written = role.take("replicas")
     if written is not None and not re.fullmatch(r"[0-9]{1,6}(\.0*)?", written.strip()):
         raise RankyardError(f"{role.path}replicas is {written!r}, but it must be a whole number, such as 2.")
     return default if written is None else int(float(written))
 
 
-def _environment(block: _Block, result: Conversion) -> dict[str, str]:
+def _environment(section: _Section, result: Conversion) -> dict[str, str]:
     variables = {}
-    for index, item in enumerate(block.take("env", list) or []):
-        entry = _Block(item, f"{block.path}env.{index}.")
+    for index, item in enumerate(section.take("env", list) or []):
+        entry = _Section(item, f"{section.path}env.{index}.")
         name, value = entry.take("name"), entry.take("value") or ""
-        key = f"{block.path}env.{name or index}"
+        key = f"{section.path}env.{name or index}"
         if not name or name.startswith("OCI_"):
-            result.leave(key, _OCI if name else "it has no name")
+            result.drop(key, _OCI if name else "it has no name")
             continue
         try:
             Job(command=["true"]).replace(environment={name: value})
         except RankyardError:
-            result.leave(key, "the launcher sets that variable itself, or it is not a variable's name")
+            result.drop(key, "the launcher sets that variable itself, or it is not a variable's name")
             continue
         variables[name] = value
         if value.startswith("oci://"):

@@ -1,4 +1,4 @@
-"""aws-do-docker's config.properties and .env."""
+"""Converts aws-do-docker's config.properties and .env."""
 
 from .conversion import Conversion
 from .shell import Unknown, Values
@@ -24,7 +24,7 @@ def convert(values: Values) -> Conversion:
         value = values.get(key, "")
         if isinstance(value, Unknown):
             flag = "--tag" if setting == "tag" else "--registry HOST/PATH"
-            result.leave(key, f"it cannot be resolved, as {value.reason}. Give it with `rankyard build {flag}`")
+            result.drop(key, f"it cannot be resolved, as {value.reason}. Give it with `rankyard build {flag}`")
         elif value:
             known[setting] = value
 
@@ -32,15 +32,20 @@ def convert(values: Values) -> Conversion:
         result.set_image(keys["tag"], "tag", known["tag"].removeprefix(":"))
     if "registry" in known and "image" in known:
         result.set_registry(keys["registry"], f"{known['registry'].rstrip('/')}/{known['image']}")
-    for setting, partner in (("registry", "an image name"), ("image", "a usable registry")):
-        if setting in known and "registry" not in result.image and (setting == "image" or "image" not in known):
-            result.leave(keys[setting], f"it names no repository without {partner}, so the stack's will be used")
+    if "registry" in known and "image" not in known:
+        result.drop(keys["registry"], "it names no repository without an image name, so the stack's will be used")
+    if "image" in known and "registry" not in result.image:
+        result.drop(keys["image"], "it names no repository without a usable registry, so the stack's will be used")
     for key in values:
         if key not in keys.values():
-            result.leave(key, _REASONS.get(key.lower(), "it has no equivalent"))
+            result.drop(key, _REASONS.get(key.lower(), "it has no equivalent"))
     return result
 
 
 def _key(values: Values, names: tuple[str, ...]) -> str:
+    """The file's key for a setting: the first with a value, or else the first without. Empty if there is none."""
     keys = [key for name in names for key in values if key.lower() == name]
-    return next((key for key in keys if values[key]), keys[0] if keys else "")
+    for key in keys:
+        if values[key]:
+            return key
+    return keys[0] if keys else ""

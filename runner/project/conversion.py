@@ -1,4 +1,4 @@
-"""What another tool's file turns into."""
+"""The result of converting another tool's file: rankyard's settings, and what could not be carried over."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,24 +12,27 @@ from ..images.settings import BuildSettings
 class Conversion:
     job: dict[str, Any] = field(default_factory=dict)  # Keys of the job file.
     image: dict[str, str] = field(default_factory=dict)  # Keys of BuildSettings.
-    left_behind: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def leave(self, key: str, reason: str = "it has no equivalent") -> None:
-        """Only the key is listed, since its value may be a secret."""
-        self.left_behind.append(f"{key}: {reason}.")
+    def drop(self, key: str, reason: str = "it has no equivalent") -> None:
+        """Record that a key is not carried over. Its value is left out, since it may be a secret."""
+        self.dropped.append(f"{key}: {reason}.")
 
     def set_image(self, key: str, setting: str, value: str) -> None:
+        """Carry the file's `key` over as the build's `setting`, or drop it if its value is not valid."""
         try:
             BuildSettings.checked({setting: value})
         except RankyardError as error:
-            return self.leave(key, str(error).rstrip("."))
+            self.drop(key, str(error).rstrip("."))
+            return
         self.image[setting] = value
 
     def set_registry(self, key: str, repository: str) -> None:
         host = repository.partition("/")[0]
         if ".ecr." in host and not ecr_home(host) and host != "public.ecr.aws":
-            return self.leave(key, f"{host} holds a placeholder, so the stack's registry will be used")
+            self.drop(key, f"{host} holds a placeholder, so the stack's registry will be used")
+            return
         self.set_image(key, "registry", repository)
         if "registry" in self.image and not ecr_home(ImageName.parse(repository).host):
             self.notes.append(

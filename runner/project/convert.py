@@ -13,10 +13,10 @@ from . import ads, aws_do_docker
 from .conversion import Conversion
 from .shell import read_assignments
 
-_LARGEST = MIB // 4
+_MAX_BYTES = MIB // 4
 
 
-class _AsWritten(yaml.SafeLoader):
+class _TextLoader(yaml.SafeLoader):
     """Leaves every scalar but null as text."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
@@ -26,8 +26,9 @@ class _AsWritten(yaml.SafeLoader):
 
 
 def convert(path: Path) -> Conversion:
-    if (size := path.stat().st_size) > _LARGEST:
-        raise RankyardError(f"{path} is {show_bytes(size)}, but a settings file is at most {show_bytes(_LARGEST)}.")
+    size = path.stat().st_size
+    if size > _MAX_BYTES:
+        raise RankyardError(f"{path} is {show_bytes(size)}, but a settings file is at most {show_bytes(_MAX_BYTES)}.")
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise RankyardError(f"{path} is not UTF-8 text. Save it as UTF-8, and try again.")
@@ -42,7 +43,8 @@ def _convert(text: str) -> Conversion:
         return ads.convert_job(_yaml(text))
     if re.search(r"(?mi)^\s*\[main\]", text):
         return ads.convert_config(_ini(text))
-    if aws_do_docker.recognises(values := read_assignments(text)):
+    values = read_assignments(text)
+    if aws_do_docker.recognises(values):
         return aws_do_docker.convert(values)
     raise RankyardError(
         "this is not a file that can be converted. Those are aws-do-docker's config.properties or .env (with "
@@ -53,7 +55,7 @@ def _convert(text: str) -> Conversion:
 
 def _yaml(text: str) -> dict[str, Any]:
     try:
-        documents = [document for document in yaml.load_all(text, _AsWritten) if document is not None]
+        documents = [document for document in yaml.load_all(text, _TextLoader) if document is not None]
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}" if error.problem_mark else "it"
         raise RankyardError(f"{where} is not valid YAML: {error.problem}. Mend it, and try again.") from None

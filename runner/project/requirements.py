@@ -23,21 +23,26 @@ def read_requirements(folder: Path) -> Requirements:
     found = Requirements()
     waiting = [FILE] if (folder / FILE).is_file() else []
     while waiting:
-        if (name := waiting.pop(0)) in found.paths:
+        name = waiting.pop(0)
+        if name in found.paths:
             continue
         found.paths.append(name)
         text = (folder / name).read_text(encoding="utf-8-sig", errors="replace")
         found.names_torch |= bool(re.search(r"(?mi)^\s*torch(?![\w.-])", text))
         found.has_credentials |= bool(re.search(r"https?://[^/\s]+@", text))
-        waiting += [_inside(folder, name, os.path.join(os.path.dirname(name), path)) for path in _INCLUDE.findall(text)]
-        found.paths += [_inside(folder, name, option or plain) for option, plain in _LOCAL.findall(text)]
+        for included in _INCLUDE.findall(text):
+            waiting.append(_path_in_project(folder, name, os.path.join(os.path.dirname(name), included)))
+        for after_option, bare in _LOCAL.findall(text):
+            found.paths.append(_path_in_project(folder, name, after_option or bare))
     return found
 
 
-def _inside(folder: Path, naming: str, path: str) -> str:
+def _path_in_project(folder: Path, named_by: str, path: str) -> str:
+    """Normalise a path that the file `named_by` gives. Raises unless it exists within `folder`."""
     name = os.path.normpath(path)
     if os.path.isabs(name) or name.split(os.sep)[0] == ".." or not (folder / name).exists():
         raise RankyardError(
-            f"{naming} names {path}, but a build can copy only what is in {folder}. Put it there, or remove that line."
+            f"{named_by} names {path}, but a build can copy only what is in {folder}. "
+            "Put it there, or remove that line."
         )
     return name

@@ -26,7 +26,8 @@ def schema_text() -> str:
     for name in ("environment", "secrets", "inputs"):
         keys[name]["type"] = ["object", "null"]
     heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "rankyard job file"}
-    return json.dumps(heading | schema | heading, indent=2) + "\n"
+    del schema["title"]
+    return json.dumps(heading | schema, indent=2) + "\n"
 
 
 if __name__ == "__main__":

@@ -4,10 +4,14 @@ import re
 from dataclasses import dataclass
 
 _ASSIGNMENT = re.compile(r"\s*(?:(?:export|readonly|declare(?: -\w+)?)\s+)?([A-Za-z_]\w*)\s*=(.*)")
+# A piece of a word: in single quotes, in double quotes, or bare.
 _PIECE = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|((?:\\.|\$\{[^}]*\}|[^\s'";\\])+)""")
+# An escaped character, $NAME, ${NAME} with perhaps a default, or any other use of $ or `.
 _EXPANSION = re.compile(r"\\(.)|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?::?[-=]([^}$`]*))?\}|([$`])")
+# The start and the end of a block: a condition, a loop or a function.
 _OPENS = re.compile(r"(?:^|[;&|]|\b(?:then|do|else)\s)\s*(?:if|case|for|while|until)\s|(?:^|[\s)])\{(?:\s|$)")
 _CLOSES = re.compile(r"(?:^|;)\s*(?:fi|esac|done|\})(?![\w=])")
+# An assignment that follows another command on its line.
 _GUARDED = re.compile(r"(?:&&|\|\||;|\)|\bthen|\belse|\bdo)\s*(?:export\s+)?([A-Za-z_]\w*)=")
 
 
@@ -27,22 +31,26 @@ class _Unresolved(Exception):
 
 def read_assignments(text: str) -> Values:
     values: Values = {}
-    depth, pending = 0, ""
+    depth = 0  # Of blocks.
+    continued = ""  # Earlier lines that ended in a backslash.
     for number, part in enumerate(text.splitlines(), 1):
-        line, pending = pending + part, ""
+        line = continued + part
+        continued = ""
         if line.lstrip().startswith("#"):
             continue
         if line.endswith("\\"):
-            pending = line[:-1]
+            continued = line[:-1]
             continue
-        conditional = Unknown(f"line {number} sets it under a condition")
         if found := _ASSIGNMENT.fullmatch(line):
-            name, value = found[1], _value(found[2], values, number)
+            name = found[1]
+            value = _value(found[2], values, number)
+            previous = values.get(name)
             # Scripts often add a registry's last slash under a condition, which changes nothing here.
+            is_unchanged = value in (previous, f"{previous}/")
             if depth == 0:
                 values[name] = value
-            elif value not in (values.get(name), f"{values.get(name)}/") and not isinstance(values.get(name), Unknown):
-                values[name] = conditional
+            elif not is_unchanged and not isinstance(previous, Unknown):
+                values[name] = Unknown(f"line {number} sets it under a condition")
         bare = re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\$\([^)]*\)|\s#.*""", "", line)
         for name in _GUARDED.findall(bare):
             values[name] = Unknown(f"line {number} sets it after another command")
@@ -51,10 +59,19 @@ def read_assignments(text: str) -> Values:
 
 
 def _value(text: str, values: Values, number: int) -> str | Unknown:
-    text, position, word = "" if re.match(r"\s+#", text) else text.strip(), 0, ""
+    """Evaluate what follows an equals sign, given the `values` so far."""
+    if re.match(r"\s+#", text):
+        return ""
+    text = text.strip()
+    position = 0
+    word = ""
     try:
         while piece := _PIECE.match(text, position):
-            word += piece[1] if piece[1] is not None else _expand(piece[2] or piece[3] or "", values)
+            single_quoted, double_quoted, bare = piece.groups()
+            if single_quoted is not None:
+                word += single_quoted
+            else:
+                word += _expand(double_quoted or bare or "", values)
             position = piece.end()
     except _Unresolved as error:
         return Unknown(f"line {number} {error}")
@@ -65,11 +82,12 @@ def _value(text: str, values: Values, number: int) -> str | Unknown:
 
 def _expand(text: str, values: Values) -> str:
     def replace(found: re.Match[str]) -> str:
-        if found[1]:
-            return found[1]
-        if found[5]:
+        escaped, bare_name, braced_name, default, other = found.groups()
+        if escaped:
+            return escaped
+        if other:
             raise _Unresolved("needs a shell to work it out")
-        name, default = found[2] or found[3], found[4]
+        name = bare_name or braced_name
         value = values.get(name, default)
         if value is None:
             raise _Unresolved(f"uses ${name}, which the file does not set")

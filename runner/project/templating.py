@@ -22,13 +22,15 @@ def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(f"{template}.jinja").render(values)
 
 
-def render_job_file(job: dict[str, Any], left_behind: list[str]) -> str:
+def render_job_file(job: dict[str, Any], dropped: list[str]) -> str:
     def setting(key: str, example: Any = None) -> str:
         """The key as YAML, or a commented example of it."""
-        flow = None if key == "command" else False
+        flow = None if key == "command" else False  # None puts a list of scalars on one line.
         text = yaml.safe_dump({key: job.get(key, example)}, default_flow_style=flow, sort_keys=False, width=2**30)
-        text = text.rstrip("\n").replace("image: '@image'", 'image: "@image"') if key == "image" else text.rstrip("\n")
+        text = text.rstrip("\n")
+        if key == "image":
+            text = text.replace("image: '@image'", 'image: "@image"')
         return text if key in job else re.sub(r"(?m)^", "# ", text)
 
-    comments = [" ".join(printable(line).split()) for line in left_behind]
-    return render("train.yaml", schema=SCHEMA_FILE, setting=setting, left_behind=comments)
+    comments = [" ".join(printable(line).split()) for line in dropped]
+    return render("train.yaml", schema=SCHEMA_FILE, setting=setting, dropped=comments)

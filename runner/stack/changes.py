@@ -4,16 +4,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pulumi.automation import EngineEvent, StepEventMetadata
+from pulumi.automation import DiagnosticEvent, EngineEvent, StepEventMetadata
 
+_DOING = {"create": "creating", "update": "updating", "replace": "replacing", "delete": "deleting", "keep": "keeping"}
 _DONE = {"create": "created", "update": "updated", "replace": "replaced", "delete": "deleted", "keep": "kept"}
 
 
 @dataclass(frozen=True)
 class Change:
-    """What would happen to one resource. `operation` is create, update, replace, delete or keep.
+    """What an update would do to one resource. `str()` gives it as one line of a preview.
 
-    A resource that is kept leaves the stack, but stays on AWS.
+    Attributes:
+        operation: create, update, replace, delete or keep. A resource that is kept leaves the stack, but stays on AWS.
+        urn: The resource's URN.
+        properties: The properties that differ, such as computeResources.maxVcpus, where Pulumi names them.
     """
 
     operation: str
@@ -22,44 +26,68 @@ class Change:
 
     @property
     def kind(self) -> str:
-        """Such as aws:batch/jobQueue:JobQueue."""
+        """The resource's Pulumi type, such as aws:batch/jobQueue:JobQueue."""
         return self.urn.split("::")[2].rpartition("$")[2]
 
     @property
     def resource(self) -> str:
+        """The resource's short type and its name, such as "JobQueue rankyard-dev-gpu"."""
         return f"{self.kind.rpartition(':')[2]} {self.urn.rpartition('::')[2]}"
 
     def __str__(self) -> str:
-        return f"{self.operation:<7} {self.resource}" + (f" ({', '.join(self.properties)})" if self.properties else "")
+        line = f"{self.operation:<7} {self.resource}"
+        if self.properties:
+            line += f" ({', '.join(self.properties)})"
+        return line
 
 
-class Recorder:
-    """Listens to one run of Pulumi."""
+class EventRecorder:
+    """Collects the changes and errors of one Pulumi operation, and reports its steps unless it is only `planning`."""
 
     def __init__(self, progress: Callable[[str], None], *, planning: bool) -> None:
         self.changes: list[Change] = []
         self.errors: list[str] = []
-        self._warned: set[str] = set()
-        self._progress, self._planning = progress, planning
+        self._warnings: set[str] = set()
+        self._progress = progress
+        self._planning = planning
 
     def __call__(self, event: EngineEvent) -> None:
-        if event.resource_pre_event and (change := _change(event.resource_pre_event.metadata)):
+        if event.resource_pre_event:
+            self._on_step_start(event.resource_pre_event.metadata)
+        elif event.res_outputs_event:
+            self._on_step_end(event.res_outputs_event.metadata)
+        elif event.diagnostic_event:
+            self._on_diagnostic(event.diagnostic_event)
+
+    def _on_step_start(self, step: StepEventMetadata) -> None:
+        if change := _change(step):
             self.changes.append(change)
             if not self._planning:
-                self._progress(f"{change.operation.removesuffix('e')}ing {change.resource}")
-        elif event.res_outputs_event and not self._planning and (change := _change(event.res_outputs_event.metadata)):
+                self._progress(f"{_DOING[change.operation]} {change.resource}")
+
+    def _on_step_end(self, step: StepEventMetadata) -> None:
+        if self._planning:
+            return
+        if change := _change(step):
             self._progress(f"{_DONE[change.operation]} {change.resource}")
-        elif (note := event.diagnostic_event) and (message := note.message.strip()):
-            if note.severity == "error":
-                source = Change("", note.urn).resource if note.urn else "Stack "
-                self.errors.append(message if source.startswith("Stack ") else f"{source}: {message}")
-            elif note.severity != "debug" and message not in self._warned:
-                self._warned |= {message} if note.severity == "warning" else set()
-                self._progress(message)
+
+    def _on_diagnostic(self, diagnostic: DiagnosticEvent) -> None:
+        message = diagnostic.message.strip()
+        if not message or diagnostic.severity == "debug":
+            return
+        if diagnostic.severity == "error":
+            resource = Change("", diagnostic.urn).resource if diagnostic.urn else ""
+            if resource and not resource.startswith("Stack "):
+                message = f"{resource}: {message}"
+            self.errors.append(message)
+        elif message not in self._warnings:
+            if diagnostic.severity == "warning":  # Each is shown once.
+                self._warnings.add(message)
+            self._progress(message)
 
 
 def _change(step: StepEventMetadata) -> Change | None:
-    """None for components and providers, which are not things on AWS, and for the halves of a replacement."""
+    """The step as a change on AWS. None for components and providers, and for the two halves of a replacement."""
     operation = step.op.value
     if operation not in _DONE or step.type.startswith(("pulumi:", "rankyard:")):
         return None
@@ -68,12 +96,14 @@ def _change(step: StepEventMetadata) -> Change | None:
     if operation != "update" or not (step.old and step.new):
         return Change(operation, step.urn, tuple(step.diffs or ()))
     before, after = step.old.inputs or {}, step.new.inputs or {}
-    paths = [path for key in step.diffs or () for path in _changed_paths(key, before.get(key), after.get(key))]
+    paths = []
+    for key in step.diffs or ():
+        paths += _changed_paths(key, before.get(key), after.get(key))
     return Change(operation, step.urn, tuple(paths))
 
 
 def _changed_paths(key: str, before: Any, after: Any) -> list[str]:
-    """One level deeper where that is known, like computeResources.maxVcpus."""
+    """What changed under `key`: one level deeper if it holds a map, like computeResources.maxVcpus."""
     if isinstance(before, Mapping) and isinstance(after, Mapping):
         inner = [name for name in sorted({*before, *after} - {"__defaults"}) if before.get(name) != after.get(name)]
         return [f"{key}.{name}" for name in inner] or [key]

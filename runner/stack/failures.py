@@ -8,8 +8,8 @@ NO_CLI = (
     "The Pulumi CLI is not on PATH. Install it from https://www.pulumi.com/docs/install/, "
     "then choose where state lives, for example with `pulumi login --local`."
 )
-_SAYS_NOTHING = re.compile(r"\w+ failed|an unhandled error occurred: program exited with non-zero exit code: \d+")
-_KNOWN = {
+_UNINFORMATIVE = re.compile(r"\w+ failed|an unhandled error occurred: program exited with non-zero exit code: \d+")
+_KNOWN_FAILURES = {
     r"incorrect passphrase": (
         "The passphrase for stack {stack} is wrong. Set PULUMI_CONFIG_PASSPHRASE to the one that it was created with."
     ),
@@ -38,10 +38,13 @@ _KNOWN = {
 
 
 def explain(output: str, errors: Sequence[str], stack: str, folder: Path) -> str:
-    """`output` is all that the CLI printed, and `errors` are its diagnostics of that severity."""
+    """The message for a failed Pulumi command, from all that it printed and from its error diagnostics."""
     holder = re.search(r"created by (.+? at \S+)", output)
-    for pattern, message in _KNOWN.items():
+    for pattern, message in _KNOWN_FAILURES.items():
         if re.search(pattern, output):
             return message.format(stack=stack, folder=folder, holder=f" ({holder[1]})" if holder else "")
-    telling = [error for error in dict.fromkeys(errors) if not _SAYS_NOTHING.fullmatch(error)]
-    return "\n".join(telling) or f"Pulumi failed: {output.rpartition('stderr:')[2].strip().removeprefix('error: ')}"
+    informative = [error for error in dict.fromkeys(errors) if not _UNINFORMATIVE.fullmatch(error)]
+    if informative:
+        return "\n".join(informative)
+    stderr = output.rpartition("stderr:")[2].strip()
+    return f"Pulumi failed: {stderr.removeprefix('error: ')}"

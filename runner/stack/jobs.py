@@ -1,4 +1,4 @@
-"""What lives in Batch without Pulumi knowing: jobs that a change would kill, and derived job definitions."""
+"""The things in Batch that Pulumi does not manage: jobs that a change would kill, and derived job definitions."""
 
 from collections.abc import Iterable, Sequence
 
@@ -33,24 +33,25 @@ def _replaces_instances(change: Change) -> bool:
 
 
 def jobs_in(queue: Queue, profile: str | None, states: Sequence[str] = _UNFINISHED) -> list[str]:
-    """A line for each job. Its name is the run's id."""
+    """A line for each of the queue's jobs in these states. It starts with the job's name, which is its run's id."""
     if not states:
         return []
     aws = Aws(profile, queue.region)
-    if (account := aws.client("sts").get_caller_identity()["Account"]) != queue.account:
+    account = aws.client("sts").get_caller_identity()["Account"]
+    if account != queue.account:
         raise RankyardError(
             f"The stack is in account {queue.account}, but your credentials are for {account}, so its jobs cannot be "
             "seen. Choose that account with --profile, or pass --force to go on without looking."
         )
     if not aws.pages("batch", "describe_job_queues", "jobQueues", jobQueues=[queue.arn]):
         return []  # Someone deleted it by hand.
-    # In the order in which a job moves, so that one that moves meanwhile is seen twice and never missed.
-    found = {
-        job["jobId"]: f"{job['jobName']} ({state}, in {queue.arn.rpartition('/')[2]})"
-        for state in states
-        for job in aws.pages("batch", "list_jobs", "jobSummaryList", jobQueue=queue.arn, jobStatus=state)
-    }
-    return list(found.values())
+    queue_name = queue.arn.rpartition("/")[2]
+    lines = {}
+    # States come in the order in which a job passes them, so one that moves meanwhile is seen twice, and never missed.
+    for state in states:
+        for job in aws.pages("batch", "list_jobs", "jobSummaryList", jobQueue=queue.arn, jobStatus=state):
+            lines[job["jobId"]] = f"{job['jobName']} ({state}, in {queue_name})"
+    return list(lines.values())
 
 
 def refuse_to_kill(jobs: Sequence[str], action: str) -> None:

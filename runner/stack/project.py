@@ -30,7 +30,7 @@ def configured_stacks(folder: Path) -> list[str]:
 
 
 def require_environment(folder: Path, virtualenv: str | None) -> None:
-    """Pulumi would make an empty environment in its place, and the program would then fail on its first import."""
+    """Refuse a missing virtualenv. Pulumi would make an empty one, and the program would fail on its first import."""
     if virtualenv and not (folder / virtualenv).is_dir():
         raise RankyardError(
             f"{folder / 'Pulumi.yaml'} uses the virtualenv {virtualenv}, but there is no such folder. "
@@ -41,7 +41,20 @@ def require_environment(folder: Path, virtualenv: str | None) -> None:
 def init_project(
     folder: str | Path = ".", *, name: str | None = None, region: str | None = None, force: bool = False
 ) -> list[Path]:
-    """Write the program, and the stacks dev and prod. `name` defaults to the folder's. Returns the files."""
+    """Write a Pulumi project: Pulumi.yaml, the program, and the configuration of the stacks dev and prod.
+
+    Args:
+        folder: Where to write it. It is created if it does not exist.
+        name: The project's name. Default: one made from the folder's.
+        region: The AWS region of both stacks. Default: us-east-1.
+        force: Whether to replace files that exist.
+
+    Returns:
+        The paths of the files that were written.
+
+    Raises:
+        RankyardError: The name or the region is not valid, or a file is in the way. Nothing is written then.
+    """
     folder = Path(folder).resolve()
     name = name or re.sub(r"[^a-z0-9]+", "-", folder.name.lower())[:60].strip("-") or "rankyard"
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,59}", name, re.ASCII) or name in ("aws", "docker", "pulumi"):
@@ -57,7 +70,8 @@ def init_project(
         # A stack's keys carry the project's name.
         text = re.sub(r"(?m)^  rankyard:", f"  {name}:", template.read_text())
         files[template.name] = text.replace("us-east-1", region or "us-east-1")
-    if not force and (taken := [file for file in files if os.path.lexists(folder / file)]):
+    taken = [file for file in files if os.path.lexists(folder / file)]
+    if taken and not force:
         raise RankyardError(f"{folder} already has {', '.join(taken)}. Choose another folder, or pass --force.")
     folder.mkdir(parents=True, exist_ok=True)
     for file, text in files.items():

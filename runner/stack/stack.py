@@ -16,7 +16,7 @@ from pulumi import automation
 
 from ..errors import RankyardError, did_you_mean
 from ..outputs import StackOutputs
-from .changes import Change, Recorder
+from .changes import Change, EventRecorder
 from .failures import NO_CLI, explain
 from .jobs import deregister_derived, jobs_in, refuse_to_kill, states_at_risk
 from .project import configured_stacks, find_project, require_environment
@@ -25,25 +25,55 @@ from .state import Kept, State
 
 @dataclass(frozen=True)
 class StackSummary:
+    """One stack, as `list_stacks` describes it.
+
+    Attributes:
+        name: The stack's name.
+        resources: How many resources its state holds. It is 0 for a stack that is not deployed.
+        updated: When it was last updated, or None if it never was.
+    """
+
     name: str
     resources: int
     updated: datetime | None
 
 
 def list_stacks(folder: str | Path | None = None) -> list[StackSummary]:
-    """The project's stacks, with those that so far have only a configuration file."""
+    """List a project's stacks, including those that so far have only a configuration file.
+
+    Args:
+        folder: The Pulumi project. Default: as for `Stack`.
+
+    Returns:
+        The stacks, sorted by name.
+
+    Raises:
+        RankyardError: There is no project, or the Pulumi CLI is missing or fails.
+    """
     project = find_project(folder)
     stacks = {name: StackSummary(name, 0, None) for name in configured_stacks(project)}
-    with _explained("NAME", project):
+    with _explaining_errors("NAME", project):
         for found in _workspace(project, None).list_stacks():
             stacks[found.name] = StackSummary(found.name, found.resource_count or 0, found.last_update)
     return [stacks[name] for name in sorted(stacks)]
 
 
 class Stack:
-    """The stack `name` of the project in `folder`. `progress` is given a line for each step.
+    """One stack of a Pulumi project, to preview, deploy and destroy. Its methods never prompt.
 
-    `folder` defaults to the nearest with a Pulumi.yaml, and then to the clone that rankyard is installed from.
+    Args:
+        name: The stack's name, such as dev.
+        folder: The Pulumi project. Default: the nearest folder with a Pulumi.yaml, from the working directory up,
+            and failing that the clone that rankyard is installed from.
+        profile: The AWS profile, unless the stack's own file sets aws:profile.
+        progress: Called with a line of text for each step and warning.
+
+    Attributes:
+        name: The stack's name.
+        folder: The project that was found.
+
+    Raises:
+        RankyardError: The name is not valid, there is no project, or the Pulumi CLI is missing.
     """
 
     def __init__(
@@ -56,23 +86,48 @@ class Stack:
     ) -> None:
         if not re.fullmatch(r"(\w[\w.-]*/){0,2}\w[\w.-]*", name, re.ASCII):
             raise RankyardError(f"The stack is {name!r}, but a stack's name is letters, digits and _.-, like dev.")
-        self.name, self.folder = name, find_project(folder)
-        self._profile, self._progress = profile, progress or (lambda line: None)
+        self.name = name
+        self.folder = find_project(folder)
+        self._profile = profile
+        self._progress = progress or (lambda line: None)
         self._workspace = _workspace(self.folder, profile)
 
     def set_config(self, path: str, value: str) -> None:
-        """As `pulumi config set --path`, like set_config("pools.gpu.maxNodes", "4"). It edits the stack's file."""
-        with _explained(self.name, self.folder):
+        """Set one value in the stack's configuration file, as `pulumi config set --path` does.
+
+        Args:
+            path: The key, such as pools.gpu.maxNodes.
+            value: The value as text, such as "4".
+
+        Raises:
+            RankyardError: The project has no such stack, or Pulumi fails.
+        """
+        with _explaining_errors(self.name, self.folder):
             self._select(create=True).set_config(path, automation.ConfigValue(value), path=True)
 
     def preview(self) -> list[Change]:
-        """What `up` would do. Empty when the stack is up to date."""
+        """Work out what `up` would do, and change nothing on AWS.
+
+        Returns:
+            The changes. There are none when the stack is up to date.
+
+        Raises:
+            RankyardError: The project has no such stack, its configuration cannot work, or Pulumi fails.
+        """
         return self._run(self._select(create=True).preview, planning=True)
 
     def up(self, *, force: bool = False, confirm: Callable[[list[Change]], object] | None = None) -> StackOutputs:
-        """Create or update the stack. A change that would kill jobs is refused, unless `force` is true.
+        """Create or update the stack.
 
-        `confirm` is shown the changes first, and stops them by raising.
+        Args:
+            force: Whether to go on even if the update would kill jobs.
+            confirm: Called with the changes before any is made. It stops the update by raising.
+
+        Returns:
+            The stack's outputs, which `Target(outputs=...)` takes.
+
+        Raises:
+            RankyardError: The update would kill jobs, the configuration cannot work, or Pulumi fails.
         """
         stack = self._select(create=True)
         before = self._state(stack)
@@ -82,23 +137,44 @@ class Stack:
                 refuse_to_kill(self._jobs(before, changes), "This change")
             if confirm:
                 confirm(changes)
-            if confirm and not force:  # The question may have stood for a while.
-                refuse_to_kill(self._jobs(before, changes), "This change")
+                if not force:  # A job may have started while the user was deciding.
+                    refuse_to_kill(self._jobs(before, changes), "This change")
         self._run(stack.up)
         self._deregister(before.job_definitions() - self._state(stack).job_definitions())
         return self._outputs(stack)
 
     def refresh(self) -> None:
-        """Bring the state into line with what is on AWS. It changes nothing there."""
+        """Bring Pulumi's state into line with what is on AWS, and change nothing there.
+
+        Raises:
+            RankyardError: The stack is not deployed, or Pulumi fails.
+        """
         self._run(self._select().refresh, planning=True)
 
     def outputs(self) -> StackOutputs:
+        """Read the outputs of the last update.
+
+        Returns:
+            The stack's outputs, which `Target(outputs=...)` takes.
+
+        Raises:
+            RankyardError: The stack is not deployed or has no outputs, or Pulumi fails.
+        """
         return self._outputs(self._select())
 
     def destroy(self, *, force: bool = False, confirm: Callable[[list[Kept]], object] | None = None) -> list[Kept]:
-        """Delete the stack's resources, and return the data that was kept. Jobs stop it, unless `force` is true.
+        """Delete the stack's resources. Its bucket and file system are kept, unless it was deployed with deleteData.
 
-        `confirm` is shown what would be kept first, and stops the destroy by raising.
+        Args:
+            force: Whether to go on even if jobs are waiting or running.
+            confirm: Called with what would be kept, before anything is deleted. It stops the destroy by raising.
+
+        Returns:
+            The data that was kept.
+
+        Raises:
+            RankyardError: The stack is not deployed, it has unfinished jobs, a change to deleteData has not been
+                deployed, or Pulumi fails.
         """
         stack = self._select()
         state = self._state(stack)
@@ -107,16 +183,17 @@ class Stack:
             refuse_to_kill(self._jobs(state), "Destroying the stack")
         if confirm:
             confirm(state.data(kept=True))
-        if confirm and not force:
-            refuse_to_kill(self._jobs(state), "Destroying the stack")
-        # First, as the names are gone with the state. A submitter derives them again if the destroy fails.
+            if not force:  # A job may have started while the user was deciding.
+                refuse_to_kill(self._jobs(state), "Destroying the stack")
+        # This comes first, as the names go with the state. A submitter derives them again if the destroy fails.
         self._deregister(state.job_definitions())
         self._run(stack.destroy)
         return state.data(kept=True)
 
     def _select(self, *, create: bool = False) -> automation.Stack:
-        short_name, configured = self.name.rpartition("/")[2], configured_stacks(self.folder)
-        with _explained(self.name, self.folder):
+        short_name = self.name.rpartition("/")[2]
+        configured = configured_stacks(self.folder)
+        with _explaining_errors(self.name, self.folder):
             if create:
                 options = getattr(self._workspace.project_settings().runtime, "options", None) or {}
                 require_environment(self.folder, options.get("virtualenv"))
@@ -132,47 +209,56 @@ class Stack:
             return automation.Stack.create(self.name, self._workspace)
 
     def _run(self, operation: Callable[..., Any], *, planning: bool = False) -> list[Change]:
-        recorder = Recorder(self._progress, planning=planning)
-        with _letting_pulumi_finish(self._progress), _explained(self.name, self.folder, recorder.errors):
+        recorder = EventRecorder(self._progress, planning=planning)
+        with _letting_pulumi_finish(self._progress), _explaining_errors(self.name, self.folder, recorder.errors):
             operation(on_event=recorder, color="never")
         return recorder.changes
 
     def _state(self, stack: automation.Stack) -> State:
-        with _explained(self.name, self.folder):
-            return State((stack.export_stack().deployment or {}).get("resources") or [])
+        with _explaining_errors(self.name, self.folder):
+            deployment = stack.export_stack().deployment or {}
+        return State(deployment.get("resources") or [])
 
     def _outputs(self, stack: automation.Stack) -> StackOutputs:
-        with _explained(self.name, self.folder):
+        with _explaining_errors(self.name, self.folder):
             values = {key: output.value for key, output in stack.outputs().items()}
         if not values:
             raise RankyardError(f"Stack {self.name} has no outputs. Run `rankyard stack up {self.name}`.")
         return StackOutputs.parse(values, f"Stack {self.name}")
 
     def _setting(self, key: str) -> str | None:
-        with _explained(self.name, self.folder):
+        with _explaining_errors(self.name, self.folder):
             found = self._workspace.get_all_config(self.name).get(key)
         return found.value if found else None
 
     def _aws_profile(self) -> str | None:
-        """The one that the provider uses, for which the stack's file comes first."""
+        """The profile that the AWS provider uses: the stack file's if it names one, and otherwise the caller's."""
         return self._setting("aws:profile") or self._profile
 
     def _jobs(self, state: State, changes: Sequence[Change] | None = None) -> list[str]:
         """The jobs that these changes would kill; without changes, all that are unfinished."""
         queues = state.queues()
         profile = self._aws_profile() if queues else None
-        if changes is None:
-            return [job for queue in queues for job in jobs_in(queue, profile)]
-        return [job for queue in queues for job in jobs_in(queue, profile, states_at_risk(queue, changes, state))]
+        jobs = []
+        for queue in queues:
+            if changes is None:
+                jobs += jobs_in(queue, profile)
+            else:
+                jobs += jobs_in(queue, profile, states_at_risk(queue, changes, state))
+        return jobs
 
     def _deregister(self, definitions: set[tuple[str, str]]) -> None:
-        if definitions and (count := deregister_derived(definitions, self._aws_profile())):
+        if not definitions:
+            return
+        if count := deregister_derived(definitions, self._aws_profile()):
             self._progress(f"deregistered derived job definitions: {count}")
 
     def _require_delete_data_deployed(self, state: State) -> None:
         """Pulumi destroys by its state and never reads the setting, so the two must agree."""
-        wanted = str(self._setting(f"{self._workspace.project_settings().name}:deleteData")).lower() == "true"
-        if surprising := state.data(kept=wanted):
+        project = self._workspace.project_settings().name
+        wanted = str(self._setting(f"{project}:deleteData")).lower() == "true"
+        surprising = state.data(kept=wanted)  # Kept although it should be deleted, or the reverse.
+        if surprising:
             raise RankyardError(
                 f"deleteData is {str(wanted).lower()}, but that has not been deployed, so a destroy would "
                 f"{'keep' if wanted else 'delete'} the {surprising[0]}. Run `rankyard stack up {self.name}` first."
@@ -183,12 +269,14 @@ def _workspace(folder: Path, profile: str | None) -> automation.LocalWorkspace:
     if not shutil.which("pulumi"):
         raise RankyardError(NO_CLI)
     # Pulumi uses this Python only when Pulumi.yaml names no virtualenv.
-    variables = {"PULUMI_PYTHON_CMD": sys.executable} | ({"AWS_PROFILE": profile} if profile else {})
+    variables = {"PULUMI_PYTHON_CMD": sys.executable}
+    if profile:
+        variables["AWS_PROFILE"] = profile
     return automation.LocalWorkspace(work_dir=str(folder), env_vars=variables)
 
 
 @contextlib.contextmanager
-def _explained(stack: str, folder: Path, errors: Sequence[str] = ()) -> Iterator[None]:
+def _explaining_errors(stack: str, folder: Path, errors: Sequence[str] = ()) -> Iterator[None]:
     try:
         yield
     except automation.CommandError as error:

@@ -1,4 +1,4 @@
-"""What a stack's state says is deployed. It serves where the outputs are missing, after a failed update."""
+"""Reads what is deployed from Pulumi's state, which unlike the outputs is there after a failed update too."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,12 @@ _DATA = {"aws:s3/bucket:Bucket": "bucket", "aws:efs/fileSystem:FileSystem": "EFS
 
 @dataclass(frozen=True)
 class Kept:
-    """Data that outlives the stack, and goes on being billed."""
+    """A store of data that outlives its stack, and goes on being billed.
+
+    Attributes:
+        kind: "bucket" or "EFS file system".
+        name: The bucket's name, or the file system's id.
+    """
 
     kind: str
     name: str
@@ -20,6 +25,8 @@ class Kept:
 
 @dataclass(frozen=True)
 class Queue:
+    """A deployed Batch job queue, and the pool that it belongs to."""
+
     arn: str
     pool_urn: str
 
@@ -34,27 +41,35 @@ class Queue:
 
 @dataclass(frozen=True)
 class State:
+    """The resources in a stack's exported state."""
+
     resources: Sequence[Mapping[str, Any]]
 
     def queues(self) -> list[Queue]:
-        return [Queue(queue["outputs"]["arn"], queue["parent"]) for queue in self._of("aws:batch/jobQueue:JobQueue")]
+        return [
+            Queue(queue["outputs"]["arn"], queue["parent"]) for queue in self._of_type("aws:batch/jobQueue:JobQueue")
+        ]
 
     def job_definitions(self) -> set[tuple[str, str]]:
-        """Each one's region and name."""
-        found = [definition["outputs"] for definition in self._of("aws:batch/jobDefinition:JobDefinition")]
+        """The region and name of each pool's job definition."""
+        found = [definition["outputs"] for definition in self._of_type("aws:batch/jobDefinition:JobDefinition")]
         return {(definition["arn"].split(":")[3], definition["name"]) for definition in found}
 
     def data(self, *, kept: bool) -> list[Kept]:
         """The stores of data that a destroy would keep, or else those that it would delete."""
-        stores = [store for kind in _DATA for store in self._of(kind) if store.get("retainOnDelete", False) == kept]
-        return [Kept(_DATA[store["type"]], store["id"]) for store in stores]
+        stores = []
+        for resource_type, kind in _DATA.items():
+            for resource in self._of_type(resource_type):
+                if resource.get("retainOnDelete", False) == kept:
+                    stores.append(Kept(kind, resource["id"]))
+        return stores
 
     def ancestors(self, urn: str) -> list[str]:
         parent = next((resource.get("parent") for resource in self.resources if resource["urn"] == urn), None)
         return [parent, *self.ancestors(parent)] if parent else []
 
-    def _of(self, kind: str) -> list[Mapping[str, Any]]:
-        """Ours only: the user may have added resources to the program."""
+    def _of_type(self, kind: str) -> list[Mapping[str, Any]]:
+        """The resources of this type in rankyard's components, without any that the user has added to the program."""
         return [
             resource for resource in self.resources if resource["type"] == kind and "::rankyard:" in resource["urn"]
         ]

@@ -22,14 +22,14 @@ def converted(tmp_path):
     return from_text
 
 
-def left_keys(conversion):
-    return [line.partition(":")[0] for line in conversion.left_behind]
+def dropped_keys(conversion):
+    return [line.partition(":")[0] for line in conversion.dropped]
 
 
 def test_properties_give_the_repository_and_the_tag():
     result = convert(SAMPLES / "config.properties")
     assert result.image == {"registry": f"{ECR}/dl1_bert_train", "tag": "v3"}
-    assert left_keys(result) == ["registry_type", "region"]
+    assert dropped_keys(result) == ["registry_type", "region"]
 
 
 def test_a_shell_script_is_read_but_never_run(tmp_path, monkeypatch):
@@ -37,8 +37,8 @@ def test_a_shell_script_is_read_but_never_run(tmp_path, monkeypatch):
     result = convert(SAMPLES / "shell.env")
     assert list(tmp_path.iterdir()) == []
     assert result.image == {"tag": "v5"}
-    assert result.left_behind[0].startswith("REGISTRY: it cannot be resolved, as line 6 uses $ACCOUNT, and line 5")
-    assert "HF_TOKEN" in left_keys(result)
+    assert result.dropped[0].startswith("REGISTRY: it cannot be resolved, as line 6 uses $ACCOUNT, and line 5")
+    assert "HF_TOKEN" in dropped_keys(result)
     assert "hf_not_for_printing" not in str(result)
 
 
@@ -51,7 +51,7 @@ def test_a_script_with_a_known_account_keeps_its_registry(converted):
 def test_a_placeholder_account_is_named_and_left(converted, account):
     result = converted(f"registry={account}.dkr.ecr.us-west-2.amazonaws.com/\nimage_name=bert\n")
     assert "registry" not in result.image
-    assert "placeholder" in result.left_behind[0]
+    assert "placeholder" in result.dropped[0]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,10 @@ def test_a_placeholder_account_is_named_and_left(converted, account):
 )
 def test_shell_values(text, value):
     found = read_assignments(text)["X"]
-    assert isinstance(found, Unknown) if value is None else found == value
+    if value is None:
+        assert isinstance(found, Unknown)
+    else:
+        assert found == value
 
 
 @settings(derandomize=True, deadline=None)
@@ -94,7 +97,7 @@ def test_ads_config():
     result = convert(SAMPLES / "config.ini")
     assert result.image == {"tag": "v2", "registry": f"{ECR}/team/mnist", "dockerfile": "Dockerfile"}
     assert result.job == {"source": "."}
-    assert left_keys(result) == ["oci_key_mnt"]
+    assert dropped_keys(result) == ["oci_key_mnt"]
 
 
 def test_a_registry_outside_ecr_is_kept_with_a_note(converted):
@@ -113,7 +116,7 @@ def test_ads_job():
         "image": "@image",
         "environment": {"NCCL_DEBUG": "WARN", "SYNC": "1"},
     }
-    left = {key.rpartition(".")[2] for key in left_keys(result)}
+    left = {key.rpartition(".")[2] for key in dropped_keys(result)}
     assert left == {"WORLD_SIZE", "OCI__SYNC_DIR", "projectId", "shapeName", "blockStorageSize", "workDir"}
 
 
@@ -121,7 +124,7 @@ def test_ads_parameter_servers_and_frameworks_are_listed(converted):
     text = ADS.replace("PyTorch", "TENSORFLOW").replace(
         "      worker:", "      ps:\n        replicas: 1\n      worker:"
     )
-    left = "\n".join(converted(text).left_behind)
+    left = "\n".join(converted(text).dropped)
     assert "no parameter servers" in left and "TF_CONFIG" in left
 
 
