@@ -151,3 +151,10 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def topics(tmp_path_factory):
     return write_csv(tmp_path_factory.mktemp("topics") / "topics.csv", labelled_rows(60))
+
+
+@pytest.fixture
+def on_cpu(monkeypatch):
+    """Hides any GPU, from this process and from those that it starts."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
