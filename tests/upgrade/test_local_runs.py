@@ -1,0 +1,78 @@
+"""Runs that 0.1 left on this machine, under today's code. They are named by id, so found through 0.1's list of runs."""
+
+import signal
+
+import pytest
+from safetensors.numpy import load_file
+
+from tests.support.jobs import read_until
+from tests.upgrade.users import (
+    TOKEN,
+    TRAINING,
+    User,
+    check_failed,
+    check_nodes_ran,
+    check_resumed,
+    check_stopped,
+    steps_in,
+)
+
+STEPS = 400  # Enough that a stop which is sent at the first step arrives long before the last.
+SHELL = {"TOKEN": TOKEN, "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+
+
+@pytest.fixture
+def before(old, tmp_path):
+    return User(old, tmp_path / "before", **SHELL)
+
+
+@pytest.fixture
+def after(new, tmp_path):
+    """In another folder, so that nothing is found by its path."""
+    return User(new, tmp_path / "after", **SHELL)
+
+
+def test_a_stopped_program_opens_reports_and_resumes(before, after, old, new):
+    stopped = before.stopped_run()
+
+    assert after.states()[stopped] == "cancelled"
+    check_stopped(after, stopped)
+    resumed = after.resumed_run(stopped)
+    check_resumed(after, resumed)
+
+    check_nodes_ran(after.download(stopped), old, new)
+    check_nodes_ran(after.download(resumed), new, old)
+    for environment in (old, new):
+        for process in ("bin/rankyard run", "scheduler", "--node=0", "--node=1"):
+            assert any(process in command for command in environment.importers()), process
+
+
+def test_a_failed_program_still_says_why(before, after):
+    failed = before.failed_run()
+
+    assert after.states()[failed] == "failed"
+    check_failed(after, failed)
+
+
+def test_stopped_training_resumes_to_the_weights_of_an_undisturbed_run(before, after, old, new):
+    training = ("train", *TRAINING, f"--max-steps={STEPS}", "--batch-size=4")
+    undisturbed = before.json(*training, "--detach")["id"]
+    with before.start(*training) as command:
+        read_until(command, f"/{STEPS}  loss")
+        command.send_signal(signal.SIGINT)  # Ctrl-C cancels the run, which saves a checkpoint as it stops.
+        command.communicate()
+    stopped = after.json("status", "last")["id"]
+
+    facts = after.report(stopped)
+    assert facts["state"] == "cancelled" and 0 < facts["steps"] < STEPS
+    resumed = after.json("train", "--resume", stopped)["id"]
+    assert f"resuming after step {facts['steps']:.0f}" in after.rankyard("logs", resumed)
+
+    before.rankyard("wait", undisturbed)
+    found, wanted = after.download(resumed), after.download(undisturbed)
+    assert steps_in(found) == steps_in(wanted) == list(range(1, STEPS + 1))
+    weights = [load_file(folder / "model/model.safetensors") for folder in (found, wanted)]
+    assert weights[0].keys() == weights[1].keys()
+    assert [name for name in weights[0] if (weights[0][name] != weights[1][name]).any()] == []
+    for environment in (old, new):
+        assert any("-m rankyard.runner.bert train" in command for command in environment.importers())
