@@ -12,8 +12,12 @@ from tests.support.rig import ROOT
 
 
 class Project:
+    """The project in `folder`. If there is none, it gets a copy of the repository's."""
+
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
+        if (folder / "Pulumi.yaml").exists():
+            return
         for name in ("Pulumi.yaml", "Pulumi.dev.yaml", "Pulumi.prod.yaml", "__main__.py"):
             shutil.copy(ROOT / name, folder)
         (folder / ".venv").symlink_to(sys.prefix)
