@@ -5,12 +5,11 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from ..contract.run_folder import WORK
-from ..errors import RankyardError
 from ..contract.files import DRAFT_SUFFIX, Entry, path_within, sha256_of
+from ..contract.run_folder import RECORD_NAME, WORK, require_free
 from ..contract.stores import Store
 from ..contract.threads import in_parallel
-from ..contract.run_folder import RECORD_NAME, require_free
+from ..errors import RankyardError
 
 
 def download(store: Store, run_id: str, folder: Path) -> int:

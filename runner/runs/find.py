@@ -7,16 +7,15 @@ from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
 
-from ..errors import RankyardError, require_known_format
-from ..base.folders import state_folder
-from ..contract.stores import FolderStore
-from ..backends.record import RunRecord
-from ..contract.run_folder import run_in
-from .run import NoSuchRun, Run, person
-from ..target import Target
-from ..base.terminal import say
 from ..backends import backend_named
-from ..contract.run_folder import RECORD_NAME
+from ..backends.record import RunRecord
+from ..base.folders import state_folder
+from ..base.terminal import say
+from ..contract.run_folder import RECORD_NAME, run_in
+from ..contract.stores import FolderStore
+from ..errors import RankyardError, require_known_format
+from ..target import Target
+from .run import NoSuchRun, Run, person
 
 FORMAT = 1
 _STAMP = slice(-22, None)  # An id ends with the time of its submission.

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from ..backends import backend_named
-from .download import download
-from ..errors import RankyardError
-from ..contract.attempts import Attempt, read_attempts
-from ..contract.stores import FolderStore, S3Store, Store
-from ..contract.run_folder import RECORD_NAME
 from ..backends.record import RunRecord
 from ..backends.status import LogLine, Status
 from ..base.units import show_seconds
+from ..contract.attempts import Attempt, read_attempts
+from ..contract.run_folder import RECORD_NAME
+from ..contract.stores import FolderStore, S3Store, Store
+from ..errors import RankyardError
+from .download import download
 
 if TYPE_CHECKING:
     from ..base.aws import Aws
@@ -25,8 +25,6 @@ _EXPLAIN_EVERY_SECONDS = 30
 
 class NoSuchRun(RankyardError):
     """No run has that name, or its files have been deleted."""
-
-    pass
 
 
 class StillWaiting(RankyardError):
@@ -153,7 +151,9 @@ class Run:
                 last_unqueued, explain_at = now, now + _EXPLAIN_AFTER_SECONDS
             elif now - last_unqueued > (longest_wait := self.record.job["queue_timeout"]):
                 why = self._watcher.why_queued()
-                raise StillWaiting(f"The run is still queued after {show_seconds(longest_wait)}. {why}\n{self.still_on()}")
+                raise StillWaiting(
+                    f"The run is still queued after {show_seconds(longest_wait)}. {why}\n{self.still_on()}"
+                )
             elif explain and now >= explain_at:
                 explain_at = now + _EXPLAIN_EVERY_SECONDS
                 if (why := self._watcher.why_queued()) != reason:
@@ -216,5 +216,5 @@ class Run:
 
 
 def person(identity: str) -> str:
-    """Who is behind an identity. An assumed role's session names the person, unless boto3 made it up for one process."""
+    """Who is behind an identity. An assumed role's session names the person, unless boto3 made that name up."""
     return identity.partition("/botocore-session-")[0]

@@ -1,0 +1,1 @@
+"""What ran: a run, finding one by name, and fetching its files."""
