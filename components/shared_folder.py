@@ -18,7 +18,7 @@ class SharedFolder(Component):
         name: The prefix of the resources' names.
         vpc_id: The VPC of the subnets.
         subnets: The ids of the private subnets whose nodes may mount it, by zone.
-        delete_data: Whether a destroy deletes the file system. By default it is data_options.
+        delete_data: Whether a destroy deletes the file system. By default it is kept.
         tags: Tags for every resource that takes them.
         opts: Pulumi's resource options.
 
