@@ -6,6 +6,7 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
+from ..runner.contract import features
 from ..runner.outputs import ClusterOutputs, PoolOutputs, ServiceOutputs, StackOutputs, camel_key, outputs_parameter
 from .component import Component, Tags
 from .iam.policies import Account, Statement, document
@@ -65,6 +66,7 @@ class PublishedOutputs(Component):
                 region=account.region,
                 default_pool=default_pool,
                 secrets_prefix=secrets_prefix,
+                features=list(features.ALL),
                 **known,
             )
         )

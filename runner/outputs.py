@@ -97,6 +97,7 @@ class StackOutputs(_Record):
         service: The ECS service, if the stack has one.
         submitter_policy_arn: The IAM policy for people who submit jobs.
         image_builder_policy_arn: The further policy for those whose jobs bring an image of their own.
+        features: What the stack allows that one from an earlier release does not.
     """
 
     format: int = FORMAT
@@ -114,6 +115,7 @@ class StackOutputs(_Record):
     service: ServiceOutputs | None = None
     submitter_policy_arn: str | None = None
     image_builder_policy_arn: str | None = None
+    features: list[str] = []
 
     @classmethod
     def parse(cls, values: Any, source: str) -> "StackOutputs":

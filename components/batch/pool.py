@@ -12,7 +12,7 @@ from ..component import Component, Tags
 from ..ec2.disks import root_volume, template_name
 from ..ec2.user_data import SCRATCH_FOLDER, user_data
 from ..iam.access import access_statements
-from ..iam.policies import Account, Statement, job_statements, mount_file_system, read_secrets, use_keys
+from ..iam.policies import Account, Statement, describe_nodes, job_statements, mount_file_system, read_secrets, use_keys
 from ..iam.role import Role
 from ..settings import refuse
 from .job_definition import SHARED_IN_CONTAINER, NodeContainer, node_properties
@@ -187,7 +187,7 @@ class BatchPool(Component):
         account, access = self._account, self.settings.access
 
         def statements(known: dict[str, Any]) -> list[Statement]:
-            granted = [*job_statements(known["bucket"], account), *use_keys([kms_key])]
+            granted = [*job_statements(known["bucket"], account), *describe_nodes(), *use_keys([kms_key])]
             if secrets_prefix:
                 granted += read_secrets(secrets_prefix, account)
             if known["file_system"]:

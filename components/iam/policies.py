@@ -9,6 +9,7 @@ import pulumi
 import pulumi_aws as aws
 
 Statement = dict[str, Any]
+_CHECKPOINTS = ("*/checkpoints/*", "*/checkpoint-*/*", "*.ckpt")  # Ours, then those of Trainer and Lightning.
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,13 @@ def job_statements(bucket: str, account: Account) -> list[Statement]:
         *allow(["s3:ListBucket"], [arn]),
         *allow(["s3:GetObject"], [f"{arn}/blobs/*", *written]),
         *allow(["s3:PutObject", "s3:AbortMultipartUpload"], written),
-        *allow(["s3:DeleteObject"], [f"{arn}/runs/*/checkpoints/*"]),
+        *allow(["s3:DeleteObject"], [f"{arn}/runs/{checkpoint}" for checkpoint in _CHECKPOINTS]),
     ]
+
+
+def describe_nodes() -> list[Statement]:
+    """For the main node to see that another did not start. IAM cannot limit it to a job, but it takes the job's id."""
+    return allow(["batch:DescribeJobs"], ["*"])
 
 
 def mount_file_system(file_system_id: str, account: Account) -> list[Statement]:

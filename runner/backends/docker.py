@@ -10,7 +10,7 @@ from ..base.folders import cache_folder
 from ..base.units import MIB, parse_mebibytes
 from ..bundle import own_code
 from ..contract.archives import unpack
-from ..contract.run_folder import WORK
+from ..contract.run_folder import STOP_REQUEST, WORK
 from ..contract.spec import Input, Spec
 from ..errors import RankyardError
 from ..images.resolve import plan_for_docker, provide_for_docker
@@ -51,7 +51,9 @@ class DockerBackend(MachineBackend):
             ranks_per_node=ranks,
             join_timeout=min(job.join_timeout, LONGEST_JOIN_SECONDS),
             store=_RUN,
+            gpus_per_node=len(gpus[0]),
             key=f"{_RUN}/{WORK}/key",
+            stop_request=f"{_RUN}/{STOP_REQUEST}",
             source="/rankyard/source" if job.source else None,
             inputs=inputs,
             resume=resume,

@@ -7,7 +7,7 @@ import socket
 
 from ..contract.attempts import read_attempts
 from ..contract.failures import LAST_LINES, Failure
-from ..contract.run_folder import WORK
+from ..contract.run_folder import LOCK, STOP_REQUEST, WORK
 from ..contract.stores import FolderStore
 from .record import RunRecord
 from .status import Status
@@ -26,7 +26,7 @@ class FolderWatcher:
 
     def _is_running(self) -> bool:
         try:
-            with (self._work / "lock").open("rb") as lock:
+            with (self._store.folder / LOCK).open("rb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
@@ -57,7 +57,7 @@ class FolderWatcher:
         with contextlib.suppress(FileNotFoundError):  # It has just ended.
             draft = self._work / "cancel.tmp"
             draft.write_text(reason)
-            draft.replace(self._work / "cancel")
+            draft.replace(self._store.folder / STOP_REQUEST)
 
     def caller(self) -> str:
         return local_user()

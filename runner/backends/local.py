@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 
 from ..contract.openmpi import find_mpirun
-from ..contract.run_folder import WORK
+from ..contract.run_folder import STOP_REQUEST, WORK
 from ..contract.spec import Input
 from ..target import Target
 from .folder_watcher import local_user
@@ -36,7 +36,9 @@ class LocalBackend(MachineBackend):
             ranks_per_node=ranks,
             join_timeout=min(job.join_timeout, LONGEST_JOIN_SECONDS),
             store=str(folder),
+            gpus_per_node=len(gpus[0]),
             key=str(work / "key"),
+            stop_request=str(folder / STOP_REQUEST),
             source=str(job.source) if job.source else None,
             inputs=inputs,
             resume=Input(submission.resume.location) if submission.resume else None,

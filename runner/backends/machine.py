@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..contract.run_folder import RECORD_NAME, WORK, require_free
+from ..contract.run_folder import LOCK, RECORD_NAME, STOP_REQUEST, WORK, require_free
 from ..contract.stores import FolderStore, Store
 from ..errors import RankyardError
 from ..jobs.job import BuiltInJob, Job
@@ -97,7 +97,7 @@ def _claim_folder(plan: Plan) -> tuple[Path, int]:
     require_free(folder, plan.record.id)
     work = folder / WORK
     work.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lock = os.open(work / "lock", os.O_CREAT | os.O_RDWR, 0o600)
+    lock = os.open(folder / LOCK, os.O_CREAT | os.O_RDWR, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -108,7 +108,7 @@ def _claim_folder(plan: Plan) -> tuple[Path, int]:
     store.write(f"{WORK}/spec.json", plan.spec.to_json())
     store.write(f"{WORK}/request.json", json.dumps(plan.request).encode())
     store.write(f"{WORK}/key", os.urandom(32))
-    (work / "cancel").unlink(missing_ok=True)
+    (folder / STOP_REQUEST).unlink(missing_ok=True)
     (work / "scratch").mkdir(exist_ok=True)
     return work, lock
 

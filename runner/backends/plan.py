@@ -12,6 +12,8 @@ from ..contract.spec import Spec
 from ..jobs.job import BuiltInJob, Job
 from .record import RunRecord
 
+_LATER_KEYS = ("artifacts", "requirements", "parameter_servers")
+
 
 @dataclass(frozen=True)
 class Parcel:
@@ -91,6 +93,9 @@ def spec_for(job: Job, run_id: str, **particular: Any) -> Spec:
         cpus=job.resources.cpu,
         environment=job.environment,
         secrets=job.secrets,
+        artifacts=job.artifacts,
+        requirements=job.requirements,
+        parameter_servers=job.parameter_servers,
         built_in=isinstance(job, BuiltInJob),
         attempts=job.attempts,
         timeout=job.timeout,
@@ -100,9 +105,11 @@ def spec_for(job: Job, run_id: str, **particular: Any) -> Spec:
 
 
 def record_for(job: Job, spec: Spec, **particular: Any) -> RunRecord:
+    # Release 0.1 refuses to resume a job that has a key which it does not know.
+    unused = {key for key in _LATER_KEYS if getattr(job, key) == Job.model_fields[key].default}
     return RunRecord(
         id=spec.run_id,
-        job=job.model_dump(mode="json"),
+        job=job.model_dump(mode="json", exclude=unused),
         created=time.time(),
         nodes=spec.nodes,
         ranks_per_node=spec.ranks_per_node,

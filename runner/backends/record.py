@@ -18,6 +18,7 @@ class BatchRecord(BaseModel):
     log_group: str
     pool: PoolOutputs
     job_id: str | None = None  # Without it the job is found by its name, which is the run's id.
+    stop_request: str | None = None  # Where its main node looks for one. That of a run from release 0.1 does not.
 
 
 class RunRecord(BaseModel):

@@ -1,7 +1,7 @@
 """How a run is doing, and a line of its log: what every backend reports."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..contract.attempts import Attempt
@@ -21,6 +21,7 @@ class Status:
         attempt: The number of its current or last attempt; 0 if none started.
         failure: The details, once it has failed or was cancelled.
         cost: The dollars spent so far over all attempts. None when the price is unknown, or nothing is billed.
+        warnings: Once it is over: what was not kept or seems wrong, also if it succeeded.
     """
 
     state: str
@@ -28,6 +29,7 @@ class Status:
     attempt: int = 0
     failure: Failure | None = None
     cost: float | None = None
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def finished(self) -> bool:

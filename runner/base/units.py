@@ -25,14 +25,6 @@ def parse_seconds(text: str) -> int:
     return round(sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text)))
 
 
-def show_bytes(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size < 1024:
-            return f"{size:.1f}".removesuffix(".0") + f" {unit}"
-        size /= 1024
-    return f"{size:.1f} TiB"
-
-
 def show_seconds(seconds: float) -> str:
     """The two largest units, such as 1h30m."""
     parts, rest = [], round(seconds)

@@ -79,7 +79,7 @@ def _in_run(run: StoredModel, part: str, target: Target) -> StoredModel:
         model = _at(f"{root}/{part}", target)
     if part == "model" and model.config and model.has_weights:
         return model
-    checkpoints = [checkpoint.folder.rstrip("/") for checkpoint in whole_checkpoints(run.store)]
+    checkpoints = [checkpoint.path.rstrip("/") for checkpoint in whole_checkpoints(run.store)]
     if part in checkpoints:
         return model
     choices = ", ".join(f"{root}/{folder}" for folder in checkpoints)

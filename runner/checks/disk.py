@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from ..backends.batch.disk import system_bytes
 from ..base.aws import Aws
-from ..base.units import GIB, show_bytes
+from ..base.units import GIB
+from ..contract.checkpoints import MANIFESTS
+from ..contract.sizes import show_bytes
 from ..contract.stores import S3Store
 from ..outputs import PoolOutputs, StackOutputs
 from .findings import Finding
@@ -30,7 +32,8 @@ def earlier_checkpoints(aws: Aws, stack: StackOutputs, name: str) -> CheckpointS
     for run_id in sorted(namesakes, reverse=True)[:_RUNS_TO_TRY]:
         sizes: Counter[str] = Counter()
         for file, entry in S3Store(f"s3://{stack.bucket}/runs/{run_id}", aws.client("s3")).list("checkpoints/").items():
-            sizes[file.split("/")[1]] += entry.size
+            if not file.startswith(MANIFESTS):
+                sizes[file.split("/")[1]] += entry.size
         if sizes:
             return CheckpointSize(run_id, sizes.total() + max(sizes.values()))
     return None

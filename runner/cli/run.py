@@ -16,6 +16,14 @@ def run(
     source: Annotated[Path | None, typer.Option("--source", "-s", help="The folder of code to run.")] = None,
     env: Annotated[list[str] | None, typer.Option("--env", "-e", metavar="NAME=VALUE", help="Set a variable.")] = None,
     inputs: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=PATH", help="Set an input.")] = None,
+    artifacts: Annotated[
+        list[str] | None,
+        typer.Option("--artifact", metavar="PATH", help="Keep what the program writes here. Repeatable."),
+    ] = None,
+    requirements: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Install the packages of this file in the source folder.")
+    ] = None,
+    parameter_servers: Annotated[int | None, typer.Option(help="How many of the nodes are parameter servers.")] = None,
     overrides: JobFlags,
     ranks_per_node: RanksPerNode = None,
     resume: Resume = None,
@@ -29,11 +37,18 @@ def run(
     from .launch import launch_and_follow
 
     from_file = load_job(file)
-    job = from_file.replace(ranks_per_node=ranks_per_node, source=source, **asdict(overrides))
-    # These three add to what the file has, where the other flags replace it.
+    job = from_file.replace(
+        ranks_per_node=ranks_per_node,
+        source=source,
+        requirements=requirements,
+        parameter_servers=parameter_servers,
+        **asdict(overrides),
+    )
+    # These add to what the file has, where the other flags replace it.
     job = job.replace(
         environment=from_file.environment | _pairs("--env", env),
         inputs=from_file.inputs | _pairs("--input", inputs),
+        artifacts=[*from_file.artifacts, *(artifacts or [])],
         resources=from_file.resources.model_dump(exclude_none=True) | job.resources.model_dump(exclude_none=True),
     )
     target = where.target(how.backend, how.pass_credentials)

@@ -116,13 +116,23 @@ def cancel(
     as_json: options.Json = False,
 ) -> None:
     """Stop a run, and wait until it has stopped. Its ranks get time to save their work."""
+    import contextlib
+
+    from ..base.terminal import say
+    from ..base.units import show_seconds
+    from ..contract.spec import CANCEL_SECONDS
     from ..errors import RankyardError
     from ..runs.run import StillWaiting
     from .watching import as_dict, describe
 
     run = _open(name, where)
     run.cancel(force)
+    if not run.status(explain=False).finished:
+        say(f"Stopping run {run.id}. Its nodes have up to {show_seconds(CANCEL_SECONDS)} to store their files.")
     try:
+        with contextlib.suppress(StillWaiting):
+            run.wait(timeout=CANCEL_SECONDS + 30)
+        run.cancel(force)  # Past that time, this ends it at once.
         found = run.wait(timeout=180)
     except StillWaiting:
         raise RankyardError(f"Run {run.id} was told to stop, but has not yet. See: rankyard status {run.id}") from None

@@ -76,6 +76,7 @@ def describe(run: Run, status: Status) -> str:
     lines = [f"Run {run.id} {state}{attempt}. {status.reason}".strip()]
     if status.failure and status.failure.lines:
         lines += ["Its last lines:", *(f"  | {line}" for line in status.failure.lines)]
+    lines += [f"warning: {warning}" for warning in status.warnings]
     if run.backend.on_stack:
         lines.append(f"Estimated cost: {show_cost(run, status)}")
     return printable("\n".join([*lines, f"Files: {run.location}"]))

@@ -3,14 +3,14 @@
 import gzip
 import io
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..errors import RankyardError
 from .files import path_within
 
 
-def archive(files: Mapping[str, Path], links: Mapping[str, str] | None = None) -> bytes:
+def archive(files: Mapping[str, Path], links: Mapping[str, str] | None = None, folders: Iterable[str] = ()) -> bytes:
     """A tar.gz whose bytes depend only on the names, the contents and which files are executable."""
     buffer = io.BytesIO()
     with (
@@ -21,6 +21,10 @@ def archive(files: Mapping[str, Path], links: Mapping[str, str] | None = None) -
             entry, content = tarfile.TarInfo(name), path.read_bytes()
             entry.size, entry.mode = len(content), 0o755 if path.stat().st_mode & 0o100 else 0o644
             tar.addfile(entry, io.BytesIO(content))
+        for name in sorted(folders):
+            entry = tarfile.TarInfo(name)
+            entry.type = tarfile.DIRTYPE
+            tar.addfile(entry)
         for name, target in sorted((links or {}).items()):
             entry = tarfile.TarInfo(name)
             entry.type, entry.linkname = tarfile.SYMTYPE, target
@@ -29,7 +33,7 @@ def archive(files: Mapping[str, Path], links: Mapping[str, str] | None = None) -
 
 
 def unpack(content: bytes, folder: Path) -> None:
-    """Files and links only, and all of them inside the folder."""
+    """Files, folders and links only, and all of them inside the folder."""
     root = folder.resolve()
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         for member in archive:
@@ -40,6 +44,8 @@ def unpack(content: bytes, folder: Path) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             if member.issym():
                 path.symlink_to(member.linkname)
+            elif member.isdir():
+                path.mkdir(exist_ok=True)
             elif member.isfile() and (file := archive.extractfile(member)):
                 path.write_bytes(file.read())
                 path.chmod(member.mode & 0o755)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 
 from ..errors import require_known_format
 from .failures import Failure
@@ -25,6 +25,9 @@ class Attempt:
         failure: Why it failed or was cancelled.
         first_step: The step of the newest whole checkpoint when it began.
         format: The version of the stored record.
+        warnings: Sentences about what was not kept, or seems wrong, also when it succeeded.
+        cancelled: When the main node saw a request to stop, after which the nodes still store their files.
+        faulty_host: The boot id of the instance whose GPU failed.
     """
 
     attempt: int
@@ -36,6 +39,9 @@ class Attempt:
     failure: Failure | None = None
     first_step: int | None = None
     format: int = FORMAT
+    warnings: list[str] = field(default_factory=list)
+    cancelled: float | None = None
+    faulty_host: str | None = None
 
     @property
     def seconds(self) -> float:
@@ -53,5 +59,7 @@ def read_attempts(store: ReadOnlyStore) -> list[Attempt]:
         require_known_format(name, values["format"], FORMAT)
         if values["failure"]:
             values["failure"] = Failure(**values["failure"])
-        attempts.append(Attempt(**{known.name: values[known.name] for known in fields(Attempt)}))
+        attempts.append(
+            Attempt(**{known.name: values[known.name] for known in fields(Attempt) if known.name in values})
+        )
     return sorted(attempts, key=lambda attempt: attempt.attempt)

@@ -12,6 +12,7 @@ import tarfile
 import tempfile
 
 FORMAT = "1"
+RETRY_EXIT_CODE = 75  # The one exit of the main node that asks for another attempt.
 
 
 def fetch(address: str, sha256: str) -> bytes:
@@ -23,7 +24,11 @@ def fetch(address: str, sha256: str) -> bytes:
     try:
         content: bytes = boto3.client("s3").get_object(Bucket=bucket, Key=key)["Body"].read()
     except Exception as error:
-        sys.exit(f"rankyard: cannot read {address}: {error}. Check the role, and the subnet's route to S3.")
+        print(
+            f"rankyard: cannot read {address}: {error}. Check the role, and the subnet's route to S3.", file=sys.stderr
+        )
+        status = (getattr(error, "response", None) or {}).get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        sys.exit(RETRY_EXIT_CODE if status >= 500 else 1)
     if hashlib.sha256(content).hexdigest() != sha256:
         sys.exit(f"rankyard: {address} does not have the expected hash. Delete it, and submit again.")
     return content

@@ -1,58 +1,110 @@
-"""What makes a checkpoint whole, and how one is restored.
+"""Where checkpoints lie in a run's folder, what makes one whole, and how one is fetched.
 
 A program writes checkpoints/step-N/, then marks it with the file DONE, or with DONE.<rank>-of-<count> for each shard.
-Each node uploads its part, and last a manifest of hashes. It is whole when its manifests hold every mark.
+Those of frameworks are known by their own names. Each node uploads its part, and last a manifest of hashes. A
+checkpoint is whole when its manifests together hold every mark, or all that the framework writes.
 """
 
+import hashlib
 import json
 import re
-import shutil
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ..errors import require_known_format
 from .files import path_within, sha256_of
-from .run_folder import METRICS
+from .frameworks import is_whole_trainer_checkpoint
 from .stores import ReadOnlyStore
 from .threads import in_parallel
 
 FORMAT = 1
 MARK = re.compile(r"DONE(?:\.(\d+)-of-(\d+))?")
-MANIFEST = re.compile(r"rankyard-manifest-\d+\.json")
-_FILE = re.compile(r"(checkpoints/step-\d+/)(.+)", re.DOTALL)
+# A framework's checkpoint can lie anywhere, so its manifests are kept apart, where one listing finds them all.
+MANIFESTS = "checkpoints/rankyard-manifests/"
+_OWN_MANIFEST = re.compile(r"(checkpoints/step-(\d+)/)rankyard-manifest-\d+\.json")
+_FRAMEWORK_MANIFEST = re.compile(rf"{MANIFESTS}(\w+)-step-(\d+)-attempt-(\d+)-node-\d+\.json")
+_KINDS = {
+    "marked": re.compile(r"checkpoints/step-(\d{1,18})/"),
+    "trainer": re.compile(r"(?:.*?/)??checkpoint-(\d{1,18})/", re.DOTALL),
+    "lightning": re.compile(r".*\.ckpt\Z", re.DOTALL),
+}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    folder: str  # Such as checkpoints/step-30/.
-    hashes: dict[str, set[str]]  # Several nodes may have written one name, and any of their copies will do.
+    path: str  # In the run's folder, such as checkpoints/step-30/, out/checkpoint-30/ or out/last.ckpt.
+    step: int
+    hashes: dict[str, set[str]]  # By name within `folder`. Several nodes may have written one, and any copy will do.
+    in_source: bool = False  # The program wrote it in its source folder, and not in $RANKYARD_RUN_DIR.
+    manifests: list[str] = field(default_factory=list)
 
     @property
-    def step(self) -> int:
-        return step_of(self.folder)
+    def folder(self) -> str:
+        return folder_of(self.path)
+
+    @property
+    def label(self) -> str:
+        """What to call it in a message."""
+        return f"step-{self.step}" if kind_of(self.path) == "marked" else self.path.rstrip("/")
 
 
-def step_of(folder: str) -> int:
-    return int(folder.rstrip("/").rpartition("-")[2])
+def folder_of(path: str) -> str:
+    """The folder that holds a checkpoint's files. It is empty or ends in a slash."""
+    return path[: path.rfind("/") + 1]
+
+
+def kind_of(path: str) -> str:
+    return next(kind for kind, pattern in _KINDS.items() if pattern.fullmatch(path))
+
+
+def step_in_name(path: str) -> int | None:
+    """None for Lightning's, whose name need not tell."""
+    return int(path.rstrip("/").rpartition("-")[2]) if path.endswith("/") else None
 
 
 def by_checkpoint(names: Iterable[str]) -> dict[str, list[str]]:
-    """The names within each checkpoint's folder, newest checkpoint first."""
-    folders = defaultdict(list)
+    """The names that lie where a checkpoint would, by that checkpoint's path."""
+    paths = defaultdict(list)
     for name in names:
-        if found := _FILE.fullmatch(name):
-            folders[found[1]].append(found[2])
-    return dict(sorted(folders.items(), key=lambda item: -step_of(item[0])))
+        for pattern in _KINDS.values():
+            if found := pattern.match(name):
+                paths[found[0]].append(name)
+                break
+    return dict(paths)
 
 
-def manifest(node: int, attempt: int, hashes: dict[str, str]) -> tuple[str, bytes]:
-    content = json.dumps({"format": FORMAT, "attempt": attempt, "files": hashes}, indent=1, sort_keys=True)
-    return f"rankyard-manifest-{node}.json", content.encode()
+def _path_hash(path: str) -> str:
+    return hashlib.sha256(path.encode(errors="surrogateescape")).hexdigest()[:16]
 
 
-def _has_every_mark(names: Collection[str]) -> bool:
+def manifest(
+    path: str, step: int, hashes: dict[str, str], *, node: int, nodes: int, attempt: int, in_source: bool
+) -> tuple[str, bytes]:
+    """The name and the content of one node's manifest."""
+    values: dict[str, Any] = {"format": FORMAT, "attempt": attempt, "files": hashes}
+    name = f"{path}rankyard-manifest-{node}.json"
+    if kind_of(path) != "marked" or in_source:
+        name = f"{MANIFESTS}{_path_hash(path)}-step-{step}-attempt-{attempt}-node-{node}.json"
+        values |= {"path": path, "nodes": nodes, "in_source": in_source}
+    return name, json.dumps(values, indent=1, sort_keys=True).encode()
+
+
+def manifests_of(path: str, names: Iterable[str]) -> list[str]:
+    """Those among the names that are manifests of the checkpoint at this path."""
+    prefixes = (f"{path}rankyard-manifest-", f"{MANIFESTS}{_path_hash(path)}-")
+    return [name for name in names if name.startswith(prefixes)]
+
+
+def is_whole(path: str, names: Collection[str], nodes: int) -> bool:
+    """Whether the parts that nodes have finished, with these names within its folder, make up the checkpoint."""
+    kind = kind_of(path)
+    if kind == "trainer":
+        return is_whole_trainer_checkpoint(names, nodes)
+    if kind == "lightning":
+        return True
     shards = defaultdict(set)
     for name in names:
         if mark := MARK.fullmatch(name):
@@ -62,52 +114,56 @@ def _has_every_mark(names: Collection[str]) -> bool:
 
 
 def whole_checkpoints(store: ReadOnlyStore) -> Iterator[Checkpoint]:
-    """Those whose manifests are complete, newest first. Their files are checked on restoring."""
-    for folder, names in by_checkpoint(store.list("checkpoints/")).items():
-        attempts: dict[int, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for name in filter(MANIFEST.fullmatch, names):
-            try:
-                found = json.loads(store.read(folder + name) or "")
-            except ValueError:
-                continue
-            require_known_format(folder + name, found["format"], FORMAT)
-            for file, digest in found["files"].items():
-                attempts[found["attempt"]][file].add(digest)
-        # Shards from two attempts never mix.
-        if attempts and _has_every_mark(hashes := attempts[max(attempts)]):
-            yield Checkpoint(folder, dict(hashes))
+    """Those whose manifests are complete, by falling step; marked ones come first. Files are checked on fetching."""
+    groups: dict[tuple[bool, int, int, str], list[str]] = defaultdict(list)
+    for name in store.list("checkpoints/"):
+        if own := _OWN_MANIFEST.fullmatch(name):
+            groups[True, int(own[2]), 0, own[1]].append(name)
+        elif other := _FRAMEWORK_MANIFEST.fullmatch(name):
+            groups[False, int(other[2]), int(other[3]), other[1]].append(name)
+    for (_, step, _, folder), names in sorted(groups.items(), reverse=True):
+        if not (manifests := _read_manifests(store, names)):
+            continue
+        attempt = max(found["attempt"] for found in manifests)  # Shards from two attempts never mix.
+        hashes = defaultdict(set)
+        for found in manifests:
+            if found["attempt"] == attempt:
+                for file, digest in found["files"].items():
+                    hashes[file].add(digest)
+        first = manifests[0]
+        path = first.get("path", folder)
+        if is_whole(path, hashes, first.get("nodes", 1)):
+            yield Checkpoint(path, step, dict(hashes), first.get("in_source", False), names)
+
+
+def _read_manifests(store: ReadOnlyStore, names: list[str]) -> list[dict[str, Any]]:
+    manifests = []
+    for name in names:
+        try:
+            found = json.loads(store.read(name) or "")
+        except ValueError:
+            continue  # It has just been pruned, or is damaged. Without it the checkpoint is not whole.
+        require_known_format(name, found["format"], FORMAT)
+        manifests.append(found)
+    return manifests
 
 
 def newest_step(store: ReadOnlyStore) -> int | None:
     return next((checkpoint.step for checkpoint in whole_checkpoints(store)), None)
 
 
-def restore(store: ReadOnlyStore, checkpoint: Checkpoint, run_dir: Path) -> str | None:
-    """Fetch and verify a checkpoint. If it is damaged, leave nothing of it and say how."""
-    held = store.list(checkpoint.folder)
+def fetch(store: ReadOnlyStore, checkpoint: Checkpoint, root: Path) -> str | None:
+    """Copy a checkpoint to its path below `root`, and verify it. If it is damaged, say how."""
+    stored = store.list(checkpoint.folder)
 
-    def fetch(name: str) -> str | None:
-        if checkpoint.folder + name not in held:
+    def fetch_file(name: str) -> str | None:
+        if checkpoint.folder + name not in stored:
             return f"{name} is missing"
-        path = path_within(run_dir / checkpoint.folder, name)
+        path = path_within(root, checkpoint.folder + name)
         store.get(checkpoint.folder + name, path)
         return None if sha256_of(path) in checkpoint.hashes[name] else f"{name} does not match its hash"
 
-    damage = next((fault for fault in in_parallel(fetch, checkpoint.hashes) if fault), None)
-    if damage:
-        shutil.rmtree(run_dir / checkpoint.folder, ignore_errors=True)
-    return damage
-
-
-def restore_newest(store: ReadOnlyStore, run_dir: Path, say: Callable[[str], None]) -> Checkpoint | None:
-    for checkpoint in whole_checkpoints(store):
-        if damage := restore(store, checkpoint, run_dir):
-            say(f"Checkpoint step-{checkpoint.step} is damaged ({damage}), so trying the one before.")
-            continue
-        if (metrics := store.read(METRICS)) is not None:
-            (run_dir / METRICS).write_bytes(trimmed(metrics, checkpoint.step))
-        return checkpoint
-    return None
+    return next((fault for fault in in_parallel(fetch_file, checkpoint.hashes) if fault), None)
 
 
 def trimmed(metrics: bytes, step: int) -> bytes:
@@ -116,7 +172,7 @@ def trimmed(metrics: bytes, step: int) -> bytes:
     for line in metrics.splitlines():
         try:
             record = json.loads(line)
-        except ValueError:
+        except (ValueError, RecursionError):
             continue  # Cut short when the node was lost.
         later = isinstance(record, dict) and isinstance(record.get("step"), int) and record["step"] > step
         if not later:

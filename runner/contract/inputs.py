@@ -85,7 +85,7 @@ def open_input(given: Input, client: Any = None) -> tuple[ReadOnlyStore, Listing
     files = store.list(last if wildcard else "")
     if wildcard:
         pattern = given.address[len(parent) + 1 :].split("/")
-        files = {name: entry for name, entry in files.items() if _matches(name.split("/"), pattern)}
+        files = {name: entry for name, entry in files.items() if matches_glob(name.split("/"), pattern)}
     if not files:
         raise RankyardError(f"There is nothing at {given.address}. Check the bucket, the key and their case.")
     return store, Listing(files, single=False)
@@ -102,13 +102,13 @@ def _object_entry(store: S3Store, name: str) -> Entry | None:
     return Entry(head["ContentLength"], head["ETag"]) if head else None
 
 
-def _matches(steps: list[str], pattern: list[str]) -> bool:
+def matches_glob(steps: list[str], pattern: list[str]) -> bool:
     """As in a shell, * stays within one folder and ** crosses any number."""
     if not steps or not pattern:
         return not steps and not pattern
     if pattern[0] == "**":
-        return len(pattern) == 1 or _matches(steps, pattern[1:]) or _matches(steps[1:], pattern)
-    return fnmatchcase(steps[0], pattern[0]) and _matches(steps[1:], pattern[1:])
+        return len(pattern) == 1 or matches_glob(steps, pattern[1:]) or matches_glob(steps[1:], pattern)
+    return fnmatchcase(steps[0], pattern[0]) and matches_glob(steps[1:], pattern[1:])
 
 
 def already_prepared(listing: Listing, cache: ReadOnlyStore) -> dict[str, dict[str, Entry]]:

@@ -10,8 +10,20 @@ RECORD_NAME = "run.json"
 METRICS = "metrics.jsonl"
 SUMMARY = "summary.json"
 WORK = ".rankyard"  # What a run on this machine needs only while it runs.
+STOP_REQUEST = f"{WORK}/cancel"
+LOCK = f"{WORK}/lock"  # Locked while the run goes on. The main node also touches it, to show that it is alive.
+RESERVE = f"{WORK}/reserve"  # Disk space that is given up at the end, so that a full disk still takes the verdict.
 LOG_NAME = re.compile(r"logs/attempt-(\d+)/node-(\d+)\.log")
 OWN_LABEL = "rankyard"  # Starts the launcher's own lines in a log, where a rank's start with its number.
+_LAUNCHERS_OWN = re.compile(
+    r"attempts|logs|logs/attempt-\d+|(run\.json|attempts/\d+\.json|logs/attempt-\d+/node-\d+\.log|\.rankyard)(/.*)?",
+    re.DOTALL,
+)
+
+
+def stored_name(name: str) -> str:
+    """Where a file that the program wrote is kept. One that would take the place of the launcher's own moves aside."""
+    return f"program/{name}" if _LAUNCHERS_OWN.fullmatch(name) else name
 
 
 def log_name(attempt: int, node: int) -> str:

@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass, field
 from ..errors import require_known_format
 
 FORMAT = 1
-RETRY_EXIT_CODE = 75  # The one exit of the main node that asks for another attempt.
 GRACE_SECONDS = 20  # Between SIGTERM and SIGKILL. Batch allows 30, and the last upload needs the rest.
+CANCEL_SECONDS = 600  # How long the nodes of a cancelled run may take to store their files.
+OVERRUN_SECONDS = 120  # How far past its timeout or max_cost a run may go, to store its files.
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,24 @@ class Spec:
     paid_seconds: float | None = None  # The running time that the cost limit buys.
     stall_timeout: int = 1800
     join_timeout: int = 1800
+    gpus_per_node: int = 0
+    launcher_processes: int | None = None  # If the command starts the node's processes itself, how many it should.
+    parameter_servers: int = 0  # How many of the last nodes are these.
+    artifacts: list[str] = field(default_factory=list)
+    requirements: str | None = None  # The file's name within the source.
+    stop_request: str | None = None  # A file at this address cancels the run, and holds the reason.
+    features: list[str] | None = None  # The stack's. None when the run is not on a stack.
     module: str = "rankyard.runner.node"
     format: int = FORMAT
 
     @property
     def world_size(self) -> int:
         return self.nodes * self.ranks_per_node
+
+    @property
+    def shares_source(self) -> bool:
+        """Whether all nodes work in the user's own source folder, where on a stack each has a copy."""
+        return isinstance(self.source, str)
 
     def to_json(self) -> bytes:
         return json.dumps(asdict(self), indent=1, sort_keys=True).encode()

@@ -5,12 +5,13 @@ import functools
 import hashlib
 import os
 import shutil
+import sys
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..errors import RankyardError
-from .files import Entry, finished_files, replacing, sha256_of
+from .files import Entry, make_room, replacing, scan, sha256_of
 
 
 class ReadOnlyStore(ABC):
@@ -60,12 +61,12 @@ class FolderStore(Store):
         self.folder, self.address = folder, str(folder)
 
     def list(self, prefix: str = "") -> dict[str, Entry]:
-        return {prefix + name: entry for name, entry in finished_files(self.folder / prefix).items()}
+        return {prefix + name: entry for name, entry in scan(self.folder / prefix).files.items()}
 
     def open(self, name: str, start: int = 0) -> BinaryIO | None:
         try:
             file = (self.folder / name).open("rb")
-        except FileNotFoundError:
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             return None
         file.seek(start)
         return file
@@ -75,7 +76,7 @@ class FolderStore(Store):
             shutil.copyfile(self.folder / name, draft)
 
     def put(self, name: str, path: Path, sha256: str) -> None:
-        with replacing(self.folder / name) as draft:
+        with replacing(make_room(self.folder, name)) as draft:
             shutil.copyfile(path, draft)
 
     def write(self, name: str, content: bytes) -> None:
@@ -151,6 +152,22 @@ class S3Store(Store):
     def sha256(self, name: str) -> str | None:
         digest: str | None = (self.head(name) or {}).get("Metadata", {}).get("sha256")
         return digest
+
+
+def is_transient(error: BaseException | None) -> bool:
+    """Whether a call to AWS failed in a way that may pass: throttling, a fault on its side, or the network."""
+    if error is None or "botocore" not in sys.modules:
+        return False
+    from botocore import exceptions
+
+    if isinstance(error, exceptions.ClientError):
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        code = error.response.get("Error", {}).get("Code", "")
+        return status >= 500 or status == 429 or code.startswith(("Throttling", "RequestTimeout"))
+    lost = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
+    # boto3's transfers wrap the error of the call.
+    cause = getattr(error, "last_exception", None) or error.__cause__ or error.__context__
+    return isinstance(error, lost) or is_transient(cause)
 
 
 def open_store(address: str, client: Any = None) -> Store:

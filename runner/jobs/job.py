@@ -1,5 +1,6 @@
 """A job: what to run, on how many nodes, with which inputs and limits. It is the same for every backend."""
 
+import posixpath
 import re
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -57,6 +58,17 @@ def _words(value: Any) -> Any:
     return value
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _within_source(path: str) -> str:
+    plain = posixpath.normpath(path)
+    if not path or plain.startswith(("/", "~", "../")) or plain == ".." or "://" in path:
+        raise ValueError("an artifact is a path inside the source folder. Write it like out, or like results/*.csv")
+    return plain
+
+
 Text = Annotated[str, _matching(r"[^\x00]*", "a program cannot be given a NUL character. Remove it")]
 Name = Annotated[
     str, _matching(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", "a name is up to 64 letters, digits, - and _, like my-job")
@@ -66,6 +78,7 @@ Variable = Annotated[
     _matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name is letters, digits and _, like MY_SETTING"),
     AfterValidator(_not_reserved),
 ]
+Artifact = Annotated[Text, AfterValidator(_within_source)]
 Duration = Annotated[int, Field(gt=0), BeforeValidator(_seconds, json_schema_input_type=int | str)]
 
 
@@ -110,6 +123,14 @@ class Job(_StrictModel):
     inputs: dict[Name, Text] = Field(
         {}, description="Files, folders, globs or s3:// addresses. Ranks find each at $RANKYARD_INPUT_<NAME>."
     )
+    artifacts: Annotated[list[Artifact], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = Field(
+        [], description="Files, folders and globs that the program writes in its source folder, and that are kept."
+    )
+    requirements: Text | None = Field(
+        None,
+        description="A requirements file in the source folder, whose packages are installed before the ranks start.",
+    )
+    parameter_servers: int = Field(0, ge=0, description="How many of the nodes are TensorFlow's parameter servers.")
     resources: Annotated[Resources, BeforeValidator(_pairs, json_schema_input_type=Resources | str)] = Field(
         Resources(), description="What each node needs, as a map or as cpu=4,memory=16Gi,gpu=1."
     )

@@ -3,13 +3,15 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from ..base.units import MIB, show_bytes
+from ..base.units import MIB
 from ..contract.run_folder import run_in
+from ..contract.sizes import show_bytes
 from ..errors import RankyardError
 
 LARGEST_SOURCE = 100 * MIB
@@ -23,10 +25,13 @@ Rules = list[tuple[str, GitIgnoreSpec]]
 class SourceFiles:
     files: dict[str, Path] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)  # A program may count on one that holds no file yet.
     outside_links: list[str] = field(default_factory=list)
+    old_artifacts: Counter[str] = field(default_factory=Counter)  # How many files stay behind in each.
 
 
-def source_files(folder: Path) -> SourceFiles:
+def source_files(folder: Path, artifacts: Collection[str] = ()) -> SourceFiles:
+    """A folder among `artifacts` travels empty: what a rehearsal left there would pass for this run's checkpoints."""
     root, found = folder.resolve(), SourceFiles()
     sizes: Counter[str] = Counter()
     pending, total = [(root, _rules_above(root))], 0
@@ -47,7 +52,11 @@ def source_files(folder: Path) -> SourceFiles:
                 else:
                     found.outside_links.append(name)
             elif is_folder and not _is_not_source(path):
-                pending.append((path, rules))
+                found.folders.append(name)
+                if name not in artifacts:
+                    pending.append((path, rules))
+                elif count := sum(len(names) for _, _, names in os.walk(path)):
+                    found.old_artifacts[name] = count
             elif entry.is_file():
                 found.files[name], sizes[name] = path, entry.stat().st_size
                 total += sizes[name]

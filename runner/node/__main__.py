@@ -12,17 +12,21 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from ..contract.files import sha256_of
+from ..contract.bootstrap import RETRY_EXIT_CODE
 from ..contract.ports import JOIN_PORT
-from ..contract.run_folder import log_name
+from ..contract.processes import adopt_orphans, kill_descendants, reap_orphans
 from ..contract.spec import Spec
-from ..contract.stores import S3Store, open_store, read_address
+from ..contract.stores import S3Store, Store, is_transient, open_store, read_address
 from ..contract.threads import in_background
 from ..errors import RankyardError
+from .context import NodeContext
 from .link import Link, NotAuthenticated, authenticate_to_main
 from .log import Log
 from .main_node import MainNode
-from .supervisor import NodeContext, Supervisor
+from .saving import log_copy
+from .supervisor import Supervisor
+
+_LAST_LOG_SECONDS = 10
 
 
 def _arguments() -> argparse.Namespace:
@@ -49,13 +53,13 @@ def _on_sigterm(stop: Callable[[], None]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: stop())
 
 
-def _join(host: str, port: int, key: bytes, spec: Spec, context: NodeContext) -> socket.socket:
+def _join(host: str, port: int, key: bytes, spec: Spec, node: int) -> tuple[socket.socket, int]:
+    """The connection to the main node, and the number of the attempt."""
     deadline = time.monotonic() + spec.join_timeout
     while True:
         try:
             connection = socket.create_connection((host, port), timeout=5)
-            authenticate_to_main(connection, key, context.attempt, context.node)
-            return connection
+            return connection, authenticate_to_main(connection, key, node)
         except (OSError, NotAuthenticated) as error:
             if time.monotonic() > deadline:
                 why = str(error) or "it did not prove the run's key"
@@ -63,51 +67,56 @@ def _join(host: str, port: int, key: bytes, spec: Spec, context: NodeContext) ->
             time.sleep(0.1)
 
 
+def _set_up(arguments: argparse.Namespace, attempt: int, private: Path, store: Store) -> tuple[NodeContext, Log]:
+    scratch = Path(tempfile.mkdtemp(prefix=f"attempt-{attempt}-node-{arguments.node}-", dir=arguments.scratch))
+    context = NodeContext(arguments.node, attempt, scratch, private, arguments.nodes_here)
+    return context, Log(log_copy(context) if isinstance(store, S3Store) else None)
+
+
 def _run(arguments: argparse.Namespace, private: Path) -> int:
     spec = Spec.from_json(arguments.spec.read_bytes())
-    prefix = f"attempt-{arguments.attempt}-node-{arguments.node}-"
-    scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=arguments.scratch))
-    context = NodeContext(arguments.node, arguments.attempt, scratch, private, arguments.nodes_here)
-    store, key = open_store(spec.store), read_address(spec.key)
-    # Batch forgets a job's log streams after a week, and its log driver may drop lines, so the run keeps a copy.
-    name = log_name(context.attempt, context.node)
-    copy = scratch / "run" / name if isinstance(store, S3Store) else None
-    log, code = Log(copy), 0
-    if context.node == 0:
+    store, key, code = open_store(spec.store), read_address(spec.key), 0
+    if arguments.node == 0:
+        context, log = _set_up(arguments, arguments.attempt, private, store)
         main = MainNode(spec, context.attempt, store, log)
         main.coordinator.accept_from(socket.create_server((arguments.main, arguments.port)), key, context.attempt)
         supervisor = Supervisor(spec, context, store, log, Link(main.connect_own_node()))
-        _on_sigterm(main.coordinator.cancel)
+        _on_sigterm(main.coordinator.shut_down)
         own_node = in_background(supervisor.run)
         code = main.run()
+        in_background(supervisor.saver.upload_log).join(_LAST_LOG_SECONDS)
         main.coordinator.dismiss()
         own_node.join(10)
     else:
-        supervisor = Supervisor(
-            spec, context, store, log, Link(_join(arguments.main, arguments.port, key, spec, context))
-        )
+        connection, attempt = _join(arguments.main, arguments.port, key, spec, arguments.node)
+        context, log = _set_up(arguments, attempt, private, store)
+        supervisor = Supervisor(spec, context, store, log, Link(connection))
         _on_sigterm(supervisor.interrupt)
         supervisor.run()
-    if copy and context.node == 0:  # Its last lines, the verdict, came after its last upload.
-        with contextlib.suppress(Exception):  # They are in CloudWatch too, and the result stands.
-            store.put(name, copy, sha256_of(copy))
     supervisor.clean_up()
     return code
 
 
 def main() -> None:
     arguments, code = _arguments(), 1
-    _on_sigterm(lambda: os._exit(128 + signal.SIGTERM))  # As a container's first process, it would ignore the signal.
+    # As a container's first process, it would ignore the signal. Nothing has run yet, so another attempt may.
+    _on_sigterm(lambda: os._exit(RETRY_EXIT_CODE))
     if arguments.watch_stdin:
         in_background(_stop_at_end_of_stdin)
+    adopt_orphans()
+    in_background(reap_orphans)
     try:
         with tempfile.TemporaryDirectory(prefix="ry-", dir=arguments.sockets, ignore_cleanup_errors=True) as private:
             code = _run(arguments, Path(private))
     except RankyardError as error:
         Log().say(str(error))
-    except Exception:
+    except Exception as error:
         traceback.print_exc()
-    sys.stdout.flush()
+        if is_transient(error):
+            code = RETRY_EXIT_CODE
+    kill_descendants()
+    with contextlib.suppress(OSError):  # A full disk has been reported already, and must not change the exit code.
+        sys.stdout.flush()
     os._exit(code)  # A download that is no longer wanted must not keep the node, and its bill, running.
 
 

@@ -6,27 +6,24 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Collection
-from typing import NamedTuple
 
-from ..contract.failures import Failure, RankExit, first_failure, how_it_ended
-from ..contract.ports import free_port
-from ..contract.spec import GRACE_SECONDS, Spec
+from ..contract.failures import Failure, how_it_ended
+from ..contract.spec import CANCEL_SECONDS, GRACE_SECONDS, Spec
 from ..contract.threads import in_background
+from .agreement import CheckpointAgreement
+from .closing import closing_warnings
+from .diagnosis import RankExit, first_failure
+from .limits import Limit
 from .link import Link, Message, NotAuthenticated, authenticate_child
 from .log import Log
+from .supervisor import SHUTDOWN_SECONDS
 
 _START_SECONDS = 300  # For mpirun to start every rank.
 _UPLOAD_SECONDS = 6 * 3600  # For the last upload of a node that still answers.
+_ACCOUNT_SECONDS = 15  # For a node that is out of time to say what it could not store.
 _CAUSE_SECONDS = 5  # How long the rank that really failed may lag behind those that it brought down.
 _FAULT_GRACE_SECONDS = 5  # After a failure the others mostly wait in a collective, and can save nothing.
-_CANCELLED = Failure("cancelled", "The run was stopped.")
-
-
-class Limit(NamedTuple):
-    """What is left of the run's time or money, and how the attempt fails once that is gone."""
-
-    seconds: float
-    failure: Failure
+_AFTER_CHIEF_SECONDS = 5  # For workers that end by themselves, a moment after the chief.
 
 
 class _Ended(Exception):
@@ -37,24 +34,45 @@ class _Ended(Exception):
 
 
 class Coordinator:
-    def __init__(self, spec: Spec, log: Log, limit: Limit | None) -> None:
-        self._spec, self._log = spec, log
-        self._deadline = time.monotonic() + limit.seconds if limit else float("inf")
-        self._limit = limit
+    def __init__(self, spec: Spec, log: Log, limit: Limit | None, faulty_hosts: Collection[str] = ()) -> None:
+        """`faulty_hosts` are the boot ids of instances whose GPUs failed in earlier attempts."""
+        self._spec, self._log, self._limit, self._faulty_hosts = spec, log, limit, faulty_hosts
+        self._stop_at = self._give_up_at = float("inf")
+        if limit:
+            self._stop_at = time.monotonic() + limit.seconds
+            self._give_up_at = time.monotonic() + limit.upload_seconds
         self._events: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._links: dict[int, Link] = {}
         self._addresses: dict[int, str] = {}
-        self._replies: dict[str, dict[int, Message]] = {"staged": {}, "ready": {}, "finished": {}}
+        self._replies: dict[str, dict[int, Message]] = {
+            kind: {} for kind in ("host", "staged", "ready", "stopped", "finished")
+        }
         self._lost: dict[int, Failure] = {}
         self._exits: list[RankExit] = []
         self._mpi_failure: Failure | None = None
+        self._cancelled: Failure | None = None
+        self._agreement, self._wanted = CheckpointAgreement(), list[str]()
         self._started_ranks = 0
         self._last_activity = 0.0
-        self._cancelled = self._draining = self._stopping = False
+        self._draining = self._stopping = False
+        self.warnings: list[str] = []
 
-    def cancel(self) -> None:
-        """Stop the attempt. This is safe to call in a signal handler."""
-        self._events.put({"type": "cancel"})
+    def cancel(self, reason: str) -> None:
+        """Stop the attempt, as a person asked."""
+        self._events.put({"type": "cancel", "reason": reason})
+
+    def shut_down(self) -> None:
+        """The main node was told to stop, and will soon be killed. This is safe to call in a signal handler."""
+        self._events.put({"type": "interrupted", "node": 0})
+
+    def fail(self, failure: Failure) -> None:
+        self._events.put({"type": "failed", "failure": vars(failure)})
+
+    def missing_nodes(self) -> list[int]:
+        return [node for node in range(self._spec.nodes) if node not in self._links]
+
+    def boot_id(self, node: int) -> str | None:
+        return self._replies["host"].get(node, {}).get("boot") or None
 
     def add(self, node: int, connection: socket.socket, address: str, main_address: str) -> None:
         """A node has joined from `address`, and reaches the main node at `main_address`."""
@@ -84,17 +102,21 @@ class Coordinator:
             failure = self._watch_ranks()
         except _Ended as ended:
             failure = ended.failure
-        return self._stop(failure)
+        self._stop(failure)
+        return self._verdict(failure)
 
     def dismiss(self) -> None:
         """Tell every node that it may exit."""
+        self._tell_all("leave")
+
+    def _tell_all(self, kind: str, **fields: object) -> None:
         for link in self._links.values():
-            link.send("leave")
+            link.send(kind, **fields)
 
     def _start_ranks(self) -> None:
         spec, staged = self._spec, self._replies["staged"]
         if not self._wait(lambda: len(self._links) == spec.nodes, spec.join_timeout):
-            missing = [node for node in range(spec.nodes) if node not in self._links]
+            missing = self.missing_nodes()
             message = (
                 f"{len(self._links)} of {spec.nodes} nodes joined within {spec.join_timeout} s. "
                 f"Missing: node {', '.join(map(str, missing))}. Look at that node's log, and at the security groups; "
@@ -103,9 +125,12 @@ class Coordinator:
             raise _Ended(Failure("join", message, missing[0]))
         # Each download has a deadline of its own, and a lost node ends the wait.
         self._wait(lambda: len(staged) == spec.nodes)
-        world = {"master_address": self._addresses[0], "master_port": free_port()}
-        for node, link in self._links.items():
-            link.send("prepare", checkpoint=staged[0]["checkpoint"], address=self._addresses[node], **world)
+        peers = {
+            "addresses": [self._addresses[node] for node in range(spec.nodes)],
+            "master_port": staged[0]["ports"][0],
+            "ports": [port for node in range(spec.nodes) for port in staged[node]["ports"][1:]],
+        }
+        self._tell_all("prepare", shared=staged[0]["shared"], peers=peers)
         self._wait(lambda: len(self._replies["ready"]) == spec.nodes)
         self._log.say(f"Starting {spec.world_size} ranks on {spec.nodes} nodes.")
         self._links[0].send("mpirun", sockets=[staged[node]["socket"] for node in range(spec.nodes)])
@@ -116,8 +141,17 @@ class Coordinator:
         def failed() -> bool:
             return bool(self._mpi_failure) or any(each.code != 0 for each in self._exits)
 
+        def all_exited() -> bool:
+            return len(self._exits) == spec.world_size
+
+        def chief_is_done() -> bool:
+            """Parameter servers serve for ever, and so may the workers. What fails after the chief only lost it."""
+            chief = next((each for each in self._exits if each.rank == 0 and each.code == 0), None)
+            others = (each for each in self._exits if each.code != 0 and not each.may_be_secondary)
+            return bool(spec.parameter_servers and chief and all(each.time > chief.time for each in others))
+
         def over() -> bool:
-            return failed() or len(self._exits) == spec.world_size
+            return failed() or all_exited() or chief_is_done()
 
         if not self._wait(lambda: over() or self._started_ranks == spec.world_size, _START_SECONDS):
             started = f"{self._started_ranks} of {spec.world_size} ranks within {_START_SECONDS} s"
@@ -130,44 +164,71 @@ class Coordinator:
                     "the logs. If so long a silence is normal, raise stall_timeout."
                 )
                 return Failure("stall", message)
+        if failed():
+            self._wait(lambda: any(each.code and not each.may_be_secondary for each in self._exits), _CAUSE_SECONDS)
+            self._wait(all_exited, 0.3)  # One that failed earlier may be about to report.
+        if chief_is_done():
+            workers = (spec.nodes - spec.parameter_servers) * spec.ranks_per_node
+            self._wait(lambda: sum(each.rank < workers for each in self._exits) == workers, _AFTER_CHIEF_SECONDS)
+            self._log.say("The chief has ended, so the parameter servers and any workers are stopped.")
+            return None
         if not failed():
             return None
-        self._wait(lambda: any(each.code and not each.may_be_secondary for each in self._exits), _CAUSE_SECONDS)
-        self._wait(lambda: len(self._exits) == spec.world_size, 0.3)  # One that failed earlier may be about to report.
         unexplained = Failure("mpirun", "mpirun lost track of a rank. Look for its message in the logs.")
         return first_failure(self._exits, spec.ranks_per_node) or self._mpi_failure or unexplained
 
-    def _stop(self, failure: Failure | None) -> Failure | None:
-        """Stop the ranks, wait for every node's last upload, and give the attempt's real failure, if any."""
+    def _stop(self, failure: Failure | None) -> None:
+        """Stop the ranks, and wait for every node's last upload, or for as long as that may take."""
         self._stopping = True
+        self._give_up_in(_UPLOAD_SECONDS)
         kind = failure.kind if failure else None
-        graceful = kind in (None, "cancelled", "timeout", "cost")
-        for link in self._links.values():
-            number = signal.SIGABRT if kind == "stall" else signal.SIGTERM
-            link.send(
-                "stop", signal=number, grace=GRACE_SECONDS if graceful or self._draining else _FAULT_GRACE_SECONDS
-            )
-        finished = self._replies["finished"]
+        graceful = kind in (None, "cancelled", "timeout", "cost") or self._draining
+        number = signal.SIGABRT if kind == "stall" else signal.SIGTERM
+        grace = GRACE_SECONDS if graceful else _FAULT_GRACE_SECONDS
+        self._tell_all("stop", signal=number, grace=grace, succeeded=failure is None)
+        self._wait(lambda: not self._yet_to_reply("stopped") or time.monotonic() >= self._give_up_at)
+        self._tell_all("all_stopped")
+        self._wait(lambda: not self._yet_to_reply("finished") or time.monotonic() >= self._give_up_at)
+        self._tell_all("give_up")
+        self._wait(lambda: not self._yet_to_reply("finished"), 2 if self._draining else _ACCOUNT_SECONDS)
 
-        def unfinished() -> Collection[int]:
-            return self._links.keys() - finished.keys() - self._lost.keys()
+    def _give_up_in(self, seconds: float) -> None:
+        self._give_up_at = min(self._give_up_at, time.monotonic() + seconds)
 
-        self._wait(lambda: not unfinished(), _UPLOAD_SECONDS)
+    def _yet_to_reply(self, kind: str) -> set[int]:
+        return self._links.keys() - self._replies[kind].keys() - self._replies["finished"].keys() - self._lost.keys()
+
+    def _verdict(self, failure: Failure | None) -> Failure | None:
+        """The attempt's real failure, if any. Whatever else was lost becomes a warning."""
+        finished, kind = self._replies["finished"], failure.kind if failure else None
+        lost = [self._lost[node] for node in sorted(self._lost.keys() - finished.keys())]
+        unstored = [Failure(**finished[node]["failure"]) for node in sorted(finished) if finished[node]["failure"]]
+        for node in sorted(self._yet_to_reply("finished")):
+            unstored.append(Failure("upload", f"Node {node} did not finish its upload in time.", node))
         if self._cancelled and kind in ("lost", "transport", "mpirun"):
-            return _CANCELLED  # Batch stops the nodes in no particular order.
-        # A silent node is noticed only now. It is the likelier cause of another rank's error, whatever that says.
-        lost = [self._lost[node] for node in self._lost.keys() - finished.keys()]
-        if lost and kind in (None, "program", "transport", "mpirun", "stall"):
-            return lost[0]
-        uploads = [Failure(**reply["failure"]) for reply in finished.values() if reply["failure"]]
-        uploads += [Failure("upload", f"Node {node} did not finish its upload in time.", node) for node in unfinished()]
-        return failure or next(iter(uploads), None)
+            failure = self._cancelled
+        elif lost and kind in (None, "program", "transport", "mpirun", "stall"):
+            # A silent node is noticed only now. It is the likelier cause of another rank's error, whatever that says.
+            failure = lost[0]
+        elif unstored and not failure:
+            failure = unstored.pop(0)
+        self.warnings += [each.message for each in unstored]
+        self.warnings += [
+            f"Whatever node {each.node} wrote after its last upload is missing, as the node was lost."
+            for each in lost
+            if each.node in self._replies["ready"]
+        ]
+        accounts = {node: reply["account"] for node, reply in finished.items()}
+        for warning in closing_warnings(self._spec, accounts, succeeded=failure is None):
+            self._log.say(f"warning: {warning}")
+            self.warnings.append(warning)
+        return failure
 
     def _wait(self, done: Callable[[], bool], seconds: float = float("inf")) -> bool:
         """Handle events until `done` holds or time is up. Whatever ends the attempt meanwhile is raised."""
         deadline = time.monotonic() + seconds
         while not done():
-            if self._limit and not self._stopping and time.monotonic() >= self._deadline:
+            if self._limit and not self._stopping and time.monotonic() >= self._stop_at:
                 raise _Ended(self._limit.failure)
             if time.monotonic() >= deadline:
                 return False
@@ -179,14 +240,16 @@ class Coordinator:
     def _handle(self, event: Message) -> Failure | None:
         node = event.get("node", 0)
         match event["type"]:
-            case "joined" if node in range(self._spec.nodes) and node not in self._links and not self._stopping:
-                self._links[node] = event["link"]
-                self._addresses[node] = event["address"]
-                if node != 0:
-                    self._addresses[0] = event["main_address"]
-                event["link"].listen(lambda message: self._events.put(message | {"node": node}))
-            case "staged" | "ready" | "finished":
+            case "joined" if node in range(self._spec.nodes) and node not in self._links:
+                self._welcome(node, event)
+            case "host" | "staged" | "ready" | "stopped" | "finished":
                 self._replies[event["type"]][node] = event
+                if event.get("boot") in self._faulty_hosts:
+                    return _on_faulty_host(node, event["instance"])
+            case "held" | "sent" | "given_up":
+                self._agree_on_checkpoints(node, event)
+            case "warning" if event["text"] not in self.warnings:
+                self.warnings.append(event["text"])
             case "daemon_wanted":
                 self._links[event["target"]].send("daemon", command=event["command"])
             case "rank_started":
@@ -201,12 +264,44 @@ class Coordinator:
             case "failed":
                 return Failure(**event["failure"])
             case "cancel":
-                self._cancelled = True
-                return _CANCELLED
+                self._give_up_in(CANCEL_SECONDS)
+                self._cancelled = Failure("cancelled", event["reason"])
+                return self._cancelled
             case "interrupted":
                 self._draining = True
+                if node == 0:
+                    self._give_up_in(SHUTDOWN_SECONDS)
                 return Failure("lost", f"Node {node} was told to shut down.", node)
             case "lost":
                 self._lost[node] = Failure("lost", f"Node {node} was lost: {event['how']}.", node)
                 return self._lost[node]
         return None
+
+    def _welcome(self, node: int, event: Message) -> None:
+        link = self._links[node] = event["link"]
+        self._addresses[node] = event["address"]
+        if node != 0:
+            self._addresses[0] = event["main_address"]
+        link.listen(lambda message: self._events.put(message | {"node": node}))
+        if self._stopping:
+            link.send("stop", signal=signal.SIGTERM, grace=0, succeeded=False)
+
+    def _agree_on_checkpoints(self, node: int, event: Message) -> None:
+        if event["type"] == "held":
+            self._agreement.held(node, event["path"], event["step"], event["marks"], event["nodes"])
+        elif event["type"] == "sent":
+            self._agreement.sent(node, event["path"])
+        else:
+            self._agreement.given_up(event["path"])
+        if (wanted := self._agreement.wanted()) != self._wanted:
+            self._wanted = wanted
+            self._tell_all("wanted", paths=wanted)
+
+
+def _on_faulty_host(node: int, instance: str) -> Failure:
+    remedy = f"aws ec2 terminate-instances --instance-ids {instance}" if instance else "see the EC2 console"
+    message = (
+        f"Node {node} was given the instance whose GPU failed in an earlier attempt, and Batch cannot be told to "
+        f"avoid it. Terminate that instance ({remedy}), then continue with --resume."
+    )
+    return Failure("faulty_host", message, node)

@@ -57,20 +57,24 @@ def _require(given: str, expected: str) -> None:
 def authenticate_child(connection: socket.socket, key: bytes, attempt: int, timeout: float = _GREETING_SECONDS) -> int:
     """On the main node: check that the caller holds the run's key, prove that we do, and return its node number."""
     ours = os.urandom(16).hex()
-    connection.sendall(encode({"nonce": ours}))
+    connection.sendall(encode({"nonce": ours, "attempt": attempt}))
     reply = _read_greeting(connection, time.monotonic() + timeout, nonce=str, node=int, proof=str)
     _require(reply["proof"], _proof(key, "child", attempt, reply["node"], ours, reply["nonce"]))
     connection.sendall(encode({"proof": _proof(key, "main", attempt, reply["node"], ours, reply["nonce"])}))
     return int(reply["node"])
 
 
-def authenticate_to_main(connection: socket.socket, key: bytes, attempt: int, node: int) -> None:
-    """On a child: prove the key, and have the main node prove it too."""
+def authenticate_to_main(connection: socket.socket, key: bytes, node: int) -> int:
+    """On a child: prove the key, have the main node prove it too, and return the number of the attempt.
+
+    Batch counts each node's attempts apart, so a child that did not start in an earlier one may have another number.
+    """
     deadline, ours = time.monotonic() + _GREETING_SECONDS, os.urandom(16).hex()
-    theirs = _read_greeting(connection, deadline, nonce=str)["nonce"]
-    proof = _proof(key, "child", attempt, node, theirs, ours)
-    connection.sendall(encode({"nonce": ours, "node": node, "proof": proof}))
-    _require(_read_greeting(connection, deadline, proof=str)["proof"], _proof(key, "main", attempt, node, theirs, ours))
+    greeting = _read_greeting(connection, deadline, nonce=str, attempt=int)
+    facts = greeting["attempt"], node, greeting["nonce"], ours
+    connection.sendall(encode({"nonce": ours, "node": node, "proof": _proof(key, "child", *facts)}))
+    _require(_read_greeting(connection, deadline, proof=str)["proof"], _proof(key, "main", *facts))
+    return int(greeting["attempt"])
 
 
 class Link:

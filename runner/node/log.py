@@ -26,6 +26,10 @@ class Log:
         lines = {line.strip().encode() for value in values for line in value.splitlines()}
         self._secrets = sorted(filter(None, lines), key=len, reverse=True)
 
+    def losses(self) -> list[str]:
+        """Sentences about the lines that could not be written."""
+        return []
+
     def say(self, message: str) -> None:
         self.write(OWN_LABEL, self._redacted(message.encode(errors="replace")).decode().splitlines())
 

@@ -1,37 +1,27 @@
 """What only the main node does around an attempt: keep the run's limits, write its record, and ask for a retry."""
 
 import contextlib
+import os
 import socket
 import threading
 import time
 from dataclasses import replace
 
+from ..contract import features
 from ..contract.attempts import Attempt, read_attempts
+from ..contract.bootstrap import RETRY_EXIT_CODE
 from ..contract.checkpoints import newest_step
 from ..contract.failures import Failure
-from ..contract.spec import RETRY_EXIT_CODE, Spec
-from ..contract.stores import Store
+from ..contract.run_folder import LOCK, RESERVE
+from ..contract.spec import Spec
+from ..contract.stores import FolderStore, Store, open_store
 from ..contract.threads import in_background
-from .coordinator import Coordinator, Limit
+from .batch_nodes import watch_missing_nodes
+from .coordinator import Coordinator
+from .limits import RECORD_SECONDS, remaining
 from .log import Log
 
-_RECORD_SECONDS = 10
-_SAVING_SECONDS = 30  # Kept back from the cost limit, for the last checkpoint and its upload.
-
-
-def remaining(spec: Spec, earlier: list[Attempt]) -> Limit | None:
-    """The nearer of the run's limits on time and cost, after the earlier attempts."""
-    # A lost main node ran on after its last record.
-    used = sum(attempt.seconds + (0 if attempt.ended else _RECORD_SECONDS) for attempt in earlier)
-    limits = []
-    if spec.timeout:
-        message = f"The run reached its timeout of {spec.timeout} s. Continue it with --resume, or raise timeout."
-        limits.append(Limit(spec.timeout - used, Failure("timeout", message)))
-    if spec.paid_seconds:
-        message = "The run reached its cost limit. Continue it with --resume and another --max-cost."
-        saving = min(_SAVING_SECONDS, spec.paid_seconds / 2)
-        limits.append(Limit(spec.paid_seconds - saving - used, Failure("cost", message)))
-    return min(limits, key=lambda limit: limit.seconds, default=None)
+_RESERVE_BYTES = 256 << 10
 
 
 class MainNode:
@@ -41,7 +31,10 @@ class MainNode:
         self._record = Attempt(attempt, time.time(), time.time(), first_step=newest_step(store))
         self._saving = threading.Lock()
         self._save()
-        self.coordinator = Coordinator(spec, log, remaining(spec, self._earlier))
+        if isinstance(store, FolderStore):
+            store.write(RESERVE, os.urandom(_RESERVE_BYTES))
+        faulty_hosts = {each.faulty_host for each in self._earlier if each.faulty_host}
+        self.coordinator = Coordinator(spec, log, remaining(spec, self._earlier), faulty_hosts)
 
     def connect_own_node(self) -> socket.socket:
         """A connection for this node's own supervisor, which joins like any other."""
@@ -52,30 +45,70 @@ class MainNode:
     def run(self) -> int:
         """Run the attempt and record it. Returns the node's exit code, which is all that Batch sees."""
         in_background(self._keep_record_fresh)
+        in_background(self._watch_for_cancel)
+        if features.DESCRIBE_NODES in (self._spec.features or ()):
+            in_background(watch_missing_nodes, self.coordinator, self._log.say)
         failure = self.coordinator.run(self._note_launch)
-        retry = bool(failure and failure.worth_a_retry)
+        retry = bool(failure and failure.worth_a_retry and not self._record.cancelled)
         if failure and retry and self._made_no_progress_twice():
             note = "Two attempts in a row added no checkpoint, so there will be no more."
             failure, retry = replace(failure, message=f"{failure.message} {note}"), False
-        state = "succeeded"
-        if failure:
-            state = "cancelled" if failure.kind == "cancelled" else "failed"
+        recorded = self._record_end(failure)
+        if retry:
+            return RETRY_EXIT_CODE
+        return 0 if recorded and not failure else 1
+
+    def _record_end(self, failure: Failure | None) -> bool:
+        record = self._record
+        if isinstance(self._store, FolderStore):
+            (self._store.folder / RESERVE).unlink(missing_ok=True)
         with self._saving:
-            self._record = replace(self._record, state=state, failure=failure, ended=time.time())
-        self._log.say(f"Attempt {self._record.attempt} {state}. {failure.message if failure else ''}".strip())
+            record.state, record.failure, record.ended = "succeeded", failure, time.time()
+            record.warnings = [*self._earlier_losses(), *self.coordinator.warnings]
+            if failure:
+                record.state = "cancelled" if failure.kind == "cancelled" else "failed"
+            # On a stack the next attempt may get another instance. Here there is only this machine.
+            if failure and failure.kind == "gpu" and failure.node is not None and self._spec.features is not None:
+                record.faulty_host = self.coordinator.boot_id(failure.node)
         try:
             self._save()
         except Exception as error:
             self._log.say(f"The attempt's record could not be stored: {error}")
-            return RETRY_EXIT_CODE if retry else 1
-        if retry:
-            return RETRY_EXIT_CODE
-        return 1 if failure else 0
+            return False
+        finally:
+            self._log.say(f"Attempt {record.attempt} {record.state}. {failure.message if failure else ''}".strip())
+        return True
+
+    def _earlier_losses(self) -> list[str]:
+        """A program does not write again what it wrote before its checkpoint, so such a loss outlasts the retry."""
+        lost = [each for each in self._earlier if each.launched and (not each.failure or each.failure.kind == "lost")]
+        if not lost:
+            return []
+        return [
+            f"A node was lost in attempt {', '.join(str(each.attempt) for each in lost)}. Files that it had not yet "
+            "uploaded are missing, unless the program wrote them again."
+        ]
 
     def _made_no_progress_twice(self) -> bool:
         with contextlib.suppress(Exception):  # If the store cannot be reached, another attempt may yet reach it.
             return bool(self._earlier) and newest_step(self._store) == self._earlier[-1].first_step
         return False
+
+    def _watch_for_cancel(self) -> None:
+        """A request in the store gives the nodes time to save, where Batch's own way of ending a job allows 30 s."""
+        if not self._spec.stop_request:
+            return
+        folder, _, name = self._spec.stop_request.rpartition("/")
+        store = open_store(folder)
+        while True:
+            with contextlib.suppress(Exception):  # If no answer comes, the client ends the job in Batch's way.
+                if isinstance(self._store, FolderStore):
+                    os.utime(self._store.folder / LOCK)  # The scheduler takes a main node that stops this for frozen.
+                if not self._record.cancelled and (reason := store.read(name)) is not None:
+                    self._record.cancelled = time.time()
+                    self.coordinator.cancel(reason.decode(errors="replace") or "The run was stopped.")
+                    self._save()
+            time.sleep(0.1 if isinstance(store, FolderStore) else 2)
 
     def _note_launch(self) -> None:
         self._record.launched = time.time()
@@ -88,7 +121,7 @@ class MainNode:
 
     def _keep_record_fresh(self) -> None:
         while not self._record.ended:
-            time.sleep(_RECORD_SECONDS)
+            time.sleep(RECORD_SECONDS)
             self._try_to_save()
 
     def _try_to_save(self) -> None:

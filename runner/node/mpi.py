@@ -30,8 +30,15 @@ class Mpi:
         self._process: subprocess.Popen[bytes] | None = None
         self.quiet = False  # Once the ranks are being stopped, Open MPI's complaints about that are noise.
 
-    def separate_shared_memory(self) -> dict[str, str]:
-        """Variables for ranks. Open MPI names shared memory by host and local rank, so nodes on one machine collide."""
+    @property
+    def pids(self) -> list[int]:
+        return [self._process.pid] if self._process else []
+
+    def rank_variables(self, nodes_here: int) -> dict[str, str]:
+        """Open MPI's settings for each rank."""
+        if nodes_here == 1:
+            return {}
+        # Open MPI names shared memory by host and local rank, so nodes on one machine would collide.
         users = ("btl_sm" if self._version >= 5 else "btl_vader", "osc_sm", "osc_rdma")
         return {f"OMPI_MCA_{user}_backing_directory": str(self._private) for user in users}
 

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..contract.failures import LAST_LINES, RankExit
+from ..contract.failures import LAST_LINES
 from ..contract.threads import in_background
+from .diagnosis import RankExit
 from .link import Message, encode
 from .log import Log
 

@@ -1,10 +1,10 @@
 """Puts the source, the inputs and a checkpoint on this node before its ranks start."""
 
-import os
 from pathlib import Path
 
-from ..contract import checkpoints
 from ..contract.archives import unpack
+from ..contract.attempts import read_attempts
+from ..contract.checkpoints import Checkpoint
 from ..contract.files import path_within
 from ..contract.inputs import Listing, already_prepared, open_input, read_blob, share_of
 from ..contract.secrets import fetch_secrets
@@ -12,8 +12,11 @@ from ..contract.spec import Blob, Input, Spec
 from ..contract.stores import ReadOnlyStore, S3Store, Store, open_store
 from ..contract.threads import in_parallel
 from ..errors import RankyardError
+from .link import Message
 from .log import Log
-from .uploads import Uploader
+from .restoring import Restorer
+from .uploads import PreparedUploader
+from .written import RunFiles
 
 
 def variable_for(kind: str, name: str) -> str:
@@ -28,9 +31,14 @@ class Workspace:
         self.run_dir = scratch / "run"
         self.source_dir = Path(spec.source) if isinstance(spec.source, str) else scratch / "source"
         self.variables = {"RANKYARD_RUN_DIR": str(self.run_dir)}
-        self.prepared: list[Uploader] = []
+        self.prepared: list[PreparedUploader] = []
         for folder in (self.run_dir, self.source_dir):
             folder.mkdir(parents=True, exist_ok=True)
+        # Where all nodes work in one source folder, the main node stores what is written there.
+        self.keeps_source = node == 0 or not spec.shares_source
+        self.files = RunFiles(self.run_dir, self.source_dir, spec.artifacts if self.keeps_source else ())
+        self.restored: list[Checkpoint] = []
+        self._restorer = Restorer(self.files, scratch, shares_source=spec.shares_source, say=log.say)
 
     def fetch(self) -> None:
         secrets = fetch_secrets(self._spec)
@@ -40,7 +48,14 @@ class Workspace:
             unpack(read_blob(source.address), self.source_dir)
         for name, given in self._spec.inputs.items():
             remote = given.address.startswith("s3://")
-            self.variables[variable_for("INPUT", name)] = str(self._download(name, given)) if remote else given.address
+            path = self._download(name, given) if remote else Path(given.address)
+            self.variables[variable_for("INPUT", name)] = str(path)
+            self.files.inputs.append(path.resolve())
+        self.files.note_start(self._run_started() if self._spec.shares_source and self.files.artifacts else None)
+
+    def _run_started(self) -> float:
+        """When the first attempt began. In a shared source folder, what it wrote is still there."""
+        return min(each.started for each in read_attempts(self._store) if each.attempt >= self._spec.first_attempt)
 
     def _download(self, name: str, given: Input) -> Path:
         store, listing = open_input(given)
@@ -62,7 +77,7 @@ class Workspace:
         ready = already_prepared(listing, cache)
         if ready:
             self._log.say(f"Input {name}: {len(ready)} of {len(listing.files)} files are already prepared.")
-        uploader = Uploader(folder, cache)
+        uploader = PreparedUploader(folder, cache)
         if self._spec.only_prepares:
             self.prepared.append(uploader)
             return share_of(listing, self._node, self._spec.nodes) - ready.keys()
@@ -78,24 +93,40 @@ class Workspace:
             return None
         return open_input(resume)[0] if resume.listed else open_store(resume.address)
 
-    def choose_checkpoint(self) -> tuple[str, bool] | None:
-        """On the main node: restore the newest whole checkpoint. Gives its folder, and whether it is this run's."""
+    def decide_for_all(self) -> Message:
+        """On the main node: settle what must be the same on every node. Each is given the result, for `follow`."""
+        return {"checkpoint": self._choose_checkpoint()}
+
+    def follow(self, decided: Message) -> None:
+        if decided["checkpoint"] and self._node != 0:
+            self._use_checkpoint(decided["checkpoint"])
+
+    def _choose_checkpoint(self) -> Message | None:
+        """Restore the newest whole checkpoint, and say which it is."""
         earlier = self._earlier_run()
         for store in (self._store, earlier) if earlier else (self._store,):
-            if checkpoint := checkpoints.restore_newest(store, self.run_dir, self._log.say):
-                self._log.say(f"Resuming from checkpoint step-{checkpoint.step}.")
-                return checkpoint.folder, store is self._store
+            if restored := self._restorer.restore_newest(store):
+                self.restored = restored.checkpoints
+                chosen = restored.checkpoints[0]
+                self._log.say(f"Resuming from checkpoint {chosen.label}.")
+                is_shared = chosen.in_source and self._spec.shares_source
+                self.variables["RANKYARD_CHECKPOINT"] = str(restored.path)
+                return {
+                    "manifests": chosen.manifests,
+                    "own": store is self._store,
+                    "shared_path": str(restored.path) if is_shared else None,
+                }
         if earlier:
             raise RankyardError("The run to resume has no whole checkpoint. Start it afresh, without --resume.")
         return None
 
-    def use_checkpoint(self, folder: str, own: bool) -> None:
-        """Restore the checkpoint that the main node chose. `own` says that it is this run's, not a resumed one's."""
-        if self._node != 0:
-            store = self._store if own else self._earlier_run()
-            assert store
-            found = next((each for each in checkpoints.whole_checkpoints(store) if each.folder == folder), None)
-            damage = checkpoints.restore(store, found, self.run_dir) if found else "it has gone"
-            if damage:
-                raise RankyardError(f"{folder} cannot be restored: {damage}. Resume the run again.")
-        self.variables["RANKYARD_CHECKPOINT"] = os.fspath(self.run_dir / folder)
+    def _use_checkpoint(self, chosen: Message) -> None:
+        """Restore the checkpoint that the main node chose, unless both see the same copy."""
+        if path := chosen["shared_path"]:
+            self.variables["RANKYARD_CHECKPOINT"] = path
+            return
+        store = self._store if chosen["own"] else self._earlier_run()
+        assert store
+        restored = self._restorer.restore(store, chosen["manifests"])
+        self.restored = restored.checkpoints
+        self.variables["RANKYARD_CHECKPOINT"] = str(restored.path)

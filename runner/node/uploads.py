@@ -1,142 +1,110 @@
-"""Copies what the ranks write on this node to where it is kept."""
+"""Copies files from this node to a store. A file that cannot be stored is noted, and holds up no other."""
 
 import contextlib
-import re
 import shutil
 import tempfile
-import time
-from collections.abc import Iterable
 from pathlib import Path
 
-from ..contract import checkpoints
-from ..contract.files import Entry, finished_files, sha256_of
+from ..contract.files import Entry, scan, sha256_of
 from ..contract.inputs import PREPARED_MARKER
-from ..contract.run_folder import METRICS
-from ..contract.stores import Store
+from ..contract.run_folder import stored_name
+from ..contract.stores import Store, is_transient
 from ..contract.threads import in_parallel
+from .written import File
 
-_LAUNCHERS_OWN = re.compile(r"run\.json|attempts/\d+\.json|\.rankyard/.*")
-_BYTES_PER_SECOND = 1 << 20  # A file that keeps changing, such as a log, is sent again no faster than this.
+_MOST_FAILED_CALLS = 32  # In a row. The store is then taken to be out of reach, and the rest is left for the next try.
 
 
 class Uploader:
-    """One folder, and which of its files the store already has."""
+    """Knows which files the store has, and which it refused."""
 
-    def __init__(self, folder: Path, store: Store) -> None:
-        self.folder, self.store = folder, store
-        self._sent: dict[str, Entry] = {}
-        self._hashes: dict[str, str] = {}
+    def __init__(self, store: Store, spare: Path) -> None:
+        """`spare` is a folder for short-lived copies."""
+        self.store, self._spare = store, spare
+        self.sent: dict[str, Entry] = {}
+        self.hashes: dict[str, str] = {}
+        self.errors: dict[str, Exception] = {}
         self.sending = False
+        self._failed_calls = 0
 
-    def skip_present_files(self) -> None:
-        """Count the files that are here now as sent, since they came from the store."""
-        self._sent = finished_files(self.folder)
+    def changed(self, files: dict[str, File]) -> dict[str, File]:
+        return {name: file for name, file in files.items() if self.sent.get(name) != file.entry}
 
-    def _name_in_store(self, name: str) -> str:
-        return name
-
-    def _send(self, names: Iterable[str], files: dict[str, Entry], at_rest: bool) -> bool:
-        """Send those that changed, and say whether all still existed. `at_rest` files are no longer being written."""
-
-        def send(name: str) -> bool:
-            path = self.folder / name
-            try:
-                with contextlib.ExitStack() as cleanup:
-                    if not at_rest:  # A copy holds still, so that its hash is that of the bytes sent.
-                        spare = cleanup.enter_context(tempfile.TemporaryDirectory(dir=self.folder.parent))
-                        path = Path(shutil.copyfile(path, Path(spare, "copy")))
-                    digest = sha256_of(path)
-                    self.store.put(self._name_in_store(name), path, digest)
-            except Exception:
-                if (self.folder / name).exists():
-                    raise
-                return False
-            self._sent[name], self._hashes[name] = files[name], digest
-            return True
-
-        changed = [name for name in names if self._sent.get(name) != files[name]]
-        self.sending = bool(changed)
+    def send(self, files: dict[str, File], *, at_rest: bool) -> bool:
+        """Send the files that have changed, and say whether all are stored. `at_rest` ones are not being written."""
+        changed = self.changed(files)
+        self.sending, self._failed_calls = bool(changed), 0
         try:
-            return all(in_parallel(send, changed))
+            return all(in_parallel(lambda name: self._send(name, changed[name], at_rest), changed))
         finally:
             self.sending = False
 
-    def upload(self, final: bool) -> None:
-        """Send each prepared folder once it is whole, and its mark last."""
-        files = finished_files(self.folder)
-        for mark in [name for name in files if name.endswith(f"/{PREPARED_MARKER}") and name not in self._sent]:
-            folder = mark.removesuffix(PREPARED_MARKER)
-            inside = {folder + name: entry for name, entry in finished_files(self.folder / folder).items()}
-            if self._send(inside.keys() - {mark}, inside, at_rest=True):
-                self._send([mark], files, at_rest=True)
+    def _send(self, name: str, file: File, at_rest: bool) -> bool:
+        if self._failed_calls >= _MOST_FAILED_CALLS:
+            return False
+        try:
+            with contextlib.ExitStack() as cleanup:
+                path = file.path
+                if not at_rest:  # A copy holds still, so that its hash is that of the bytes sent.
+                    spare = cleanup.enter_context(tempfile.TemporaryDirectory(dir=self._spare))
+                    path = Path(shutil.copyfile(path, Path(spare, "copy")))
+                digest = sha256_of(path)
+                if self.hashes.get(name) != digest:
+                    self.hashes.pop(name, None)  # If this fails midway, what the store has is unknown.
+                    self.store.put(self.name_in_store(name), path, digest)
+        except Exception as error:
+            if is_transient(error):
+                self._failed_calls += 1
+            if file.path.is_file():  # Otherwise the program has just deleted it.
+                self.errors[name] = error
+            return False
+        self._failed_calls = 0
+        self.sent[name], self.hashes[name] = file.entry, digest
+        self.errors.pop(name, None)
+        return True
+
+    def name_in_store(self, name: str) -> str:
+        return name
+
+    def forget(self, name: str) -> None:
+        for known in (self.sent, self.hashes, self.errors):
+            known.pop(name, None)
 
 
-class RunUploader(Uploader):
-    """The run's folder: checkpoints as soon as they are marked, and the rest every so often."""
+class ProgramUploader(Uploader):
+    """For the program's own files, which must not take the place of the launcher's."""
 
-    def __init__(self, folder: Path, store: Store, *, node: int, attempt: int, interval: float, built_in: bool) -> None:
-        super().__init__(folder, store)
-        self._node, self._attempt, self._interval, self._built_in = node, attempt, interval, built_in
-        self._due: dict[str, float] = {}
-        self._committed: dict[str, dict[str, Entry]] = {}
+    def name_in_store(self, name: str) -> str:
+        return stored_name(name)
 
-    def skip_present_checkpoints(self) -> None:
-        """Count the checkpoints that are here now as sent, since they were restored from the store."""
-        files = finished_files(self.folder)
-        for folder, names in checkpoints.by_checkpoint(files).items():
-            self._committed[folder] = {name: files[folder + name] for name in names}
-            self._sent |= {folder + name: files[folder + name] for name in names}
 
-    def _name_in_store(self, name: str) -> str:
-        return f"program/{name}" if _LAUNCHERS_OWN.fullmatch(name) else name
+class PreparedUploader(Uploader):
+    """Sends each folder of prepared data once it is whole, and its mark last."""
 
-    def upload(self, final: bool) -> None:
-        # Checkpoints go first, as time may be short.
-        for folder, names in checkpoints.by_checkpoint(finished_files(self.folder)).items():
-            if marks := set(filter(checkpoints.MARK.fullmatch, names)):
-                self._commit(folder, marks)
-        files, now = finished_files(self.folder), time.monotonic()
-        changed = [name for name, entry in files.items() if self._sent.get(name) != entry]
-        for name in changed:
-            self._due.setdefault(name, now + max(self._interval, self._size_sent(name) / _BYTES_PER_SECOND))
-        due = [name for name in changed if final or self._due[name] <= now]
-        self._send(due, files, at_rest=final)
-        self._due = {name: self._due[name] for name in set(changed) - set(due)}
-        self._prune(files)
+    def __init__(self, folder: Path, store: Store) -> None:
+        super().__init__(store, folder.parent)
+        self.folder = folder
 
-    def _size_sent(self, name: str) -> int:
-        return self._sent[name].size if name in self._sent else 0
+    def _files(self, prefix: str = "") -> dict[str, File]:
+        found = scan(self.folder / prefix).files
+        return {prefix + name: File(self.folder / prefix / name, entry) for name, entry in found.items()}
 
-    def _commit(self, folder: str, marks: set[str]) -> None:
-        """Send a marked checkpoint, and then this node's manifest, which makes it count."""
-        # Looked at after the marks were seen, so every file of the checkpoint is here and complete.
-        inside = finished_files(self.folder / folder)
-        inside = {
-            name: entry for name, entry in inside.items() if name in marks or not checkpoints.MARK.fullmatch(name)
+    def skip_present_files(self) -> None:
+        """Count the files that are here now as sent, since they came from the store."""
+        self.sent = {name: file.entry for name, file in self._files().items()}
+
+    def _unsent_marks(self) -> dict[str, File]:
+        return {
+            name: file for name, file in self.changed(self._files()).items() if name.endswith(f"/{PREPARED_MARKER}")
         }
-        if self._committed.get(folder) == inside:
-            return
-        files = {folder + name: entry for name, entry in inside.items()}
-        if not self._send(files, files, at_rest=True):
-            return
-        # A resumed run keeps the metrics up to its checkpoint, so they must be stored before it counts.
-        if (self.folder / METRICS).exists():
-            self._send([METRICS], finished_files(self.folder), at_rest=False)
-        hashes = {name: self._hashes.get(folder + name) or sha256_of(self.folder / folder / name) for name in inside}
-        name, content = checkpoints.manifest(self._node, self._attempt, hashes)
-        self.store.write(folder + name, content)
-        self._committed[folder] = inside
 
-    def _prune(self, files: dict[str, Entry]) -> None:
-        """Follow the program's deletions, but never past the newest checkpoint that the store has whole."""
-        deleted = checkpoints.by_checkpoint(self._sent).keys() - checkpoints.by_checkpoint(files).keys()
-        if not deleted or (newest := checkpoints.newest_step(self.store)) is None:
-            return
-        deleted = {folder for folder in deleted if checkpoints.step_of(folder) < newest}
-        # Our trainer keeps only its newest few, so what earlier attempts left below them goes too.
-        up_to = max(map(checkpoints.step_of, deleted), default=-1) if self._built_in else -1
-        for folder, names in checkpoints.by_checkpoint(self.store.list("checkpoints/")).items():
-            if folder in deleted or checkpoints.step_of(folder) <= up_to:
-                for name in sorted(names, key=lambda name: not checkpoints.MANIFEST.fullmatch(name)):
-                    self.store.delete(folder + name)
-        self._sent = {name: entry for name, entry in self._sent.items() if not name.startswith(tuple(deleted))}
+    def upload(self) -> None:
+        for mark, file in self._unsent_marks().items():
+            inside = self._files(mark.removesuffix(PREPARED_MARKER))
+            inside.pop(mark, None)
+            if self.send(inside, at_rest=True):
+                self.send({mark: file}, at_rest=True)
+
+    def missing(self) -> list[str]:
+        """The source files whose prepared data is not stored."""
+        return [mark.removesuffix(f"/{PREPARED_MARKER}") for mark in self._unsent_marks()]

@@ -5,7 +5,7 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from ..contract.files import DRAFT_SUFFIX, Entry, path_within, sha256_of
+from ..contract.files import DRAFT_SUFFIX, Entry, make_room, sha256_of
 from ..contract.run_folder import RECORD_NAME, WORK, require_free
 from ..contract.stores import Store
 from ..contract.threads import in_parallel
@@ -18,14 +18,15 @@ def download(store: Store, run_id: str, folder: Path) -> int:
     files = {name: entry for name, entry in store.list().items() if not name.startswith(f"{WORK}/")}
     # The record goes first, as it tells a second try that the folder is this run's.
     first = _fetch(store, RECORD_NAME, files.pop(RECORD_NAME), folder)
+    for name in files:  # All folders next, so that a file of the same name moves aside before it is written.
+        make_room(folder, name)
     return first + sum(in_parallel(lambda name: _fetch(store, name, files[name], folder), files))
 
 
 def _fetch(store: Store, name: str, entry: Entry, folder: Path) -> int:
-    path, expected = path_within(folder, name), store.sha256(name)
+    path, expected = make_room(folder, name), store.sha256(name)
     if expected and path.is_file() and sha256_of(path) == expected:
         return 0
-    path.parent.mkdir(parents=True, exist_ok=True)
     # Named by the version, so that the start of one version is never joined to the rest of another.
     version = hashlib.sha256(f"{name} {entry.version}".encode()).hexdigest()[:16]
     draft = path.with_name(f".{version}{DRAFT_SUFFIX}")

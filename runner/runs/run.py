@@ -78,9 +78,12 @@ class Run:
         status, price = self._watcher.status(), self.record.price_per_hour
         if explain and status.state == "queued":
             status = replace(status, reason=self._watcher.why_queued())
-        if price is None:
-            return status
-        return replace(status, cost=price * self.record.nodes * sum(each.seconds for each in self.attempts()) / 3600)
+        attempts = self.attempts() if status.finished or price is not None else []
+        if status.finished and attempts:
+            status = replace(status, warnings=attempts[-1].warnings)
+        if price is not None:
+            status = replace(status, cost=price * self.record.nodes * sum(each.seconds for each in attempts) / 3600)
+        return status
 
     def logs(
         self, follow: bool = False, node: int | None = None, rank: int | None = None, attempt: int | None = None
@@ -184,7 +187,9 @@ class Run:
         )
 
     def cancel(self, force: bool = False) -> None:
-        """Ask the run to stop, in any state, and return at once. Its ranks get time to save their work.
+        """Ask the run to stop, in any state, and return once it has heard.
+
+        Its ranks get 20 s to save their work, and its nodes 10 minutes to store it. `wait` sees it end.
 
         Args:
             force: Whether to cancel it even if another person submitted it.

@@ -163,11 +163,13 @@ def test_a_folder_that_holds_anything_is_never_overwritten(tmp_path):
 
 def test_a_failed_last_upload_fails_the_run_and_keeps_the_files(tmp_path):
     program = f"""
-    Path({str(tmp_path / "out/result")!r}).mkdir()  # In the way of the file.
+    for name in ("result", "result.file"):  # In the way of the file, and of its other name.
+        Path({str(tmp_path / "out")!r}, name).mkdir()
     (run_dir / "result").write_text("precious")
     """
     status = submit(load_job(project(tmp_path, program)), output=tmp_path / "out").wait()
     assert (status.state, status.failure.kind) == ("failed", "upload")
+    assert "could not store result." in status.reason
     assert [path.read_text() for path in tmp_path.glob("out/.rankyard/scratch/*/run/result")] == ["precious"]
 
 

@@ -6,10 +6,10 @@ import threading
 import pytest
 
 from rankyard.runner.contract.attempts import Attempt
-from rankyard.runner.contract.failures import RankExit, first_failure
 from rankyard.runner.contract.spec import Spec
+from rankyard.runner.node.diagnosis import RankExit, first_failure
+from rankyard.runner.node.limits import remaining
 from rankyard.runner.node.log import Log
-from rankyard.runner.node.main_node import remaining
 
 ECHO = "RuntimeError: [/pytorch/third_party/gloo/gloo/transport/tcp/pair.cc:534] Connection closed by peer"
 
@@ -44,11 +44,11 @@ def test_a_rank_that_left_early_is_an_error_in_the_program():
 def test_limits_count_earlier_attempts_and_keep_time_to_save():
     def left(**limits):
         earlier = [Attempt(1, 0, 100, ended=100), Attempt(2, 500, 600)]  # The second was lost after its last record.
-        seconds, failure = remaining(Spec("run", ["p"], 1, 1, "", "", **limits), earlier)
-        return seconds, failure.kind
+        limit = remaining(Spec("run", ["p"], 1, 1, "", "", **limits), earlier)
+        return limit.seconds, limit.failure.kind, limit.upload_seconds
 
-    assert left(timeout=1000, paid_seconds=2000) == (790, "timeout")
-    assert left(timeout=1000, paid_seconds=1000) == (760, "cost")
+    assert left(timeout=1000, paid_seconds=2000) == (790, "timeout", 880)
+    assert left(timeout=1000, paid_seconds=1000) == (760, "cost", 880)
 
 
 def test_lines_survive_odd_bytes_and_no_part_of_a_secret_does():

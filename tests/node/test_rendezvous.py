@@ -23,28 +23,26 @@ values = st.recursive(st.none() | st.integers() | st.text(), lambda inner: st.li
 messages = st.dictionaries(st.sampled_from(["nonce", "node", "proof", "type"]), values)
 
 
-def greet(child_key, child_attempt):
+def greet(child_key):
     ours, theirs = socket.socketpair()
     with ThreadPoolExecutor() as threads, theirs:
-        child = threads.submit(authenticate_to_main, theirs, child_key, child_attempt, 2)
+        child = threads.submit(authenticate_to_main, theirs, child_key, 2)
         with ours:
-            node = authenticate_child(ours, KEY, attempt=1)
-        child.result()
-        return node
+            node = authenticate_child(ours, KEY, attempt=3)
+        return node, child.result()
 
 
-def test_both_ends_must_hold_the_key_of_this_attempt():
-    assert greet(KEY, 1) == 2
-    for key, attempt in ((b"wrong", 1), (KEY, 2)):
-        with pytest.raises(NotAuthenticated):
-            greet(key, attempt)
+def test_both_ends_must_hold_the_key_and_the_main_node_gives_the_attempts_number():
+    assert greet(KEY) == (2, 3)
+    with pytest.raises(NotAuthenticated):
+        greet(b"wrong")
 
 
 def test_a_child_takes_no_orders_from_a_main_node_without_the_key():
     ours, theirs = socket.socketpair()
-    theirs.sendall(b'{"nonce": "1"}\n{"proof": "0"}\n')
+    theirs.sendall(b'{"nonce": "1", "attempt": 1}\n{"proof": "0"}\n')
     with pytest.raises(NotAuthenticated):
-        authenticate_to_main(ours, KEY, 1, 1)
+        authenticate_to_main(ours, KEY, 1)
 
 
 @seeded
@@ -82,11 +80,11 @@ def test_when_two_of_three_nodes_join_the_third_is_named_and_strangers_hold_nobo
     coordinator.accept_from(listener, KEY, 1)
     silent, wrong, *joined = (socket.create_connection(listener.getsockname()) for _ in range(4))
     with pytest.raises(NotAuthenticated):
-        authenticate_to_main(wrong, b"wrong", 1, 1)
+        authenticate_to_main(wrong, b"wrong", 1)
     for node, connection in zip((0, 2), joined, strict=True):
-        authenticate_to_main(connection, KEY, 1, node)
+        authenticate_to_main(connection, KEY, node)
         link = Link(connection)
-        link.listen(lambda order, link=link: link.send("finished", failure=None))
+        link.listen(lambda _, link=link: link.send("finished", failure=None, account={}))
     with silent:
         failure = coordinator.run(on_launch=pytest.fail)
     assert (failure.kind, failure.node) == ("join", 1) and "2 of 3 nodes joined" in failure.message

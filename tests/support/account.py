@@ -6,6 +6,7 @@ import uuid
 import boto3
 import pytest
 
+from rankyard.runner.contract import features
 from rankyard.runner.outputs import NodeShape, PoolOutputs, StackOutputs, outputs_parameter
 from tests.emulator.names import registry
 
@@ -39,6 +40,7 @@ def example_outputs(image="repository@sha256:" + "0" * 64, **pool_settings):
         default_pool="cpu",
         pools=pools,
         secrets_prefix="rankyard/dev/",
+        features=list(features.ALL),
     )
 
 

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from ...base.folders import cache_folder
 from ...base.terminal import say
-from ...base.units import MIB, show_bytes
+from ...base.units import MIB
 from ...contract.files import Entry, remembered_sha256
 from ...contract.inputs import Listing
+from ...contract.sizes import show_bytes
 from ...contract.stores import S3Store
 from ...contract.threads import in_parallel
 from ...errors import RankyardError

@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from ...base.units import GIB, parse_mebibytes, show_bytes
+from ...base.units import GIB, parse_mebibytes
 from ...contract.inputs import WILDCARD
 from ...contract.secrets import parse_reference
+from ...contract.sizes import show_bytes
 from ...jobs.job import BuiltInJob, Job
 from ...outputs import StackOutputs
 from .disk import InputSize, input_bytes, room_for_work, to_prepare

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...bundle import bootstrap_command
-from ...contract.spec import RETRY_EXIT_CODE, Blob, Input
+from ...contract.bootstrap import RETRY_EXIT_CODE
+from ...contract.spec import OVERRUN_SECONDS, Blob, Input
 from ...errors import RankyardError
 from ...jobs.job import BuiltInJob, Job
 from ...outputs import StackOutputs
@@ -14,14 +15,14 @@ from . import fit
 from .quota import Quota
 from .uploads import Uploads
 
-# Batch retries when no rule matches, so the last rule must match everything.
+# Batch retries when no rule matches, so the last rule must match everything. It takes five at most.
 _RETRY_RULES = [
     {"onExitCode": str(RETRY_EXIT_CODE), "action": "RETRY"},
     {"onStatusReason": "Host EC2*", "action": "RETRY"},
+    {"onStatusReason": "Task failed to start", "action": "RETRY"},  # Such as a pull that timed out.
+    {"onReason": "AGENT", "action": "RETRY"},  # ECS lost its agent on the host.
     {"onReason": "*", "action": "EXIT"},
 ]
-# The nodes keep the run's limits themselves, so that they can save their work. Batch's timeout is this much later.
-_BACKSTOP_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,9 @@ def make_plan(
         join_timeout=job.join_timeout,
         store=f"{bucket}/runs/{run_id}",
         key=f"{bucket}/blobs/keys/{run_id}",
+        stop_request=f"{bucket}/blobs/stops/{run_id}",  # Submitters can write there on any stack, and jobs cannot.
+        features=outputs.features,
+        gpus_per_node=node.gpus,
         code=blob(uploads.code),
         source=blob(uploads.source) if uploads.source else None,
         inputs={key: as_input(uploads.inputs.get(key, given), recipes.get(key)) for key, given in job.inputs.items()},
@@ -111,7 +115,8 @@ def make_plan(
         "retryStrategy": {"attempts": job.attempts, "evaluateOnExit": _RETRY_RULES},
     }
     if limits := [seconds for seconds in (spec.timeout, spec.paid_seconds) if seconds]:
-        request["timeout"] = {"attemptDurationSeconds": int(min(limits)) + _BACKSTOP_SECONDS}
+        # The nodes keep the limits themselves, over all attempts. This only ends one whose main node has frozen.
+        request["timeout"] = {"attemptDurationSeconds": int(min(limits)) + OVERRUN_SECONDS}
     parcels = [*uploads.parcels, sent_spec]
     record = record_for(
         job,
@@ -125,7 +130,7 @@ def make_plan(
         pool=name,
         instance_type=pool.node.instance_type,
         price_per_hour=facts.price_per_hour,
-        batch=BatchRecord(log_group=outputs.log_group, pool=pool),
+        batch=BatchRecord(log_group=outputs.log_group, pool=pool, stop_request=spec.stop_request),
     )
     notices = list(uploads.notices)
     if job.resources.cpu and job.resources.cpu != node.vcpus:

@@ -46,9 +46,13 @@ def find_uploads(submission: Submission, outputs: StackOutputs) -> Uploads:
     job, aws = submission.job, submission.target.aws
     source, notices, parcels, sizes = None, [], {}, {}
     if job.source:
-        found = source_files(job.source)
-        source = Parcel("source", archive(found.files, found.links))
+        found = source_files(job.source, job.artifacts)
+        source = Parcel("source", archive(found.files, found.links, found.folders))
         notices += [f"{link} is a link out of the source folder, so it stays behind." for link in found.outside_links]
+        notices += [
+            f"{name} is an artifact, so its {count:,} file(s) stay behind. If the job needs them, pass an input."
+            for name, count in found.old_artifacts.items()
+        ]
     recipes = job.prepared if isinstance(job, BuiltInJob) else {}
     for name, given in job.inputs.items():
         listing: Listing | None
@@ -93,6 +97,8 @@ def _resumed(submission: Submission, outputs: StackOutputs) -> Parcel | str | No
         return location
     # The newest two, so that there is one to fall back on.
     store = FolderStore(Path(location))
-    names = [name for checkpoint in islice(whole_checkpoints(store), 2) for name in store.list(checkpoint.folder)]
+    names = []
+    for checkpoint in islice(whole_checkpoints(store), 2):
+        names += [*checkpoint.manifests, *(checkpoint.folder + name for name in checkpoint.hashes)]
     files = {name: store.folder / name for name in [*names, METRICS] if (store.folder / name).exists()}
     return pack("checkpoint", files, single=False)[1]

@@ -7,7 +7,8 @@ from typing import Any
 from ...base.aws import Aws
 from ...contract.attempts import Attempt, read_attempts
 from ...contract.failures import LAST_LINES, Failure
-from ...contract.stores import Store
+from ...contract.spec import CANCEL_SECONDS
+from ...contract.stores import S3Store, Store
 from ..record import RunRecord
 from ..status import Status
 from .logs import BatchLogs, describe_nodes
@@ -15,6 +16,7 @@ from .queued import why_queued
 
 Json = dict[str, Any]
 _LISTING_LAG_SECONDS = 120
+_ANSWER_SECONDS = 20  # For a main node to show that it has seen a request to stop.
 # What ECS says of a container, and what it means.
 _CONTAINER_FAULTS = {
     "no space left on device": ("disk", "The node's disk filled up. Raise the pool's rootVolumeGiB."),
@@ -50,9 +52,13 @@ def failure_of(job: Json, own: Attempt | None) -> Failure:
         return Failure("timeout", "The run reached its time limit, and Batch stopped it. Continue it with --resume.")
     if reason.startswith("Host EC2"):
         return Failure("lost", f"The main node's host was lost, and no attempt is left. (Batch says: {reason})", 0)
+    if own and own.failure and own.cancelled:
+        return own.failure
+    # Ended from outside, as in the console. To its main node that looks like a host that is shutting down.
+    if own and (job.get("isTerminated") or (own.failure and own.failure.kind == "cancelled")):
+        return Failure("cancelled", f"The run was stopped. (Batch says: {reason})")
     if own and own.failure:
-        stopped = own.failure.kind == "cancelled"
-        return replace(own.failure, message=f"The run was stopped. (Batch says: {reason})") if stopped else own.failure
+        return own.failure
     if fault := container_fault(container):
         return Failure(*fault, node=0)
     said = "; ".join(filter(None, [reason, container.get("reason")]))
@@ -97,7 +103,7 @@ class BatchWatcher:
         if failure.kind == "start":
             lines = [line.text for line in self.new_lines(0, attempt).read()]
             return replace(failure, lines=lines[-LAST_LINES:])
-        if failure.kind in ("join", "lost") and failure.node:
+        if failure.kind in ("join", "lost") and failure.node and "(Batch says" not in failure.message:
             for child in describe_nodes(self._aws, job["jobId"], [failure.node]):
                 fault = container_fault(child.get("container", {}))
                 said = fault[1] if fault else f"(Batch says: {child.get('statusReason', 'nothing')})"
@@ -112,8 +118,27 @@ class BatchWatcher:
         return BatchLogs(self._aws, self._store, self._record, self._job, node, attempt)
 
     def cancel(self, reason: str) -> None:
-        if job := self._job():  # CancelJob would pass over one that has started, without a word.
+        """Ask the nodes to stop, as Batch would allow them only 30 s to save. If they do not answer, end the job."""
+        job = self._job()
+        if job and not (job["status"] == "RUNNING" and self._ask_to_stop(reason, len(job.get("attempts", [])) + 1)):
+            # CancelJob would pass over one that has started, without a word.
             self._aws.client("batch").terminate_job(jobId=job["jobId"], reason=reason)
+
+    def _ask_to_stop(self, reason: str, attempt: int) -> bool:
+        """Whether the main node is stopping the run, and is within its time for that."""
+        if not self._batch.stop_request:
+            return False
+        folder, _, name = self._batch.stop_request.rpartition("/")
+        S3Store(folder, self._aws.client("s3")).write(name, reason.encode())
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while time.monotonic() < deadline:
+            own = next((each for each in read_attempts(self._store) if each.attempt == attempt), None)
+            if own and own.cancelled:
+                return bool(own.ended) or time.time() < own.cancelled + CANCEL_SECONDS
+            if own and own.ended:
+                return own.state == "succeeded"
+            time.sleep(1)
+        return False
 
     def caller(self) -> str:
         return self._aws.caller

@@ -47,12 +47,14 @@ def test_a_fraction_of_a_cpu_rounds_up_with_a_notice():
     assert "cpu 0.4 becomes 1" in planned.summary()
 
 
-def test_only_the_reserved_code_and_a_lost_host_are_retried():
+def test_only_the_reserved_code_and_faults_of_the_host_are_retried():
     assert plan().request["retryStrategy"] == {
         "attempts": 3,
         "evaluateOnExit": [
             {"onExitCode": "75", "action": "RETRY"},
             {"onStatusReason": "Host EC2*", "action": "RETRY"},
+            {"onStatusReason": "Task failed to start", "action": "RETRY"},
+            {"onReason": "AGENT", "action": "RETRY"},
             {"onReason": "*", "action": "EXIT"},
         ],
     }

@@ -1,0 +1,6 @@
+"""What a stack allows that one deployed by an earlier release does not. Its outputs list these names."""
+
+DESCRIBE_NODES = "describe-nodes"  # The job role may ask Batch about a job's other nodes.
+PRUNE_FRAMEWORKS = "prune-frameworks"  # It may delete the checkpoints of Trainer and Lightning, as well as ours.
+
+ALL = (DESCRIBE_NODES, PRUNE_FRAMEWORKS)

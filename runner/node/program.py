@@ -1,0 +1,61 @@
+"""The command that each rank runs, and the variables that it is given."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from ..contract.spec import Spec
+from .context import NodeContext, Peers
+from .interfaces import interface_with
+from .link import Message
+
+_INTERFACE_VARIABLES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "OMPI_MCA_btl_tcp_if_include")
+
+
+def _physical_cores() -> int:
+    """Cores, not vCPUs: a vCPU is often half a core, and two threads on one core slow matrix products down."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    siblings = [Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings") for cpu in os.sched_getaffinity(0)]
+    return len({path.read_text() if path.exists() else path for path in siblings})
+
+
+def rank_program(
+    spec: Spec,
+    context: NodeContext,
+    peers: Peers,
+    rank: int,
+    *,
+    folder: Path,
+    mpi: dict[str, str],
+    staged: dict[str, str],
+) -> Message:
+    """What a rank's shim is to start. `mpi` holds Open MPI's settings; `staged` the inputs, secrets and checkpoint."""
+    cores = _physical_cores()
+    share = min(cores / context.nodes_here, spec.cpus or cores) / spec.ranks_per_node
+    defaults = {
+        "OMP_NUM_THREADS": max(1, int(share)),
+        "PYTHONUNBUFFERED": 1,
+        "PYTHONFAULTHANDLER": 1,  # Prints every thread's stack on the SIGABRT that ends a stall.
+        "TMPDIR": tempfile.gettempdir(),
+    }
+    network = {"MASTER_ADDR": peers.addresses[0], "MASTER_PORT": str(peers.master_port)}
+    if interface := interface_with(peers.addresses[context.node]):
+        network |= dict.fromkeys(_INTERFACE_VARIABLES, interface)
+    identity = {
+        "RANK": rank,
+        "WORLD_SIZE": spec.world_size,
+        "LOCAL_RANK": rank % spec.ranks_per_node,
+        "LOCAL_WORLD_SIZE": spec.ranks_per_node,
+        "RANKYARD_RUN_ID": spec.run_id,
+        "RANKYARD_ATTEMPT": context.attempt,
+        "RANKYARD_NODE": context.node,
+        "RANKYARD_NODES": spec.nodes,
+    }
+    variables = {**defaults, **os.environ, **network, **mpi, **spec.environment, **staged, **identity}
+    return {
+        "command": [sys.executable, *spec.command[1:]] if spec.built_in else spec.command,
+        "folder": str(folder),
+        "environment": {name: str(value) for name, value in variables.items()},
+    }
