@@ -1,64 +1,122 @@
 """A node's log: its ranks' lines and its own, each with a label, and with secrets redacted."""
 
+import codecs
 import contextlib
+import errno
 import os
+import re
+import selectors
 import sys
 import threading
+import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from pathlib import Path
 
 from ..contract.run_folder import OWN_LABEL
+from .redaction import Redactor
+from .wording import some_of
 
+SNAPSHOT_SECONDS = 10.0  # Between two states of a progress bar.
 _LONGEST_LINE = 15_000  # CloudWatch would split a longer one, and the rest would lose its label.
-_HELD_BACK = 8192  # The end of an unfinished line, which may be the start of a secret.
+_CURSOR_UP = "\x1b[A"
+_REDRAW = re.compile(r"(?:\x1b\[A)+\n+")  # How tqdm returns to a bar that is below another.
+
+
+class _LogFile:
+    """Takes whole lines, and counts those that it cannot. A full disk must not hide the failure that it causes."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._gap = 0  # Lines lost since the last that was written.
+        self._reason = ""
+        self._lost: Counter[str] = Counter()  # By label.
+
+    def write(self, label: str, lines: list[str]) -> None:
+        entries = [f"[{label}] {line}\n" for line in lines]
+        if self._gap:
+            entries[0] = f"[{OWN_LABEL}] {self._gap:,} line(s) are missing here, as {self._reason}.\n{entries[0]}"
+        if written := self._append([entry.encode(errors="replace") for entry in entries]):
+            self._gap = 0
+        if lost := len(lines) - written:
+            self._gap += lost
+            self._lost[label] += lost
+
+    def loss(self) -> str | None:
+        if not self._lost:
+            return None
+        return f"lacks {self._lost.total():,} line(s) of {some_of(self._lost)}, as {self._reason}"
+
+    def _append(self, entries: list[bytes]) -> int:
+        """How many of the entries were written. There is no buffer, which would write half of a lost one later."""
+        content, done = b"".join(entries), 0
+        try:
+            while done < len(content):
+                done += os.write(self._descriptor, content[done:])
+        except OSError as error:
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            self._reason = "the disk was full" if is_full else f"it could not be written ({error.strerror})"
+            ends = [end for end in accumulate(map(len, entries), initial=0) if end <= done]
+            if torn := done - ends[-1]:
+                with contextlib.suppress(OSError):  # It is a pipe, and its reader has gone.
+                    os.ftruncate(self._descriptor, os.lseek(self._descriptor, -torn, os.SEEK_END))
+            return len(ends) - 1
+        return len(entries)
 
 
 class Log:
     def __init__(self, copy: Path | None = None) -> None:
-        self._files = [sys.stdout.buffer]
+        self._files = {"The log": _LogFile(sys.stdout.fileno())}
         if copy:
             copy.parent.mkdir(parents=True, exist_ok=True)
-            self._files.append(copy.open("ab"))
+            descriptor = os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            self._files["The log's copy in the run's folder"] = _LogFile(descriptor)
         self._writing = threading.Lock()
-        self._secrets: list[bytes] = []
+        self._secrets = Redactor()
 
     def add_secrets(self, values: Iterable[str]) -> None:
-        lines = {line.strip().encode() for value in values for line in value.splitlines()}
-        self._secrets = sorted(filter(None, lines), key=len, reverse=True)
+        self._secrets.add(values)
 
     def losses(self) -> list[str]:
         """Sentences about the lines that could not be written."""
-        return []
+        with self._writing:
+            return [f"{name} {loss}." for name, file in self._files.items() if (loss := file.loss())]
 
     def say(self, message: str) -> None:
-        self.write(OWN_LABEL, self._redacted(message.encode(errors="replace")).decode().splitlines())
+        self.write(OWN_LABEL, self._secrets.redact(message).splitlines())
 
     def write(self, label: str, lines: list[str]) -> None:
-        content = "".join(f"[{label}] {line}\n" for line in lines).encode()
+        if not lines:
+            return
         with self._writing:
-            for file in self._files:
-                with contextlib.suppress(OSError):  # A full disk must not hide the failure that it causes.
-                    file.write(content)
-                    file.flush()
-
-    def _redacted(self, content: bytes) -> bytes:
-        for secret in self._secrets:
-            content = content.replace(secret, b"***")
-        return content
+            for file in self._files.values():
+                file.write(label, lines)
 
     def lines_from(self, pipe: int) -> Iterator[list[str]]:
-        """The lines that each read completes, which may be none."""
-        rest = b""
-        while chunk := os.read(pipe, 1 << 16):
-            *lines, rest = self._redacted(rest + chunk).split(b"\n")
-            if len(rest) > _LONGEST_LINE + _HELD_BACK:
-                lines, rest = [*lines, rest[:-_HELD_BACK]], rest[-_HELD_BACK:]
-            yield [piece for line in lines for piece in _as_shown(line)]
-        if rest:
-            yield _as_shown(rest)
+        """The lines that each read completes, which may be none, and now and then the state of a progress bar."""
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        rest, next_snapshot, bar_has_moved = "", time.monotonic() + SNAPSHOT_SECONDS, False
+        with selectors.DefaultSelector() as waiting:
+            waiting.register(pipe, selectors.EVENT_READ)
+            while True:
+                if bar_has_moved and time.monotonic() >= next_snapshot:
+                    next_snapshot, bar_has_moved = time.monotonic() + SNAPSHOT_SECONDS, False
+                    yield [line for line in self._as_shown(rest[: self._secrets.safe_length(rest)]) if line.strip()]
+                if not waiting.select(next_snapshot - time.monotonic() if bar_has_moved else None):
+                    continue
+                if not (chunk := os.read(pipe, 1 << 16)):
+                    break
+                *lines, rest = _REDRAW.sub("\r", rest + decoder.decode(chunk)).split("\n")
+                rest = rest[max(rest.rstrip("\r").rfind("\r"), 0) :]  # A bar's earlier states are drawn over.
+                if len(rest) > _LONGEST_LINE and (end := self._secrets.safe_length(rest)):
+                    lines, rest = [*lines, rest[:end]], rest[end:]
+                bar_has_moved = "\r" in rest
+                yield [piece for line in lines for piece in self._as_shown(line)]
+        if rest := rest + decoder.decode(b"", final=True):
+            yield self._as_shown(rest)
 
-
-def _as_shown(line: bytes) -> list[str]:
-    """A line as a terminal would show it, in pieces that CloudWatch takes. Of a progress bar that is its last state."""
-    text = line.rstrip(b"\r").rpartition(b"\r")[2].decode(errors="replace")
-    return [text[start : start + _LONGEST_LINE] for start in range(0, len(text) or 1, _LONGEST_LINE)]
+    def _as_shown(self, line: str) -> list[str]:
+        """A line as a terminal would show it, in pieces that CloudWatch takes. Of a bar that is its last state."""
+        text = self._secrets.redact(line.replace(_CURSOR_UP, "").rstrip("\r").rpartition("\r")[2])
+        return [text[start : start + _LONGEST_LINE] for start in range(0, len(text) or 1, _LONGEST_LINE)]

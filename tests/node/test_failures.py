@@ -1,7 +1,4 @@
-"""Whom to blame, what the log keeps, and what is left of a run's limits."""
-
-import os
-import threading
+"""Whom to blame, and what is left of a run's limits."""
 
 import pytest
 
@@ -9,7 +6,6 @@ from rankyard.runner.contract.attempts import Attempt
 from rankyard.runner.contract.spec import Spec
 from rankyard.runner.node.diagnosis import RankExit, first_failure
 from rankyard.runner.node.limits import remaining
-from rankyard.runner.node.log import Log
 
 ECHO = "RuntimeError: [/pytorch/third_party/gloo/gloo/transport/tcp/pair.cc:534] Connection closed by peer"
 
@@ -49,19 +45,3 @@ def test_limits_count_earlier_attempts_and_keep_time_to_save():
 
     assert left(timeout=1000, paid_seconds=2000) == (790, "timeout", 880)
     assert left(timeout=1000, paid_seconds=1000) == (760, "cost", 880)
-
-
-def test_lines_survive_odd_bytes_and_no_part_of_a_secret_does():
-    log, (reading, writing) = Log(), os.pipe()
-    log.add_secrets(["first-half\nsecond-half"])
-    content = b"10%\r100%\r\n\xff\nfirst-half\nsecond-half\n" + b"-second-half" * 20_000 + b"\nno end"
-
-    def write():
-        for start in range(0, len(content), 1001):
-            os.write(writing, content[start : start + 1001])
-        os.close(writing)
-
-    threading.Thread(target=write).start()
-    lines = [line for read in log.lines_from(reading) for line in read]
-    assert lines[:4] == ["100%", "\ufffd", "***", "***"] and lines[-1] == "no end"
-    assert "".join(lines[4:-1]) == "-***" * 20_000 and max(map(len, lines)) <= 15_000

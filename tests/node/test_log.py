@@ -1,0 +1,161 @@
+"""What a node's log keeps, what it strikes out, and what it says of the rest."""
+
+import json
+import os
+import queue
+import shlex
+import subprocess
+import threading
+import time
+import urllib.parse
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from tqdm import tqdm
+
+from rankyard.runner.contract.threads import in_background
+from rankyard.runner.node import log as log_module
+from rankyard.runner.node.log import Log
+from tests.support.jobs import RANKYARD, project
+from tests.support.needs import in_new_network
+
+
+def test_lines_survive_odd_bytes_and_no_part_of_a_secret_does():
+    log, (reading, writing) = Log(), os.pipe()
+    log.add_secrets(["first-half\nsecond-half"])
+    content = b"10%\r100%\r\n\xff\nfirst-half\nsecond-half\n" + b"-second-half" * 20_000 + b"\nno end"
+
+    def write():
+        for start in range(0, len(content), 1001):
+            os.write(writing, content[start : start + 1001])
+        os.close(writing)
+
+    threading.Thread(target=write).start()
+    lines = [line for read in log.lines_from(reading) for line in read]
+    assert lines[:4] == ["100%", "\ufffd", "***", "***"] and lines[-1] == "no end"
+    assert "".join(lines[4:-1]) == "-***" * 20_000 and max(map(len, lines)) <= 15_000
+
+
+def logged(secret, text):
+    log, (reading, writing) = Log(), os.pipe()
+    log.add_secrets([secret])
+    log.add_secrets(["added later"])
+    os.write(writing, text.encode())
+    os.close(writing)
+    return "\n".join(line for read in log.lines_from(reading) for line in read)
+
+
+def test_a_json_secret_loses_its_values_and_keeps_its_braces():
+    values = {"user": "ab", "password": 'pä"ss\\w/rd', "more": {"port": 54321, "tls": True, "tries": 1}}
+    secret = json.dumps(values, indent=2)
+    struck = '{"user": "***", "password": "***", "more": {"port": ***, "tls": true, "tries": 1}}'
+    assert "".join(logged(secret, secret).split()) == "".join(struck.split())
+    assert logged(secret, json.dumps(values, ensure_ascii=False)) == struck
+    assert logged(secret, str(values)) == struck.replace('"', "'").replace("true", "True")
+    assert logged(secret, values["password"]) == logged(secret, urllib.parse.quote(values["password"], "")) == "***"
+    assert "rd" not in logged(secret, json.dumps(secret)).replace("password", "")
+    ordinary = "{\n  'label': 1, 'step': 10\n}"
+    assert logged(secret, ordinary) == ordinary
+
+
+def test_no_line_of_a_key_is_shown_however_it_is_printed():
+    forms = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    key = rsa.generate_private_key(65537, 1024).private_bytes(*forms).decode()
+    in_json = json.dumps({"private_key": key}, indent=2)
+    for secret in (key, key.replace("\n", "\r\n"), in_json, in_json.replace("/", "\\/")):
+        shown = logged(secret, "\n".join([key, secret, repr(key), json.dumps(key)]))
+        assert set(shown.replace("private_key", "").replace("\\n", "")) <= set("*{}:'\" \n")
+
+
+@pytest.mark.parametrize(
+    ("secret", "text", "shown"),
+    [
+        ("abc", "token=abc", "token=***"),
+        ("first line\n}\na\n", "a\na cat }", "***\na cat }"),
+        ("USER=someone\nPASSWORD='hunter2'\n", "using hunter2", "using ***"),
+        ("postgres://me:p%40ssword@db/x", "password p@ssword for me", "password *** for me"),
+        ("", "text", "text"),
+    ],
+)
+def test_the_pieces_of_a_secret(secret, text, shown):
+    assert logged(secret, text) == shown
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    """A file to draw on, and the lines that the log takes from it."""
+    monkeypatch.setattr(log_module, "SNAPSHOT_SECONDS", 0.3)
+    log, (reading, writing), lines = Log(), os.pipe(), queue.SimpleQueue()
+    log.add_secrets(["hunter2hunter2"])
+    in_background(lambda: [lines.put(line) for read in log.lines_from(reading) for line in read])
+    with open(writing, "w", encoding="utf-8") as file:
+        yield file, lines
+
+
+def test_a_bar_is_shown_while_it_waits(terminal):
+    file, lines = terminal
+    with tqdm(total=10, file=file, desc="hunter2hunter2", mininterval=0) as bar:
+        bar.update(3)
+        while "3/10" not in (line := lines.get(timeout=10)):
+            pass
+        assert line.startswith("***:  30%")
+        time.sleep(0.7)
+        assert lines.empty()  # It has not moved.
+
+
+def test_a_bar_below_another_does_not_flood_the_log(terminal):
+    file, lines = terminal
+    began = time.monotonic()
+    for _ in tqdm(range(2), file=file, desc="epoch"):
+        for _ in tqdm(range(500), file=file, mininterval=0, miniters=1, leave=False):
+            pass
+    print("end", file=file, flush=True)
+    shown = list(iter(lambda: lines.get(timeout=10), "end"))
+    assert len(shown) < 10 + (time.monotonic() - began) / 0.3 and "2/2" in shown[-1] and "\x1b" not in str(shown)
+
+
+def test_a_snapshot_shows_no_half_of_a_secret(terminal):
+    file, lines = terminal
+    print("\r50% hunter2hunt", end="", file=file, flush=True)
+    assert lines.get(timeout=10) == "50% "
+    print("er2 done", file=file, flush=True)
+    assert lines.get(timeout=10) == "50% *** done"
+
+
+FILLS_THE_DISK = """
+def say(numbers):
+    for number in numbers:
+        print("line", number, "x" * 100)
+    time.sleep(1)
+
+say(range(100))
+with open(filler := run_dir / "filler.tmp", "wb", buffering=0) as file:
+    try:
+        while True:
+            file.write(bytes(4096))
+    except OSError:
+        pass
+say(range(100, 2900))
+filler.unlink()
+say(range(2900, 3000))
+"""
+
+
+def test_a_full_disk_is_counted_and_the_log_goes_on(tmp_path):
+    file, disk = project(tmp_path / "p", FILLS_THE_DISK), tmp_path / "disk"
+    disk.mkdir()
+    script = f"""
+    ip link set lo up && mount -t tmpfs -o size=2m none . && cd "$PWD" &&
+    {shlex.join([RANKYARD, "run", "-f", str(file), "-o", "run"])} >/dev/null && cat run/logs/attempt-1/node-0.log
+    """
+    command = [*in_new_network(), "unshare", "--mount", "sh", "-c", script]
+    done = subprocess.run(command, cwd=disk, capture_output=True, text=True, timeout=120)
+
+    assert done.returncode == 0, done.stderr
+    lines = [line for line in done.stdout.splitlines() if not line.startswith("[rankyard] ")]
+    kept = len(lines) - 100
+    assert 100 <= kept < 2900
+    assert lines == [f"[rank 0] line {number} {'x' * 100}" for number in [*range(kept), *range(2900, 3000)]]
+    assert f"warning: The log lacks {2900 - kept:,} line(s) of rank 0, as the disk was full." in done.stderr
+    assert f"{2900 - kept:,} line(s) are missing here, as the disk was full.\n[rank 0] line 2900 " in done.stdout
