@@ -8,7 +8,9 @@ from ..contract.attempts import Attempt
 from ..contract.failures import Failure
 from ..contract.run_folder import OWN_LABEL
 
-_LABELLED = re.compile(r"\[(?:rank (\d+)|(rankyard|mpirun))\](?: (.*))?", re.DOTALL)
+STILL_WAITING_EXIT_CODE = 124
+INTERRUPTED_EXIT_CODE = 130
+_LABELLED = re.compile(r"\[(?:rank (\d{1,9})|(rankyard|mpirun))\](?: (.*))?", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,14 @@ class Status:
 
     @property
     def exit_code(self) -> int:
-        """What the command exits with: 0 for success, else the failed rank's own code from 1 to 123, else 1."""
+        """What the command exits with: 0 for success, else the failed rank's own code, else 1.
+
+        It is 1 too if a signal killed that rank, or if its code was 124 or 130, which would say that the run goes on.
+        """
         if self.state == "succeeded":
             return 0
         code = self.failure.exit_code if self.failure else None
-        return code if code and 0 < code < 124 else 1
+        return code if code and 0 < code < 256 and code not in (STILL_WAITING_EXIT_CODE, INTERRUPTED_EXIT_CODE) else 1
 
     def to_dict(self) -> dict[str, Any]:
         """Return the status as `--json` prints it, ready for `json.dumps`."""

@@ -3,20 +3,29 @@
 import reprlib
 import typing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ..errors import did_you_mean
+from ..errors import RankyardError, did_you_mean
 
 Location = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
 
 
 @dataclass(frozen=True)
 class Problem:
     location: Location
     message: str
+
+
+def checked(model: type[Model], values: dict[str, Any]) -> Model:
+    """The values as a model, or else an error that gives every problem."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise RankyardError("\n".join(found.message for found in problems(error, model))) from None
 
 
 def problems(error: ValidationError, model: type[BaseModel]) -> list[Problem]:

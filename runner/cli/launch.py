@@ -4,6 +4,7 @@ import json
 
 import typer
 
+from ..backends.status import INTERRUPTED_EXIT_CODE
 from ..base.terminal import say
 from ..contract.spec import GRACE_SECONDS
 from ..jobs.job import Job
@@ -11,7 +12,7 @@ from ..launch import launch, make_plan, resolve
 from ..runs.run import Run
 from ..target import Target
 from .options import LaunchFlags
-from .watching import INTERRUPTED_EXIT_CODE, exit_with_result, follow
+from .watching import exit_with_result, follow
 
 
 def launch_and_follow(

@@ -1,18 +1,49 @@
 """rankyard run."""
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
+from ..errors import RankyardError
 from .groups import with_groups
 from .options import JobFlags, LaunchFlags, RanksPerNode, Resume, StackFlags
+
+if TYPE_CHECKING:
+    from ..jobs.job import Job
+    from ..target import Target
+
+_USUAL_FILE = Path("train.yaml")
+_EXAMPLE = "rankyard run --nodes 2 -- python3 train.py --lr 3e-4"
+
+
+class _CommandAfterDashes(TyperCommand):
+    """Insists on the --. Without it, a flag of the program's, such as --output, would be taken for one of ours."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        after_dashes = args[args.index("--") + 1 :] if "--" in args else None
+        rest = super().parse_args(ctx, args)
+        words = list(ctx.params.get("command") or [])
+        if ctx.resilient_parsing:  # The shell is completing a word.
+            return rest
+        if len(words) > len(after_dashes or []):
+            ctx.fail(f"{words[0]} is not a flag. A job file goes after -f, and a command after --, like: {_EXAMPLE}")
+        if after_dashes == []:
+            ctx.fail(f"There is no command after --. Write it like: {_EXAMPLE}")
+        return rest
 
 
 def run(
     *,
-    file: Annotated[Path, typer.Option("--file", "-f", help="The job file.")] = Path("train.yaml"),
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="The program and its arguments.")
+    ] = None,
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", help="The job file. Default: train.yaml, unless a command is given.")
+    ] = None,
     source: Annotated[Path | None, typer.Option("--source", "-s", help="The folder of code to run.")] = None,
     env: Annotated[list[str] | None, typer.Option("--env", "-e", metavar="NAME=VALUE", help="Set a variable.")] = None,
     inputs: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=PATH", help="Set an input.")] = None,
@@ -32,11 +63,16 @@ def run(
     how: LaunchFlags,
     where: StackFlags,
 ) -> None:
-    """Run any MPI or PyTorch program from a job file. Flags override the file."""
-    from ..jobs.jobfile import load_job
+    """Run any MPI or PyTorch program from a job file or after --. Flags override the file."""
     from .launch import launch_and_follow
 
-    from_file = load_job(file)
+    target = where.target(how.backend, how.pass_credentials)
+    if command and len(command) == 1 and " " in command[0].strip() and not Path(source or "", command[0]).exists():
+        raise RankyardError(
+            f"The command is the one word {shlex.quote(command[0])}, and no shell splits it. "
+            "Leave out the quotes, or put `sh -c` before them."
+        )
+    from_file = _without_file(command, source, target) if command and not file else _from_file(file, command)
     job = from_file.replace(
         ranks_per_node=ranks_per_node,
         source=source,
@@ -51,13 +87,44 @@ def run(
         artifacts=[*from_file.artifacts, *(artifacts or [])],
         resources=from_file.resources.model_dump(exclude_none=True) | job.resources.model_dump(exclude_none=True),
     )
-    target = where.target(how.backend, how.pass_credentials)
     launch_and_follow(job, target, how, resume=resume, build=not no_build, push=not no_push)
 
 
-def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
-    from ..errors import RankyardError
+def _from_file(file: Path | None, command: list[str] | None) -> "Job":
+    from ..base.terminal import say
+    from ..jobs.jobfile import load_job
 
+    if not file and not _USUAL_FILE.exists():
+        raise RankyardError(
+            f"There is no job file {_USUAL_FILE}. Name one with -f, write one with `rankyard init`, "
+            f"or give a command: {_EXAMPLE}"
+        )
+    job = load_job(file or _USUAL_FILE, command=command)
+    if command:
+        say(f"The command is the one after --. All else is as in {file}.")
+    return job
+
+
+def _without_file(command: list[str], source: Path | None, target: "Target") -> "Job":
+    from ..backends import backend_named
+    from ..base.terminal import say
+    from ..base.validation import checked
+    from ..jobs.job import Job
+
+    here = Path.cwd()
+    if _USUAL_FILE.exists():
+        say(f"{_USUAL_FILE} is not read, as a command was given. For its other settings, add -f {_USUAL_FILE}.")
+    if not source:
+        if backend_named(target.backend).on_stack and Path.home().resolve().is_relative_to(here):
+            raise RankyardError(
+                f"The source would be the working folder, {here}, which would upload your home folder with its keys. "
+                "Run this in the folder of your code, or name that with --source."
+            )
+        say(f"The source is the working folder, {here}.")
+    return checked(Job, {"command": command, "source": here})
+
+
+def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
     pairs = {}
     for pair in given or []:
         name, equals, value = pair.partition("=")
@@ -68,4 +135,4 @@ def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(with_groups(run))
+    app.command(cls=_CommandAfterDashes)(with_groups(run))

@@ -91,10 +91,11 @@ def wait(
     as_json: options.Json = False,
 ) -> None:
     """Wait for a run, and exit with its result. The run is never cancelled."""
+    from ..backends.status import INTERRUPTED_EXIT_CODE
     from ..base.terminal import say
     from ..base.units import parse_seconds
     from ..errors import RankyardError
-    from .watching import INTERRUPTED_EXIT_CODE, exit_with_result, follow
+    from .watching import exit_with_result, follow
 
     try:
         seconds = parse_seconds(timeout) if timeout else None

@@ -10,14 +10,12 @@ from typing import Any
 
 import typer
 
-from ..backends.status import LogLine, Status
+from ..backends.status import STILL_WAITING_EXIT_CODE, LogLine, Status
 from ..base.terminal import printable, say
 from ..contract.run_folder import SUMMARY
 from ..runs.run import Run, StillWaiting
 
 _STEP = re.compile(r"step (\d+)/(\d+)\b(.*)")
-STILL_WAITING_EXIT_CODE = 124
-INTERRUPTED_EXIT_CODE = 130
 
 
 @contextlib.contextmanager

@@ -5,11 +5,10 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from ..base.units import parse_mebibytes, parse_seconds
-from ..base.validation import problems
-from ..errors import RankyardError
+from ..base.validation import checked
 
 PROJECT_IMAGE = "@image"
 _LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
@@ -162,10 +161,7 @@ class Job(_StrictModel):
         Raises:
             RankyardError: A value is not valid, or there is no such setting.
         """
-        try:
-            return self.model_validate(dict(self) | {key: new for key, new in changes.items() if new is not None})
-        except ValidationError as error:
-            raise RankyardError("\n".join(found.message for found in problems(error, type(self)))) from None
+        return checked(type(self), dict(self) | {key: new for key, new in changes.items() if new is not None})
 
 
 class BuiltInJob(Job):

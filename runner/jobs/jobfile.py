@@ -15,11 +15,12 @@ _MOST_VALUES = 20_000  # A few lines of aliases can stand for billions.
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
-def load_job(path: Path | str) -> Job:
+def load_job(path: Path | str, *, command: list[str] | None = None) -> Job:
     """Read a job file.
 
     Args:
         path: The YAML file. Paths in it are relative to its folder, which is also the default source.
+        command: Takes the place of the file's command, which may then be left out.
 
     Returns:
         The job, with its paths made absolute.
@@ -30,6 +31,8 @@ def load_job(path: Path | str) -> Job:
     path = Path(path)
     reader = _Reader(path)
     values = reader.read()
+    if command:
+        values["command"] = command
     try:
         job = Job.model_validate(values)
     except ValidationError as error:
@@ -51,7 +54,7 @@ class _Reader:
         self._lines: dict[Location, int] = {}
         self._count = 0
 
-    def read(self) -> object:
+    def read(self) -> dict[str, object]:
         if not self._path.is_file():
             raise RankyardError(f"There is no job file {self._path}. Name one with -f, or write one: rankyard init")
         if self._path.stat().st_size > _LARGEST_FILE:
@@ -60,7 +63,7 @@ class _Reader:
             root = yaml.compose(self._path.read_bytes(), yaml.SafeLoader)
             if not isinstance(root, yaml.MappingNode):
                 raise self._error(1, "a job file holds keys and values. The smallest is `command: [python3, p.py]`.")
-            return self._value(root, ())
+            return self._mapping(root, ())
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             advice = "Indent with spaces, and quote a value that starts with a symbol or holds a colon."

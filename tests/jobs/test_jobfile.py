@@ -119,4 +119,4 @@ def test_any_text_is_a_job_or_a_message(tmp_path_factory, text, after_a_command)
 def test_the_command_prints_a_message_and_no_traceback(tmp_path):
     done = rankyard("run", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (1, "")
-    assert done.stderr == "error: There is no job file train.yaml. Name one with -f, or write one: rankyard init\n"
+    assert done.stderr.startswith("error: There is no job file train.yaml. Name one") and done.stderr.count("\n") == 1
