@@ -1,6 +1,7 @@
 """The one way to start a job: resolve a submission, plan it, show the plan, then build, upload and send."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from .backends import backend_named
@@ -11,7 +12,10 @@ from .base.terminal import say
 from .contract.checkpoints import newest_step
 from .contract.run_folder import require_free
 from .errors import RankyardError
+from .jobs.command import variable_notices, variable_problems
 from .jobs.job import Job
+from .jobs.launchers import launcher_notices, launcher_problems
+from .jobs.parameter_servers import parameter_server_problems
 from .runs.find import open_run, remember
 from .runs.run import Run
 from .target import Target
@@ -56,14 +60,24 @@ def _with_absolute_paths(job: Job) -> Job:
 
 
 def make_plan(submission: Submission) -> Plan:
-    return backend_named(submission.target.backend).plan(submission)
+    """The backend's plan, once the command has been checked against it."""
+    job = submission.job
+    _refuse(variable_problems(job))
+    planned = backend_named(submission.target.backend).plan(submission)
+    _refuse(launcher_problems(job, planned.spec) + parameter_server_problems(planned.spec))
+    return replace(planned, notices=planned.notices + variable_notices(job) + launcher_notices(job, planned.spec))
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        raise RankyardError("\n".join(problems))
 
 
 def launch(submission: Submission) -> Run:
     """Start the run, and return at once. Nothing is built before the plan and its cost have been shown."""
     target = submission.target
     backend = backend_named(target.backend)
-    planned = backend.plan(submission)
+    planned = make_plan(submission)
     say(planned.summary())
     planned = backend.build(submission, planned)
     backend.submit(submission, planned, on_recorded=lambda: remember(planned.record, planned.location, target.profile))

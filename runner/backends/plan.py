@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..base.units import show_seconds
+from ..contract.launchers import find_launcher
 from ..contract.spec import Spec
 from ..jobs.job import BuiltInJob, Job
+from ..jobs.launchers import processes_per_node
 from .record import RunRecord
 
 _LATER_KEYS = ("artifacts", "requirements", "parameter_servers")
@@ -84,12 +86,20 @@ class Plan:
         return "\n".join([*lines, f"Limits: {', '.join(limits)}.", *self.notices])
 
 
-def spec_for(job: Job, run_id: str, **particular: Any) -> Spec:
+def spec_for(job: Job, run_id: str, *, ranks_per_node: int, **particular: Any) -> Spec:
     """A spec from the job. `particular` holds the fields that differ from backend to backend."""
+    launcher_processes = None
+    if launcher := find_launcher(job.command):
+        launcher_processes = processes_per_node(job, launcher, ranks_per_node)
+        ranks_per_node = 1
+    elif job.parameter_servers:
+        ranks_per_node = job.ranks_per_node or 1  # One TensorFlow process takes all of a node's GPUs.
     return Spec(
         run_id=run_id,
         command=job.command,
         nodes=job.nodes,
+        ranks_per_node=ranks_per_node,
+        launcher_processes=launcher_processes,
         cpus=job.resources.cpu,
         environment=job.environment,
         secrets=job.secrets,

@@ -6,7 +6,10 @@ import tempfile
 from pathlib import Path
 
 from ..contract.spec import Spec
+from ..contract.variables import CHECKPOINT, expand
+from ..errors import RankyardError
 from .context import NodeContext, Peers
+from .frameworks import framework_variables, with_launcher_options
 from .interfaces import interface_with
 from .link import Message
 
@@ -33,7 +36,7 @@ def rank_program(
 ) -> Message:
     """What a rank's shim is to start. `mpi` holds Open MPI's settings; `staged` the inputs, secrets and checkpoint."""
     cores = _physical_cores()
-    share = min(cores / context.nodes_here, spec.cpus or cores) / spec.ranks_per_node
+    share = min(cores / context.nodes_here, spec.cpus or cores) / (spec.launcher_processes or spec.ranks_per_node)
     defaults = {
         "OMP_NUM_THREADS": max(1, int(share)),
         "PYTHONUNBUFFERED": 1,
@@ -53,9 +56,25 @@ def rank_program(
         "RANKYARD_NODE": context.node,
         "RANKYARD_NODES": spec.nodes,
     }
-    variables = {**defaults, **os.environ, **network, **mpi, **spec.environment, **staged, **identity}
+    # An image's NCCL_DEBUG=INFO would bury the cause of a failure.
+    settings = {"NCCL_DEBUG": "WARN", **network, **mpi, **framework_variables(spec, peers, rank)}
+    inherited = {name: value for name, value in os.environ.items() if name != CHECKPOINT}  # That is another run's.
+    given = {name: str(value) for name, value in {**defaults, **inherited, **settings, **staged, **identity}.items()}
+    try:
+        environment = {name: expand(value, given) for name, value in spec.environment.items()}
+        command = _command(spec, given)
+    except RankyardError as error:
+        return {"error": str(error)}
     return {
-        "command": [sys.executable, *spec.command[1:]] if spec.built_in else spec.command,
+        "command": with_launcher_options(command, spec, peers, context.node),
         "folder": str(folder),
-        "environment": {name: str(value) for name, value in variables.items()},
+        # None unsets a variable.
+        "environment": {CHECKPOINT: None, **given, **environment},
     }
+
+
+def _command(spec: Spec, values: dict[str, str]) -> list[str]:
+    if spec.built_in:
+        return [sys.executable, *spec.command[1:]]
+    words = (expand(word, values) for word in spec.command)
+    return [word for word in words if word is not None]

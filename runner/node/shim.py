@@ -29,23 +29,28 @@ def main(ranks_per_node: str, *sockets: str) -> None:
         with contextlib.suppress(OSError):
             supervisor.sendall(b"%d\n" % number)
 
+    def give_up(reason: str) -> None:
+        os.write(writing, f"{reason}\n".encode())
+        os.close(writing)
+        report(0)  # In place of a pid.
+        report(127)
+        supervisor.recv(1)
+
+    if "error" in program:
+        return give_up(program["error"])
+    environment = os.environ | program["environment"]
     try:
         process = subprocess.Popen(
             program["command"],
             cwd=program["folder"],
-            env=os.environ | program["environment"],
+            env={name: value for name, value in environment.items() if value is not None},
             stdin=subprocess.DEVNULL,
             stdout=writing,
             stderr=writing,
             start_new_session=True,
         )
     except OSError as error:
-        os.write(writing, f"Cannot run {program['command'][0]}: {error.strerror}. Check the job's command.\n".encode())
-        os.close(writing)
-        report(0)  # In place of a pid.
-        report(127)
-        supervisor.recv(1)
-        return
+        return give_up(f"Cannot run {program['command'][0]}: {error.strerror}. Check the job's command.")
     os.close(writing)
     report(process.pid)
     threading.Thread(target=lambda: report(process.wait()), daemon=True).start()

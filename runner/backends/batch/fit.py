@@ -7,6 +7,8 @@ from ...base.units import GIB, parse_mebibytes
 from ...contract.inputs import WILDCARD
 from ...contract.secrets import parse_reference
 from ...contract.sizes import show_bytes
+from ...contract.variables import names_in
+from ...jobs.command import texts_of
 from ...jobs.job import BuiltInJob, Job
 from ...outputs import StackOutputs
 from .disk import InputSize, input_bytes, room_for_work, to_prepare
@@ -53,6 +55,11 @@ def shape_problems(job: Job, outputs: StackOutputs) -> list[str]:
     ]
     if isinstance(job, BuiltInJob) and not job.only_prepares and 0 < request.gpus < request.ranks:
         found.append(f"ranks_per_node is {request.ranks}, but each needs a GPU. Ask for {request.gpus} or fewer.")
+    used = {variable for _, text in texts_of(job) for variable in names_in(text)}
+    if "RANKYARD_SCRATCH" in used and not pool.scratch_gib:
+        found.append(f"The job uses $(RANKYARD_SCRATCH), but pool {name} has no NVMe for that. Use a pool that has.")
+    if "RANKYARD_SHARED_DIR" in used and not pool.shared_folder:
+        found.append(f"The job uses $(RANKYARD_SHARED_DIR), but pool {name} has none. Set pools.{name}.sharedFolder.")
     return found
 
 

@@ -1,0 +1,68 @@
+"""The variables in a job's command and environment: which are refused, and which will not do what they seem to."""
+
+import difflib
+import posixpath
+import re
+from collections.abc import Iterator
+
+from ..contract.variables import ALWAYS_SET, CHECKPOINT, OF_A_POOL, OWN_NAME, names_in
+from .job import BuiltInJob, Job
+
+SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+_BARE = re.compile(rf"\$\{{?({OWN_NAME})\b")
+
+
+def shell_text(command: list[str]) -> str | None:
+    """The word that a shell reads, in a command like `sh -c TEXT`."""
+    shell = next((index for index, word in enumerate(command) if posixpath.basename(word) in SHELLS), len(command))
+    for index in range(shell + 1, len(command) - 1):
+        if re.fullmatch(r"-[a-z]*c[a-z]*", command[index]):
+            return command[index + 1]
+    return None
+
+
+def texts_of(job: Job) -> Iterator[tuple[str, str]]:
+    """Each text in which `$(NAME)` is expanded, with its key. A built-in job's arguments stay as typed."""
+    if not isinstance(job, BuiltInJob):
+        yield from (("command", word) for word in job.command)
+    yield from ((f"environment.{name}", value) for name, value in job.environment.items())
+
+
+def variable_problems(job: Job) -> list[str]:
+    inputs = [f"RANKYARD_INPUT_{name.upper().replace('-', '_')}" for name in job.inputs]
+    known, found = [*ALWAYS_SET, CHECKPOINT, *OF_A_POOL, *inputs], []
+    for key, text in texts_of(job):
+        for name in names_in(text):
+            if name in known:
+                continue
+            if name.startswith("RANKYARD_INPUT_"):
+                advice = f"Add it to `inputs`, which now give {', '.join(inputs) or 'nothing'}."
+            else:
+                advice = f"The nearest is $({difflib.get_close_matches(name, known, 1, cutoff=0)[0]})."
+            found.append(f"{key} uses $({name}), but there is no such variable. {advice} $$({name}) is plain text.")
+    alone = f"$({CHECKPOINT})"
+    if names_in(job.command[0]) == [CHECKPOINT]:
+        found.append(f"The command starts with {job.command[0]}, but there may be no checkpoint. Name a program first.")
+    for flag, word in zip(job.command, job.command[1:], strict=False):
+        if word.startswith(alone) and re.fullmatch(r"--?\w[\w.-]*", flag) and word != shell_text(job.command):
+            found.append(
+                f"command has {flag} {word}, which with no checkpoint would leave {flag} without a value. "
+                f"Write them as one word, which is then left out whole: {flag}={word}"
+            )
+    return list(dict.fromkeys(found))
+
+
+def variable_notices(job: Job) -> list[str]:
+    found, read_by_shell = [], shell_text(job.command)
+    for key, text in texts_of(job):
+        if key == "command" and text == read_by_shell:
+            continue
+        for name in _BARE.findall(text):
+            found.append(f"No shell reads {key}, so ${name} reaches the program as it is. For its value: $({name}).")
+        for name in re.findall(r"\$\((\w+)\)", text):
+            if name in job.environment or name in job.secrets:
+                found.append(
+                    f"$({name}) in {key} reaches the program as it is, since only rankyard's own variables are "
+                    "expanded. Have the program read it from its environment."
+                )
+    return list(dict.fromkeys(found))

@@ -1,0 +1,144 @@
+"""Can a command that starts processes of its own be made one training on the job's nodes?"""
+
+import posixpath
+import re
+from pathlib import Path
+
+from ..contract.launchers import ACCELERATE, TORCHRUN, Launcher, find_launcher, program_index
+from ..contract.spec import Spec
+from ..contract.variables import OF_A_RANK, names_in
+from .command import SHELLS, shell_text
+from .job import Job
+
+# These reach other nodes by ssh, and would start a whole job of their own from each rank.
+_NESTED = ("mpirun", "mpiexec", "orterun", "prterun", "horovodrun", "deepspeed")
+_THIS_NODE = ("$(RANKYARD_NODE)", "$(RANK)")
+_LONGEST_SCRIPT = 100_000
+
+
+def processes_per_node(job: Job, launcher: Launcher, ranks: int) -> int:
+    """How many the launcher starts on each node: what its own flag says, or else one for each of the `ranks`."""
+    if launcher.name == TORCHRUN:
+        return _number(launcher.options.get("nproc-per-node", "")) or ranks
+    return _number(launcher.options.get("num-processes", "")) // job.nodes or ranks
+
+
+def _number(text: str) -> int:
+    return int(text) if re.fullmatch(r"[0-9]{1,6}", text) else 0
+
+
+def launcher_problems(job: Job, spec: Spec) -> list[str]:
+    program = posixpath.basename(job.command[program_index(job.command)])
+    if program in _NESTED and spec.world_size > 1:
+        return [
+            f"The command is {program}, so each of the {spec.world_size} ranks would start a job of its own. "
+            f"Remove {program} and its options: rankyard starts the ranks, as nodes and ranks_per_node say."
+        ]
+    if not (launcher := find_launcher(job.command)):
+        return []
+    check = _torchrun_conflicts if launcher.name == TORCHRUN else _accelerate_conflicts
+    found = [
+        f"{launcher.name} has {f'--{option} {launcher.options[option]}'.strip()}, but {rule}. "
+        "Remove it: rankyard tells the launcher about the nodes."
+        for option, rule in check(launcher.options, job.nodes).items()
+    ]
+    if (spec.launcher_processes or 1) > 1:
+        texts = [*job.command[launcher.script :], *job.environment.values()]
+        found += [
+            f"The job uses $({name}), but that differs for the processes that {launcher.name} starts later. "
+            f"Have the program read {name} from its environment."
+            for name in OF_A_RANK
+            if any(name in names_in(text) for text in texts)
+        ]
+    return found
+
+
+def _shared_conflicts(options: dict[str, str], nodes: int, *, count: str, index: str, address: str) -> dict[str, str]:
+    """The options that both launchers have, under their own names. Each maps to the rule that it breaks."""
+    found = {}
+    most = options.get(count, str(nodes)).rpartition(":")[2]  # It may be MIN:MAX.
+    if most not in (str(nodes), "$(RANKYARD_NODES)", "$(WORLD_SIZE)"):
+        found[count] = f"the job has {nodes} node(s)"
+    if index in options and options[index] not in _THIS_NODE and (nodes > 1 or options[index] != "0"):
+        found[index] = "each node needs its own number, from 0"
+    if nodes == 1:
+        return found
+    for option in (address, "rdzv-endpoint"):
+        if option in options and not options[option].startswith("$(MASTER_ADDR)"):
+            found[option] = "the main node's address is known only once it has started"
+    if options.get("rdzv-backend", "static") != "static":
+        found["rdzv-backend"] = "that may put rank 0 on any node, and checkpoints are expected from node 0"
+    return found
+
+
+def _torchrun_conflicts(options: dict[str, str], nodes: int) -> dict[str, str]:
+    found = _shared_conflicts(options, nodes, count="nnodes", index="node-rank", address="master-addr")
+    if nodes > 1 and "standalone" in options:
+        found["standalone"] = f"then each of the {nodes} nodes would train alone"
+    return found
+
+
+def _accelerate_conflicts(options: dict[str, str], nodes: int) -> dict[str, str]:
+    found = _shared_conflicts(options, nodes, count="num-machines", index="machine-rank", address="main-process-ip")
+    if _number(options.get("num-processes", "")) % nodes:
+        found["num-processes"] = f"that counts all processes, and cannot be shared evenly among {nodes} nodes"
+    if nodes > 1:
+        if options.get("deepspeed-multinode-launcher", "standard") != "standard":
+            found["deepspeed-multinode-launcher"] = "nodes do not reach each other by ssh"
+        if "mpirun-hostfile" in options:
+            found["mpirun-hostfile"] = "the ranks are under mpirun already"
+    return found
+
+
+def launcher_notices(job: Job, spec: Spec) -> list[str]:
+    if not (launcher := find_launcher(job.command)):
+        return _script_notices(job, spec) if spec.world_size > 1 else []
+    asked = launcher.options.get("nproc-per-node", "")
+    count = f"as many processes as {asked!r} gives" if asked and not _number(asked) else None
+    count = count or f"{spec.launcher_processes} process(es)"
+    found = [f"{launcher.name} runs once on each node, and starts {count} there. All join one training."]
+    if job.ranks_per_node not in (None, 1, spec.launcher_processes):
+        found.append(f"ranks_per_node is {job.ranks_per_node}, but the launcher's own flag wins.")
+    if launcher.name == ACCELERATE and "config-file" in launcher.options:
+        found.append(f"The machines and processes in {launcher.options['config-file']} give way to the job's.")
+    return found
+
+
+def _script_notices(job: Job, spec: Spec) -> list[str]:
+    """A script may choose among its lines as it runs, so what looks wrong in it is only pointed out."""
+    text = re.sub(r"(?m)(^|\s)#.*", "", _script(job)).replace("\\\n", " ")
+    found = []
+    for options in re.findall(r"(?:\btorchrun|torch\.distributed\.(?:run|launch))\s(.*)", text):
+        if spec.ranks_per_node > 1:
+            found.append(
+                f"The script calls torchrun, and runs {spec.ranks_per_node} times on each node. "
+                "Set ranks_per_node to 1, so that one torchrun has the whole node."
+            )
+        if lone := re.search(r"--standalone|--nnodes?[= ]+1(?![\d:])|--node.rank[= ]+\d+", options):
+            found.append(
+                f"The script gives torchrun {lone[0]}, so the nodes will not join one training. Remove that flag."
+            )
+    if re.search(r"\baccelerate[ -]+launch\b", text):
+        found.append(
+            "The script calls accelerate launch, which rankyard can tell about the nodes only when it is the command. "
+            "Each rank may train alone."
+        )
+    if nested := re.search(rf"(?m)(?:^|[;&|]|\bexec )\s*({'|'.join(_NESTED)})\s", text):
+        found.append(f"The script calls {nested[1]}, so each rank will start a job of its own. Remove {nested[1]}.")
+    return list(dict.fromkeys(found))
+
+
+def _script(job: Job) -> str:
+    """The shell script that the command runs, if it is at hand."""
+    if text := shell_text(job.command):
+        return text
+    words = job.command[program_index(job.command) :]
+    if posixpath.basename(words[0]) in SHELLS:
+        words = [word for word in words[1:] if not word.startswith("-")]
+    elif not words[0].endswith(".sh"):
+        return ""
+    try:
+        with Path(job.source or "/", *words[:1]).open(errors="replace") as script:
+            return script.read(_LONGEST_SCRIPT)
+    except (OSError, ValueError):
+        return ""  # It may be in the image.
