@@ -19,7 +19,7 @@ from typing import Any
 
 from ..contract.attempts import Attempt, read_attempts
 from ..contract.bootstrap import RETRY_EXIT_CODE
-from ..contract.failures import LAST_LINES, Failure, how_it_ended
+from ..contract.failures import LAST_LINES, Failure, how_it_ended, lost_files
 from ..contract.ports import free_port
 from ..contract.processes import adopt_orphans, kill_descendants
 from ..contract.run_folder import RESERVE, STOP_REQUEST, WORK, log_name
@@ -150,7 +150,7 @@ class Scheduler:
         if record.state == "running":
             record.state, record.failure = "failed", self._main_nodes_failure(number, code)
             if record.launched:
-                record.warnings.append("Whatever node 0 wrote after its last upload is missing, as the node was lost.")
+                record.warnings.append(lost_files(0))
         if self._stop_request.exists() and record.state == "failed":
             if record.failure and record.failure.kind in ("upload", "disk"):
                 record.warnings.append(record.failure.message)

@@ -38,3 +38,7 @@ def how_it_ended(code: int) -> str:
         return f"exited with code {code}"
     name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
     return f"was killed by {name}"
+
+
+def lost_files(node: int) -> str:
+    return f"Node {node} was lost, so whatever it wrote after its last upload is missing."

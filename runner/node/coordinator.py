@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import Callable, Collection
 
-from ..contract.failures import Failure, how_it_ended
+from ..contract.failures import Failure, how_it_ended, lost_files
 from ..contract.spec import CANCEL_SECONDS, GRACE_SECONDS, Spec
 from ..contract.threads import in_background
 from .agreement import CheckpointAgreement
@@ -214,9 +214,7 @@ class Coordinator:
             failure = unstored.pop(0)
         self.warnings += [each.message for each in unstored]
         self.warnings += [
-            f"Whatever node {each.node} wrote after its last upload is missing, as the node was lost."
-            for each in lost
-            if each.node in self._replies["ready"]
+            lost_files(node) for node in self._replies["ready"] if node in self._lost.keys() - finished.keys()
         ]
         accounts = {node: reply["account"] for node, reply in finished.items()}
         for warning in closing_warnings(self._spec, accounts, succeeded=failure is None):

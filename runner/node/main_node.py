@@ -11,7 +11,7 @@ from ..contract import features
 from ..contract.attempts import Attempt, read_attempts
 from ..contract.bootstrap import RETRY_EXIT_CODE
 from ..contract.checkpoints import newest_step
-from ..contract.failures import Failure
+from ..contract.failures import Failure, lost_files
 from ..contract.run_folder import LOCK, RESERVE
 from ..contract.spec import Spec
 from ..contract.stores import FolderStore, Store, open_store
@@ -81,13 +81,16 @@ class MainNode:
 
     def _earlier_losses(self) -> list[str]:
         """A program does not write again what it wrote before its checkpoint, so such a loss outlasts the retry."""
-        lost = [each for each in self._earlier if each.launched and (not each.failure or each.failure.kind == "lost")]
-        if not lost:
-            return []
-        return [
-            f"A node was lost in attempt {', '.join(str(each.attempt) for each in lost)}. Files that it had not yet "
-            "uploaded are missing, unless the program wrote them again."
-        ]
+        losses = []
+        for earlier in self._earlier:
+            if earlier.launched and not earlier.ended:  # On Batch, nobody completes a lost main node's record.
+                earlier.warnings.append(lost_files(0))
+            losses += [
+                f"In attempt {earlier.attempt}: {warning} A later attempt may have written that again."
+                for warning in earlier.warnings
+                if warning.startswith("Node ")  # Those about files that a node did not store.
+            ]
+        return losses
 
     def _made_no_progress_twice(self) -> bool:
         with contextlib.suppress(Exception):  # If the store cannot be reached, another attempt may yet reach it.

@@ -18,6 +18,7 @@ from .written import File, RunFiles, Written
 
 _BYTES_PER_SECOND = 1 << 20  # A file that keeps changing, such as a log, is sent again no faster than this.
 _SMALL_BYTES = 1 << 20
+_MOST_TRIES = 3
 
 
 class RunUploader:
@@ -137,7 +138,7 @@ class RunUploader:
             tried.add(part.path)
             done = False
             try:
-                done = self._is_outdated(part) or self._commit(part)
+                done = self._is_outdated(part) or self._commit(part, final=final)
                 self._manifest_errors.pop(part.path, None)
             except Exception as error:
                 self._manifest_errors[part.path] = error
@@ -148,7 +149,7 @@ class RunUploader:
     def _is_outdated(self, part: Part) -> bool:
         return not self.held.is_present(part.path) and (checkpoints.newest_step(self._store) or 0) > part.step
 
-    def _commit(self, part: Part) -> bool:
+    def _commit(self, part: Part, *, final: bool) -> bool:
         """Send a part, and then this node's manifest, which makes it count. Says whether it is done with."""
         is_replacement = checkpoints.kind_of(part.path) == "lightning" and part.path in self._committed
         if is_replacement:  # The file is replaced in one step, and either version must then have its manifest.
@@ -159,13 +160,8 @@ class RunUploader:
             for name in rewritten:
                 self.uploader.forget(name)
             return True
-        # A resumed program does not write again what it wrote before its checkpoint, so that is stored first.
-        files = self._files.look().files
-        inside = {name for names in checkpoints.by_checkpoint(files).values() for name in names}
-        small = {name: files[name] for name in files.keys() - inside if files[name].entry.size <= _SMALL_BYTES}
-        if METRICS in files:
-            small[METRICS] = files[METRICS]
-        self.uploader.send(small, at_rest=False)
+        if not self._send_earlier_files(final=final):
+            return False
         hashes = {name: self.uploader.hashes.get(name) or sha256_of(file.path) for name, file in part.files.items()}
         manifest = self._write_manifest(part, hashes)
         self._committed[part.path] = part.step
@@ -174,6 +170,23 @@ class RunUploader:
                 if name != manifest:
                     self._store.delete(name)
         return True
+
+    def _send_earlier_files(self, *, final: bool) -> bool:
+        """A resumed program does not write again what it wrote before its checkpoint, so that is stored first.
+
+        Says whether the checkpoint may count now. It does not wait for a large file that keeps changing, for one that
+        keeps failing, or at the end, when time may be short, for any large file.
+        """
+        files = self._files.look().files
+        inside = {name for names in checkpoints.by_checkpoint(files).values() for name in names}
+        first = {}
+        for name, file in files.items():
+            is_small = file.entry.size <= _SMALL_BYTES or name == METRICS
+            is_new = not final and name not in self.uploader.sent
+            if name not in inside and (is_small or is_new) and self.uploader.failures[name] < _MOST_TRIES:
+                first[name] = file
+        self.uploader.send(first, at_rest=final)
+        return final or not any(name in self.uploader.errors for name in first)
 
     def _write_manifest(self, part: Part, hashes: dict[str, str]) -> str:
         name, content = checkpoints.manifest(

@@ -128,7 +128,8 @@ class Saver:
                         uploader.upload()
                 except Exception as error:
                     self._error = error
-                if not any(map(is_transient, (self._error, *self._missing(succeeded).values()))):
+                errors = [self._error, *self._missing(succeeded).values()]
+                if not any(_may_pass(error) for error in errors):
                     return
 
     def _missing(self, succeeded: bool) -> dict[str, Exception | None]:
@@ -171,6 +172,11 @@ class Saver:
             "artifacts": [each for each in spec.artifacts if any(covers(each, name) for name in names)],
             "hashes": {name: hashes[name][:16] for name in sorted(hashes, key=len)[:_MOST_COMPARED]},
         }
+
+
+def _may_pass(error: Exception | None) -> bool:
+    """A run's folder on this machine may be on a network disk, which has passing faults as S3 has."""
+    return is_transient(error) or (isinstance(error, OSError) and error.errno in (errno.EIO, errno.ESTALE))
 
 
 def _reason(error: Exception | None) -> str:

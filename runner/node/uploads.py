@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from ..contract.files import Entry, scan, sha256_of
@@ -24,6 +25,7 @@ class Uploader:
         self.sent: dict[str, Entry] = {}
         self.hashes: dict[str, str] = {}
         self.errors: dict[str, Exception] = {}
+        self.failures: Counter[str] = Counter()  # In a row, for each file.
         self.sending = False
         self._failed_calls = 0
 
@@ -57,10 +59,12 @@ class Uploader:
                 self._failed_calls += 1
             if file.path.is_file():  # Otherwise the program has just deleted it.
                 self.errors[name] = error
+                self.failures[name] += 1
             return False
         self._failed_calls = 0
         self.sent[name], self.hashes[name] = file.entry, digest
         self.errors.pop(name, None)
+        del self.failures[name]
         return True
 
     def name_in_store(self, name: str) -> str:

@@ -155,6 +155,25 @@ def test_killing_any_part_at_any_moment_leaves_nothing_running_and_a_whole_folde
     assert open_run(tmp_path / "out").wait(60).state in ("failed", "cancelled")
 
 
+@pytest.mark.parametrize("supervisor_is_killed", [False, True])
+def test_a_process_that_leaves_its_group_or_is_stopped_ends_with_the_run(tmp_path, mark, supervisor_is_killed):
+    program = f"""
+    import subprocess
+    subprocess.run(["setsid", "--fork", "sleep", "300"])
+    print("ready")
+    while not Path({str(tmp_path / "go")!r}).exists():
+        time.sleep(0.1)
+    """
+    run = submit(load_job(project(tmp_path / "p", program, nodes=2, attempts=1)), output=tmp_path / "out")
+    wait_until(lambda: log_text(run).count("ready") == 2)
+    daemons = [each for each in marked_processes(mark) if each.name() in ("prted", "orted")]
+    for daemon in daemons:
+        daemon.suspend()
+    supervisor(mark, 1).kill() if supervisor_is_killed else (tmp_path / "go").touch()
+    assert run.wait(120).state == ("failed" if supervisor_is_killed else "succeeded")
+    assert [each.cmdline() for each in marked_processes(mark) if each.name() in ("sleep", "prted", "orted")] == []
+
+
 def test_sixteen_nodes(tmp_path, mark):
     program = "from mpi4py import MPI; print('sum', MPI.COMM_WORLD.allreduce(rank))"
     run = submit(load_job(project(tmp_path, program, nodes=16)), output=tmp_path / "out")

@@ -13,6 +13,8 @@ from typing import Any
 
 os.environ["MOTO_IAM_LOAD_MANAGED_POLICIES"] = "true"
 
+import time
+
 import boto3
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
 from werkzeug.serving import make_server
@@ -92,12 +94,28 @@ def set_faults(request: Request) -> Response:
     return reply(faults)
 
 
+def s3_fault(request: Request) -> Response | None:
+    """{"s3": {"calls": REGEX, "delay": SECONDS, "errors": COUNT}} hits the nodes' calls that match "METHOD PATH"."""
+    fault = faults.get("s3")
+    from_node = re.search(r"Credential=node-.*/s3/aws4_request", request.headers.get("Authorization", ""))
+    if not (fault and from_node and re.search(fault["calls"], f"{request.method} {request.path}")):
+        return None
+    time.sleep(fault.get("delay", 0))
+    if fault.get("errors", 0) <= 0:
+        return None
+    fault["errors"] -= 1
+    request.get_data()
+    return Response("<Error><Code>InternalError</Code><Message>Please try again.</Message></Error>", 500)
+
+
 def answer(request: Request) -> Response:
     if request.path == "/_emulator/faults":
         return set_faults(request)
     if request.path == "/_emulator/calls":
         return reply({"calls": calls.recorded})
     calls.record(request)
+    if refusal := s3_fault(request):
+        return refusal
     if scope := re.search(r"/([a-z0-9-]+)/batch/aws4_request", request.headers.get("Authorization", "")):
         return batch_call(scope[1], request)
     if "/pricing/aws4_request" in request.headers.get("Authorization", ""):

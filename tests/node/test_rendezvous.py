@@ -11,8 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rankyard.runner.contract.failures import Failure
 from rankyard.runner.contract.spec import Spec
 from rankyard.runner.node.coordinator import Coordinator
+from rankyard.runner.node.limits import Limit
 from rankyard.runner.node.link import Link, NotAuthenticated, authenticate_child, authenticate_to_main
 from rankyard.runner.node.log import Log
 from tests.support.needs import in_new_network
@@ -88,6 +90,22 @@ def test_when_two_of_three_nodes_join_the_third_is_named_and_strangers_hold_nobo
     with silent:
         failure = coordinator.run(on_launch=pytest.fail)
     assert (failure.kind, failure.node) == ("join", 1) and "2 of 3 nodes joined" in failure.message
+
+
+def test_the_last_upload_is_given_up_when_the_money_has_run_out():
+    limit = Limit(seconds=0.3, failure=Failure("cost", "Too dear."), upload_seconds=1)
+    coordinator = Coordinator(Spec("run", ["p"], 1, 1, store="", key=""), Log(), limit)
+    ours, theirs = socket.socketpair()
+    coordinator.add(0, ours, "127.0.0.1", "127.0.0.1")
+    link, unstored = Link(theirs), vars(Failure("upload", "Node 0 could not store big.bin.", 0))
+
+    def upload_for_ever(message):
+        if message["type"] == "give_up":
+            link.send("finished", failure=unstored, account={})
+
+    link.listen(upload_for_ever)
+    assert coordinator.run(on_launch=pytest.fail).kind == "cost"
+    assert coordinator.warnings == ["Node 0 could not store big.bin."]
 
 
 def test_the_interface_is_the_one_that_holds_the_address_whatever_its_name():

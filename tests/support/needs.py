@@ -39,6 +39,15 @@ def in_new_network():
     return words
 
 
+def on_small_disk(folder, size):
+    """The words that run a command with an empty file system of this size at the folder, which only it sees."""
+    words = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    words += ["sh", "-c", f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"', str(folder)]
+    works = shutil.which("unshare") and subprocess.run([*words, "true"], capture_output=True).returncode == 0
+    require("unshare", works, "allow `unshare --mount --map-root-user`")
+    return words
+
+
 def _checked(report):
     if "TEST_WITHOUT" in os.environ and report.skipped and not hasattr(report, "wasxfail"):
         reason = report.longrepr[2].removeprefix("Skipped: ")
