@@ -3,9 +3,9 @@
 import json
 import os
 import time
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from ..contract.run_folder import RECORD_NAME
 from ..errors import RankyardError, require_known_format
@@ -27,7 +27,7 @@ class RunRecord(BaseModel):
     job: dict[str, Any]
     backend: str
     submitter: str
-    created: float
+    created: float = Field(ge=0, lt=1e11)
     nodes: int
     ranks_per_node: int
     digests: dict[str, str] = {}
@@ -37,8 +37,14 @@ class RunRecord(BaseModel):
     region: str | None = None
     pool: str | None = None
     instance_type: str | None = None
-    price_per_hour: float | None = None  # For one node.
+    price_per_hour: float | None = Field(None, allow_inf_nan=False)  # For one node.
     batch: BatchRecord | None = None
+
+    @model_validator(mode="after")
+    def _keep_digests_together(self) -> Self:
+        """A built-in job brings some. They cannot stay in it, as release 0.1 resumes no job with an unknown key."""
+        self.digests = self.digests | dict(self.job.pop("digests", {}))
+        return self
 
     def to_json(self) -> bytes:
         return json.dumps(self.model_dump(mode="json"), indent=1).encode()
@@ -48,9 +54,12 @@ class RunRecord(BaseModel):
         try:
             values = json.loads(content)
             require_known_format(f"{location}/{RECORD_NAME}", dict(values).get("format"), FORMAT)
-            return cls.model_validate(values)
-        except (ValueError, TypeError, ValidationError):
-            raise RankyardError(f"{location}/{RECORD_NAME} is not a run's record. Name a run's folder.") from None
+            record = cls.model_validate(values)
+        except (ValueError, TypeError, OverflowError, RecursionError, ValidationError):
+            record = None
+        if record is None or (record.backend == "batch" and not record.batch):
+            raise RankyardError(f"{location}/{RECORD_NAME} is damaged, or is not a run's record. Name a run's folder.")
+        return record
 
 
 def new_run_id(name: str) -> str:

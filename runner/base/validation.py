@@ -9,8 +9,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ..errors import RankyardError, did_you_mean
+from .terminal import shortened
 
 Location = tuple[str | int, ...]
+_MOST_PROBLEMS = 50
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -30,15 +32,22 @@ def checked(model: type[Model], values: dict[str, Any]) -> Model:
 
 def problems(error: ValidationError, model: type[BaseModel]) -> list[Problem]:
     """Every problem at once. A validator's own ValueError should state the rule and the way out."""
-    return [Problem(found["loc"], _sentence(found, model)) for found in error.errors()]
+    errors = error.errors()
+    listed = [Problem(found["loc"], _sentence(found, model)) for found in errors[:_MOST_PROBLEMS]]
+    if rest := errors[_MOST_PROBLEMS:]:
+        listed.append(Problem(rest[-1]["loc"], f"There are {len(rest):,} more problems. Mend the others first."))
+    return listed
 
 
 def _sentence(found: ErrorDetails, model: type[BaseModel]) -> str:
-    key = ".".join(str(step) for step in found["loc"] if step != "[key]")
+    steps = [shortened(str(step)) for step in found["loc"] if step != "[key]"]
+    key = ".".join(steps)
     if found["type"] == "extra_forbidden":
-        return f"{key} is not a known key. {did_you_mean(str(found['loc'][-1]), _keys_at(model, found['loc'][:-1]))}"
+        return f"{key} is not a known key. {did_you_mean(steps[-1], _keys_at(model, found['loc'][:-1]))}"
     if found["type"] == "missing":
         return f"{key} is missing. Add it."
+    if found["type"] == "string_unicode":
+        return f"{key or 'A key'} is {reprlib.repr(found['input'])}, but that is not valid Unicode. Write it in UTF-8."
     rule = found["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
     ending = "" if rule.endswith("?") else "."
     if found["type"] == "value_error" and isinstance(found["input"], dict | BaseModel):

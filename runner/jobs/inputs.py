@@ -1,54 +1,103 @@
 """The files that an input on this machine stands for."""
 
-import glob
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
+from ..base.terminal import shortened
 from ..contract.inputs import WILDCARD
 from ..errors import RankyardError
+
+_NEVER = (".git", ".rankyard")
+
+
+@dataclass
+class _Found:
+    files: set[Path] = field(default_factory=set)
+    bad_links: dict[Path, str] = field(default_factory=dict)  # With what is wrong.
+
+    def add(self, path: Path) -> None:
+        if os.path.isfile(path):
+            self.files.add(path)
+        elif path.is_symlink() and not os.path.exists(path):
+            self.bad_links[path] = "a link that leads nowhere"
+
+    def walk(self, folder: Path, *, hidden: bool, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+        """A folder and those below it. Links are followed, as a local run would follow them, but never in a circle."""
+        if (real := folder.resolve()) in above:
+            self.bad_links[folder] = "a link to a folder that holds it"
+            return
+        yield folder
+        for path in folder.iterdir():
+            if os.path.isdir(path) and path.name not in _NEVER and (hidden or not path.name.startswith(".")):
+                yield from self.walk(path, hidden=hidden, above=above | {real})
+
+    def match(self, path: Path, pattern: Sequence[str]) -> None:
+        """As `glob` does, whose ** goes round a circle of links, and with two of them never ends."""
+        if not pattern:
+            self.add(path)
+        elif not os.path.isdir(path):
+            return
+        elif pattern[0] == "**":
+            for folder in self.walk(path, hidden=False):
+                self.match(folder, pattern[1:] or ["*"])
+        else:
+            for child in path.iterdir():
+                if fnmatchcase(child.name, pattern[0]) and (pattern[0][0] == "." or child.name[0] != "."):
+                    self.match(child, pattern[1:])
 
 
 @dataclass(frozen=True)
 class LocalInput:
     path: Path  # The file or folder; for a glob, the folder that its matches are named from.
-    matches: list[Path] | None = None
+    matches: _Found | None = None
 
     @property
     def single(self) -> bool:
         return self.path.is_file()
 
+    @cached_property
+    def _found(self) -> _Found:
+        found = self.matches or _Found()
+        if not self.matches and not self.single:
+            for folder in found.walk(self.path, hidden=True):
+                for path in folder.iterdir():
+                    found.add(path)
+        return found
+
     def files(self) -> dict[str, Path]:
         if self.single:
             return {self.path.name: self.path}
-        found = self.matches or _walk(self.path)
-        return {path.relative_to(self.path).as_posix(): path for path in sorted(found) if path.is_file()}
+        return {path.relative_to(self.path).as_posix(): path for path in sorted(self._found.files)}
 
-
-def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    """The files below a folder. Links are followed, as a local run would follow them, but never in a circle."""
-    if (real := folder.resolve()) in above or folder.name in (".git", ".rankyard"):
-        return []
-    files = []
-    for path in folder.iterdir():
-        files += _walk(path, above | {real}) if path.is_dir() else [path]
-    return files
+    def bad_links(self) -> dict[str, str]:
+        """The links that `files` leaves out, by name, each with what it is."""
+        return {path.relative_to(self.path).as_posix(): what for path, what in sorted(self._found.bad_links.items())}
 
 
 def local_input(name: str, given: str) -> LocalInput:
+    said = f"Input {name} is {shortened(given) or 'empty'}"
     if "://" in given:
-        raise RankyardError(f"Input {name} is {given}, but an input is a path or an s3:// address. Download it first.")
+        raise RankyardError(f"{said}, but an input is a path or an s3:// address. Download it first.")
     path = Path(os.path.abspath(os.path.expanduser(given)))
-    if given and path.exists():
+    if given and os.path.exists(path):
         return LocalInput(path)
     # A folder that exists is meant literally, even with [ ] in its name.
-    base = next(parent for parent in path.parents if parent.exists())
+    base = next(parent for parent in path.parents if os.path.exists(parent))
     steps = path.relative_to(base).parts
     plain = list(takewhile(lambda step: not WILDCARD.search(step), steps))
-    base, pattern = base.joinpath(*plain), "/".join(steps[len(plain) :])
-    matches = [base / match for match in glob.glob(pattern, root_dir=base, recursive=True)] if pattern else []
-    if not any(match.is_file() for match in matches):
+    if steps and os.path.islink(base / steps[0]):
+        raise RankyardError(f"{said}, but {base / steps[0]} is a link that leads nowhere. Mend the link.")
+    if not os.access(base, os.X_OK) and base.is_dir():
+        raise RankyardError(f"{said}, but you may not open {base}. Check its permissions.")
+    base, pattern, matches = base.joinpath(*plain), steps[len(plain) :], _Found()
+    if pattern:
+        matches.match(base, pattern)
+    if not matches.files:
         fault = "no file matches it" if pattern else "there is no such file or folder"
-        raise RankyardError(f"Input {name} is {given or 'empty'}, but {fault}. Check the path.")
+        raise RankyardError(f"{said}, but {fault}. Check the path.")
     return LocalInput(base, matches)

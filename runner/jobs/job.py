@@ -7,10 +7,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from ..base.units import parse_mebibytes, parse_seconds
+from ..base.units import LONGEST_SECONDS, parse_mebibytes, parse_seconds
 from ..base.validation import checked
 
 PROJECT_IMAGE = "@image"
+_LONGEST_TEXT_BYTES = 128 << 10  # Linux starts no program with a longer argument or variable.
 _LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
@@ -21,6 +22,22 @@ def _matching(pattern: str, rule: str) -> AfterValidator:
         return text
 
     return AfterValidator(check)
+
+
+def _passable(text: str) -> str:
+    """Refuse what the system would not take as an argument, a variable or a path."""
+    if "\0" in text:
+        raise ValueError("a program cannot be given a NUL character. Remove it")
+    if re.search("[\ud800-\udfff]", text):
+        raise ValueError("that is not valid Unicode. Write it in UTF-8")
+    if len(text.encode()) >= _LONGEST_TEXT_BYTES:
+        raise ValueError("a value must be under 128 KiB. Put it in a file, and pass that as an input")
+    return text
+
+
+def _passable_path(path: Path) -> Path:
+    _passable(str(path))
+    return path
 
 
 def _not_reserved(name: str) -> str:
@@ -68,7 +85,7 @@ def _within_source(path: str) -> str:
     return plain
 
 
-Text = Annotated[str, _matching(r"[^\x00]*", "a program cannot be given a NUL character. Remove it")]
+Text = Annotated[str, AfterValidator(_passable)]
 Name = Annotated[
     str, _matching(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", "a name is up to 64 letters, digits, - and _, like my-job")
 ]
@@ -78,7 +95,8 @@ Variable = Annotated[
     AfterValidator(_not_reserved),
 ]
 Artifact = Annotated[Text, AfterValidator(_within_source)]
-Duration = Annotated[int, Field(gt=0), BeforeValidator(_seconds, json_schema_input_type=int | str)]
+Cores = Annotated[float, Field(gt=0, le=100_000), BeforeValidator(_cores, json_schema_input_type=float | str)]
+Duration = Annotated[int, Field(gt=0, le=LONGEST_SECONDS), BeforeValidator(_seconds, json_schema_input_type=int | str)]
 
 
 class _StrictModel(BaseModel):
@@ -88,11 +106,9 @@ class _StrictModel(BaseModel):
 class Resources(_StrictModel):
     """What each node needs. Whatever is left out is the whole of the pool's node."""
 
-    cpu: Annotated[float, Field(gt=0), BeforeValidator(_cores, json_schema_input_type=float | str)] | None = Field(
-        None, description="vCPUs, such as 4 or 250m. Batch rounds a fraction up."
-    )
+    cpu: Cores | None = Field(None, description="vCPUs, such as 4 or 250m. Batch rounds a fraction up.")
     memory: Annotated[str, BeforeValidator(_size)] | None = Field(None, description="Memory, such as 16Gi.")
-    gpu: int | None = Field(None, ge=0, description="GPUs.")
+    gpu: int | None = Field(None, ge=0, le=1024, description="GPUs.")
 
 
 class Job(_StrictModel):
@@ -106,11 +122,11 @@ class Job(_StrictModel):
     ranks_per_node: int | None = Field(
         None, ge=1, le=1024, description="Processes on each node. Default: one for each GPU, else one."
     )
-    pool: str | None = Field(None, description="The stack's pool. Default: the stack's default pool.")
-    image: str | None = Field(
+    pool: Text | None = Field(None, description="The stack's pool. Default: the stack's default pool.")
+    image: Text | None = Field(
         None, description="An image for Docker and Batch; \"@image\" is the project's own. Default: the pool's."
     )
-    source: Path | None = Field(
+    source: Annotated[Path, AfterValidator(_passable_path)] | None = Field(
         None, description="The folder of code that travels with the run. Default: the job file's folder."
     )
     environment: dict[Variable, Text] = Field({}, description="Variables for every rank.")
@@ -129,7 +145,9 @@ class Job(_StrictModel):
         None,
         description="A requirements file in the source folder, whose packages are installed before the ranks start.",
     )
-    parameter_servers: int = Field(0, ge=0, description="How many of the nodes are TensorFlow's parameter servers.")
+    parameter_servers: int = Field(
+        0, ge=0, le=1000, description="How many of the nodes are TensorFlow's parameter servers."
+    )
     resources: Annotated[Resources, BeforeValidator(_pairs, json_schema_input_type=Resources | str)] = Field(
         Resources(), description="What each node needs, as a map or as cpu=4,memory=16Gi,gpu=1."
     )
@@ -138,7 +156,9 @@ class Job(_StrictModel):
     stall_timeout: Duration = Field(1800, description="How long all ranks may print nothing and write no file.")
     join_timeout: Duration = Field(1800, description="How long the main node waits for the others to start.")
     queue_timeout: Duration = Field(3600, description="How long the client waits for a job that stays queued.")
-    max_cost: float | None = Field(None, gt=0, description="The most dollars to spend over all attempts, on Batch.")
+    max_cost: float | None = Field(
+        None, gt=0, le=10**12, description="The most dollars to spend over all attempts, on Batch."
+    )
 
     @model_validator(mode="after")
     def _names_do_not_clash(self) -> Self:
@@ -172,3 +192,7 @@ class BuiltInJob(Job):
     # The job only fills that cache, so the nodes divide the files among themselves.
     only_prepares: bool = False
     prepare_command: str = ""  # Shown when a GPU pool refuses data that is not prepared.
+    # By an input's name and path: where a run that this one resumes uploaded it. The path need not be on this machine.
+    uploaded: dict[tuple[str, str], str] = Field({}, exclude=True)
+    # For the run's record, so that a resume can tell whether the data has changed.
+    digests: dict[str, str] = {}

@@ -6,12 +6,15 @@ from pathlib import Path
 import yaml
 from pydantic import ValidationError
 
+from ..base.folders import real_path
+from ..base.terminal import shortened
 from ..base.validation import Location, problems
 from ..errors import RankyardError
 from .job import Job
 
 _LARGEST_FILE = 1 << 20
-_MOST_VALUES = 20_000  # A few lines of aliases can stand for billions.
+_MOST_VALUES = 20_000
+_MOST_CHARACTERS = 4 << 20
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
@@ -43,7 +46,8 @@ def load_job(path: Path | str, *, command: list[str] | None = None) -> Job:
         name: given if "://" in given or not given else os.path.join(folder, os.path.expanduser(given))
         for name, given in job.inputs.items()
     }
-    return job.replace(source=(folder / (job.source or Path()).expanduser()).resolve(), inputs=inputs)
+    source = real_path(f"{path}:{reader.line_of(('source',))}: source", job.source or Path(), folder)
+    return job.replace(source=source, inputs=inputs)
 
 
 class _Reader:
@@ -52,7 +56,7 @@ class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lines: dict[Location, int] = {}
-        self._count = 0
+        self._values = self._characters = 0
 
     def read(self) -> dict[str, object]:
         if not self._path.is_file():
@@ -60,14 +64,14 @@ class _Reader:
         if self._path.stat().st_size > _LARGEST_FILE:
             raise RankyardError(f"{self._path} is over 1 MiB, the most for a job file. Pass large values as inputs.")
         try:
-            root = yaml.compose(self._path.read_bytes(), yaml.SafeLoader)
+            root = self._compose(self._path.read_bytes())
             if not isinstance(root, yaml.MappingNode):
                 raise self._error(1, "a job file holds keys and values. The smallest is `command: [python3, p.py]`.")
             return self._mapping(root, ())
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             advice = "Indent with spaces, and quote a value that starts with a symbol or holds a colon."
-            raise self._error(line, f"this is not valid YAML ({error.problem}). {advice}") from None
+            raise self._error(line, f"this is not valid YAML ({shortened(str(error.problem))}). {advice}") from None
         except yaml.YAMLError:
             raise RankyardError(f"{self._path} is not plain UTF-8 text. Save it as UTF-8.") from None
         except RecursionError:
@@ -79,28 +83,58 @@ class _Reader:
     def _error(self, line: int, message: str) -> RankyardError:
         return RankyardError(f"{self._path}:{line}: {message}")
 
+    def _compose(self, content: bytes) -> yaml.Node | None:
+        loader = yaml.SafeLoader(content)
+        try:
+            return loader.get_single_node()
+        except (ValueError, OverflowError):  # PyYAML lets these out, as for "\UFFFFFFFF".
+            raise self._error(loader.line + 1, "an escape is out of range. Put the value in single quotes.") from None
+
+    def _count(self, node: yaml.Node) -> None:
+        """Called each time that a node is used, since a few lines of aliases can stand for gigabytes."""
+        self._values += 1
+        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self._values > _MOST_VALUES:
+            raise RankyardError(f"{self._path} has over {_MOST_VALUES:,} values. Pass long lists as inputs.")
+        if self._characters > _MOST_CHARACTERS:
+            raise RankyardError(
+                f"{self._path} is over 4 MiB with its aliases written out. Pass large values as inputs."
+            )
+
     def _value(self, node: yaml.Node, location: Location) -> object:
         self._lines.setdefault(location, node.start_mark.line + 1)
-        self._count += 1
-        if self._count > _MOST_VALUES:
-            raise RankyardError(f"{self._path} has over {_MOST_VALUES:,} values. Pass long lists as inputs.")
+        self._count(node)
+        if node.tag.startswith("!"):
+            problem = f"YAML would drop {shortened(node.tag)} as a tag. Quote a value that starts with !."
+            raise self._error(node.start_mark.line + 1, problem)
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, (*location, index)) for index, item in enumerate(node.value)]
         return self._mapping(node, location) if isinstance(node, yaml.MappingNode) else node.value
 
     def _mapping(self, node: yaml.MappingNode, location: Location) -> dict[str, object]:
-        seen = set()
-        for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise self._error(key.start_mark.line + 1, "a key must be plain text. Quote a value that holds { or [.")
-            if key.value in seen and key.tag != _MERGE:
-                raise self._error(key.start_mark.line + 1, f"{key.value} is given twice. Keep one.")
-            seen.add(key.value)
-        yaml.constructor.SafeConstructor().flatten_mapping(node)
-        values = {}
+        merged: dict[str, object] = {}
+        own: dict[str, object] = {}
         for key, item in node.value:
-            self._lines[(*location, key.value)] = key.start_mark.line + 1
-            left_empty = item.tag == _NULL and not location and key.value in Job.model_fields
-            if not left_empty:
-                values[key.value] = self._value(item, (*location, key.value))
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._error(line, "a key must be plain text. Quote a value that holds { or [.")
+            self._count(key)
+            if key.tag == _MERGE:
+                merged |= self._merged(item, location)
+            elif key.value in own:
+                raise self._error(line, f"{shortened(key.value)} is given twice. Keep one.")
+            else:
+                self._lines[(*location, key.value)] = line
+                left_empty = item.tag == _NULL and not location and key.value in Job.model_fields
+                own[key.value] = None if left_empty else self._value(item, (*location, key.value))
+        return {key: value for key, value in (merged | own).items() if value is not None}
+
+    def _merged(self, node: yaml.Node, location: Location) -> dict[str, object]:
+        """What `<<` brings in. PyYAML's own merging has no limit, and spoils a mapping that is used again."""
+        values: dict[str, object] = {}
+        for part in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+            if not isinstance(part, yaml.MappingNode):
+                raise self._error(node.start_mark.line + 1, "<< takes keys and values. Write it like <<: *defaults.")
+            self._count(part)
+            values = self._mapping(part, location) | values
         return values
