@@ -36,9 +36,14 @@ class FolderWatcher:
 
     def status(self) -> Status:
         running = self._is_running()
-        attempts = [each for each in read_attempts(self._store) if each.attempt >= self._record.first_attempt]
+        damaged: list[int] = []
+        stored = read_attempts(self._store, damaged.append)
+        attempts = [each for each in stored if each.attempt >= self._record.first_attempt]
         if running:
             return Status("running", attempt=attempts[-1].attempt if attempts else self._record.first_attempt)
+        if damaged and max(damaged) > (stored[-1].attempt if stored else 0):
+            message = f"How it ended is unknown, as attempts/{max(damaged)}.json is damaged. Look at its logs."
+            return Status.failed(Failure("unknown", message), max(damaged))
         if self._record.batch and not (attempts and attempts[-1].ended):
             message = f"This copy does not say how the run ended. Ask the stack: rankyard status {self._record.id}"
             return Status.failed(Failure("unknown", message), len(attempts))
@@ -51,7 +56,7 @@ class FolderWatcher:
         return ""
 
     def new_lines(self, node: int | None, attempt: int | None) -> StoredLogs:
-        return StoredLogs(self._store, node, attempt)
+        return StoredLogs(self._store, node, attempt, is_over=lambda: not self._is_running())
 
     def cancel(self, reason: str) -> None:
         with contextlib.suppress(FileNotFoundError):  # It has just ended.

@@ -11,6 +11,7 @@ from . import options
 from .groups import with_groups
 
 if TYPE_CHECKING:
+    from ..backends.status import Status
     from ..runs.run import Run
 
 
@@ -18,6 +19,23 @@ def _open(name: str, where: options.StackFlags) -> "Run":
     from ..runs.find import open_run
 
     return open_run(name, where.target())
+
+
+def _status_or_none(run: "Run") -> "Status | None":
+    """One run's trouble is said, and hides no other run."""
+    from ..base.messages import message_for
+    from ..base.terminal import say
+
+    try:
+        found = run.status(explain=False)
+    except Exception as error:
+        if (message := message_for(error)) is None:
+            raise
+        say(f"Run {run.id} is passed over: {message}")
+        return None
+    if found.failure and found.failure.kind == "unknown":
+        say(f"Run {run.id} is listed as failed. {found.reason}")
+    return found
 
 
 def jobs(
@@ -29,11 +47,14 @@ def jobs(
     """List the runs that you started here, or everyone's on a stack."""
     from ..base.terminal import printable, say
     from ..contract.threads import in_parallel
+    from ..errors import RankyardError
     from ..runs.find import list_runs
     from .watching import as_dict, show_cost
 
     runs = list_runs(where.target(), limit)
-    found = list(zip(runs, in_parallel(lambda run: run.status(explain=False), runs), strict=True))
+    found = [(run, status) for run, status in zip(runs, in_parallel(_status_or_none, runs), strict=True) if status]
+    if runs and not found:
+        raise RankyardError("The state of no run could be read. The lines above say why.")
     if as_json:
         print(json.dumps([as_dict(run, status) for run, status in found], indent=2))
         return
@@ -148,10 +169,18 @@ def download(
     as_json: options.Json = False,
 ) -> None:
     """Fetch a run's folder, verified by hash. Run it again to go on after an interruption."""
-    from ..base.terminal import printable
+    from ..base.folders import real_path
+    from ..base.terminal import printable, say
 
     run = _open(name, where)
-    folder = run.download(output or Path("runs", run.id))
+    attempts = run.attempts()  # Before the files, so that a run which ends meanwhile does not pass for whole.
+    folder = output or Path("runs", run.id)
+    run.download(real_path("--output", folder))
+    if not attempts or not attempts[-1].ended:
+        say(f"Run {run.id} has not recorded its end, so files may be missing. See: rankyard status {run.id}")
+    else:
+        for warning in attempts[-1].warnings:
+            say(f"warning: {warning}")
     print(json.dumps({"id": run.id, "folder": str(folder)}) if as_json else printable(str(folder)))
 
 

@@ -2,13 +2,16 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any
 
 from ..errors import require_known_format
 from .failures import Failure
 from .stores import ReadOnlyStore, Store
 
 FORMAT = 1
+_LATEST_TIME = 1e11
 
 
 @dataclass
@@ -52,14 +55,35 @@ class Attempt:
         store.write(f"attempts/{self.attempt}.json", json.dumps(asdict(self), indent=1).encode())
 
 
-def read_attempts(store: ReadOnlyStore) -> list[Attempt]:
+def read_attempts(store: ReadOnlyStore, on_damage: Callable[[int], None] = lambda number: None) -> list[Attempt]:
+    """Oldest first. A damaged record is passed over, so that it stops neither a retry nor a look at the others."""
     attempts = []
-    for name in filter(re.compile(r"attempts/\d+\.json").fullmatch, store.list("attempts/")):
-        values = json.loads(store.read(name) or "")
-        require_known_format(name, values["format"], FORMAT)
-        if values["failure"]:
-            values["failure"] = Failure(**values["failure"])
-        attempts.append(
-            Attempt(**{known.name: values[known.name] for known in fields(Attempt) if known.name in values})
-        )
+    for name in store.list("attempts/"):
+        if found := re.fullmatch(r"attempts/(\d{1,9})\.json", name):
+            content = store.read(name)
+            try:
+                attempts.append(_parse(name, content or b""))
+            except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+                on_damage(int(found[1]))
     return sorted(attempts, key=lambda attempt: attempt.attempt)
+
+
+def _parse(name: str, content: bytes) -> Attempt:
+    values = json.loads(content)
+    require_known_format(name, float(values["format"]), FORMAT)
+    failure = Failure(**_known(Failure, values["failure"])) if values["failure"] else None
+    attempt = replace(Attempt(**_known(Attempt, values)), failure=failure)
+    times = [attempt.started, attempt.updated, attempt.launched or 0, attempt.ended or 0, attempt.cancelled or 0]
+    whole_numbers = [attempt.attempt, (failure and failure.exit_code) or 0]
+    texts = [attempt.state, *attempt.warnings, *([failure.kind, failure.message, *failure.lines] if failure else [])]
+    if not (
+        all(0 <= time < _LATEST_TIME for time in times)
+        and all(isinstance(number, int) for number in whole_numbers)
+        and all(isinstance(text, str) for text in texts)
+    ):
+        raise ValueError(name)
+    return attempt
+
+
+def _known(kind: type[Attempt] | type[Failure], values: dict[str, Any]) -> dict[str, Any]:
+    return {each.name: values[each.name] for each in fields(kind) if each.name in values}

@@ -2,10 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
+
+from pydantic import BaseModel
 
 from ..backends import backend_named
 from ..backends.record import RunRecord
@@ -21,8 +22,7 @@ FORMAT = 1
 _STAMP = slice(-22, None)  # An id ends with the time of its submission.
 
 
-@dataclass(frozen=True)
-class _ListedRun:
+class _ListedRun(BaseModel):
     """An entry in this machine's list of runs."""
 
     id: str
@@ -40,20 +40,45 @@ def _list_of_runs() -> FolderStore:
 
 def remember(record: RunRecord, location: str, profile: str | None) -> None:
     profile = profile or os.environ.get("AWS_PROFILE")
-    listed = _ListedRun(record.id, location, record.created, record.stack, record.region, profile)
-    _list_of_runs().write(f"{record.id}.json", json.dumps(asdict(listed)).encode())
+    listed = _ListedRun(
+        id=record.id,
+        location=location,
+        created=record.created,
+        stack=record.stack,
+        region=record.region,
+        profile=profile,
+    )
+    _list_of_runs().write(f"{record.id}.json", json.dumps(listed.model_dump()).encode())
+
+
+def is_remembered(run_id: str) -> bool:
+    """Whether the run got as far as being recorded, after which its job may have been sent."""
+    return os.path.exists(_list_of_runs().folder / f"{run_id}.json")
 
 
 def _remembered() -> list[_ListedRun]:
     """Newest first, less the local ones whose folders have gone or now hold another run."""
     found, folder = [], _list_of_runs()
     for name in folder.list():
-        values = json.loads(folder.read(name) or "")
-        require_known_format(str(folder.folder / name), values["format"], FORMAT)
-        listed = _ListedRun(**values)
-        if listed.stack or run_in(Path(listed.location)) == listed.id:
-            found.append(listed)
+        path = folder.folder / name
+        try:
+            values = json.loads(path.read_bytes())
+            require_known_format(str(path), float(values["format"]), FORMAT)
+            listed = _ListedRun.model_validate(values)
+        except RankyardError as error:
+            say(f"A run is passed over: {error}")
+        except (OSError, ValueError, TypeError, LookupError, OverflowError, RecursionError):
+            say(f"{path} is passed over, as it cannot be read as an entry in the list of runs. Delete it.")
+        else:
+            if listed.stack or _is_still_there(listed):
+                found.append(listed)
     return sorted(found, key=lambda listed: -listed.created)
+
+
+def _is_still_there(listed: _ListedRun) -> bool:
+    """A run whose record is damaged counts, so that opening it says what is wrong."""
+    folder = Path(listed.location)
+    return os.path.exists(folder / RECORD_NAME) and run_in(folder) in (listed.id, None)
 
 
 def _in_bucket(target: Target, prefix: str = "") -> list[_ListedRun]:
@@ -64,7 +89,9 @@ def _in_bucket(target: Target, prefix: str = "") -> list[_ListedRun]:
         item["Prefix"].split("/")[1] for item in target.aws.pages("s3", "list_objects_v2", "CommonPrefixes", **request)
     ]
     ids.sort(key=lambda run_id: run_id[_STAMP], reverse=True)
-    return [_ListedRun(run_id, f"s3://{outputs.bucket}/runs/{run_id}", region=outputs.region) for run_id in ids]
+    return [
+        _ListedRun(id=run_id, location=f"s3://{outputs.bucket}/runs/{run_id}", region=outputs.region) for run_id in ids
+    ]
 
 
 def _open(listed: _ListedRun, target: Target) -> Run:
@@ -82,15 +109,24 @@ def _openable(candidates: list[_ListedRun], target: Target) -> Iterator[Run]:
             continue
 
 
+def _readable(candidates: list[_ListedRun], target: Target) -> Iterator[Run]:
+    """Like `_openable`, but a run that is damaged, or from a later release, is named and passed over."""
+    for listed in candidates:
+        try:
+            yield from _openable([listed], target)
+        except (RankyardError, OSError) as error:
+            say(f"Run {listed.id} is passed over: {error}")
+
+
 def _reachable(candidates: list[_ListedRun], target: Target) -> Iterator[Run]:
-    """Like `_openable`, but a stack that cannot be reached is named and passed over, so that it hides no other run."""
+    """Like `_readable`, but so is a stack that cannot be reached, so that it hides no other run."""
     from ..base.aws import FAILED_CALL
 
     failed = set()
     for listed in candidates:
         if (place := (listed.stack, listed.region, listed.profile)) not in failed:
             try:
-                yield from _openable([listed], target)
+                yield from _readable([listed], target)
             except FAILED_CALL as error:
                 failed.add(place)
                 say(f"The runs on stack {listed.stack} are left out, as it cannot be reached: {error}")
@@ -98,12 +134,42 @@ def _reachable(candidates: list[_ListedRun], target: Target) -> Iterator[Run]:
 
 def _on_stack(target: Target) -> Iterator[Run]:
     outputs = target.stack_outputs
-    runs = _openable(_in_bucket(target), target)
+    runs = _readable(_in_bucket(target), target)
     return (run for run in runs if outputs and run.record.stack == f"{outputs.project}/{outputs.stack}")
 
 
+def _remembered_for(target: Target) -> list[_ListedRun]:
+    if target.names_a_stack and (outputs := target.stack_outputs):
+        return [listed for listed in _remembered() if listed.stack == f"{outputs.project}/{outputs.stack}"]
+    return _remembered()
+
+
+def _own_runs(target: Target) -> Iterator[Run]:
+    """Newest first: those that this machine started, then the user's others on the stack."""
+    remembered = _remembered_for(target)
+    yield from _openable(remembered, target)
+    seen = {listed.id for listed in remembered}
+    for run in _on_stack(target):
+        if run.id not in seen and person(run.record.submitter) == person(target.aws.caller):
+            yield run
+
+
+def last_run_with(what: str, has_it: Callable[[Run], bool], target: Target) -> Run:
+    """The user's newest run that has something, such as "a model". It says which that is."""
+    newer: list[Run] = []
+    for run in _own_runs(target):
+        if has_it(run):
+            say(f"`last` is run {run.id}, your newest with {what}.")
+            if newer:
+                names = [f"{each.id} ({each.status(explain=False).state})" for each in newer[:5]]
+                say(f"It passes over {len(newer)} newer run(s): {', '.join(names)}.")
+            return run
+        newer.append(run)
+    raise NoSuchRun(f"None of your runs has {what}. List them with `rankyard jobs`, or name the --stack where it ran.")
+
+
 def list_runs(target: Target | None = None, limit: int = 20) -> list[Run]:
-    """Return the newest runs, newest first.
+    """Return the newest runs, newest first. One that cannot be read is named on stderr, and passed over.
 
     Args:
         target: With a stack, everyone's runs on it are listed. Otherwise those that this machine started are.
@@ -126,18 +192,15 @@ def open_run(name: str | Path, target: Target | None = None) -> Run:
     """
     name, target = str(name), target or Target()
     if name.startswith("s3://"):
-        return _open(_ListedRun("", name), target)
-    remembered = _remembered()
-    if target.names_a_stack and (outputs := target.stack_outputs):
-        remembered = [listed for listed in remembered if listed.stack == f"{outputs.project}/{outputs.stack}"]
+        return _open(_ListedRun(id="", location=name), target)
     if name == "last":
-        mine = (run for run in _on_stack(target) if person(run.record.submitter) == person(target.aws.caller))
-        if last := next(_openable(remembered, target), None) or next(mine, None):
+        if last := next(_own_runs(target), None):
             return last
         raise NoSuchRun("You have no runs yet. Start one, or name the --stack where yours ran.")
+    remembered = _remembered_for(target)
     if exact := [listed for listed in remembered if listed.id == name]:
         return _open(exact[0], target)
-    if (Path(name) / RECORD_NAME).is_file():
+    if os.path.isfile(Path(name, RECORD_NAME)):
         return Run(os.path.abspath(name))
     matches = {listed.id: listed for listed in [*_in_bucket(target, name), *remembered] if listed.id.startswith(name)}
     if len(matches) > 1 or not name:

@@ -41,6 +41,7 @@ class Run:
     Attributes:
         id: The run's id.
         location: Its folder.
+        profile: The AWS profile with which it was reached, if one was chosen.
         record: Its run.json: the job, who submitted it, when and where.
 
     Raises:
@@ -49,6 +50,7 @@ class Run:
 
     def __init__(self, location: str, aws: "Aws | None" = None) -> None:
         self.location = location.rstrip("/")
+        self.profile = aws.profile if aws else None
         self.store: Store = S3Store(location, aws.client("s3")) if aws else FolderStore(Path(location))
         if (content := self.store.read(RECORD_NAME)) is None:
             raise NoSuchRun(f"There is no run at {location}: it has no {RECORD_NAME}. See: rankyard jobs")
@@ -78,9 +80,11 @@ class Run:
         status, price = self._watcher.status(), self.record.price_per_hour
         if explain and status.state == "queued":
             status = replace(status, reason=self._watcher.why_queued())
-        attempts = self.attempts() if status.finished or price is not None else []
-        if status.finished and attempts:
-            status = replace(status, warnings=attempts[-1].warnings)
+        damaged: list[int] = []
+        attempts = read_attempts(self.store, damaged.append) if status.finished or price is not None else []
+        warnings = attempts[-1].warnings if status.finished and attempts else []
+        unread = [f"attempts/{n}.json is damaged, so that attempt's time and warnings are missing." for n in damaged]
+        status = replace(status, warnings=[*warnings, *unread])
         if price is not None:
             status = replace(status, cost=price * self.record.nodes * sum(each.seconds for each in attempts) / 3600)
         return status
@@ -170,10 +174,11 @@ class Run:
             last_line = time.monotonic()
         # The last lines may arrive after the end.
         while with_lines:
+            asked = time.monotonic()  # With many nodes, one read takes longer than the lag.
             for line in reader.read():
                 last_line = time.monotonic()
                 yield line
-            if time.monotonic() - last_line >= reader.lag:
+            if asked - last_line >= reader.lag:
                 break
             time.sleep(reader.pause)
 
@@ -214,7 +219,8 @@ class Run:
             That folder.
 
         Raises:
-            RankyardError: The folder holds something else, or a file does not match its hash.
+            RankyardError: The folder holds something else; or a file does not match its hash or cannot be written,
+                in which case all others have been fetched.
         """
         download(self.store, self.id, Path(folder))
         return Path(folder)
