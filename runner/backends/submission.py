@@ -5,8 +5,13 @@ from functools import cached_property
 from pathlib import Path
 
 from ..jobs.inputs import LocalInput, local_input
-from ..jobs.job import Job
+from ..jobs.job import BuiltInJob, Job
 from ..target import Target
+
+
+def see_if_it_started(run_id: str) -> str:
+    """What to say of any failure once a job may have been sent, where "try again" could start a second."""
+    return f"Before you submit again, see if it started: rankyard status {run_id}"
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,18 @@ class Submission:
         return self.resume.id if self.resume else None
 
     @cached_property
+    def uploaded_inputs(self) -> dict[str, str]:
+        """The inputs that the target's bucket holds already, each with the address of the blob that lists them."""
+        uploaded = self.job.uploaded if isinstance(self.job, BuiltInJob) else {}
+        if not uploaded or self.target.backend != "batch" or not (outputs := self.target.stack_outputs):
+            return {}
+        return {
+            name: address
+            for (name, path), address in uploaded.items()
+            if self.job.inputs.get(name) == path and address.startswith(f"s3://{outputs.bucket}/")
+        }
+
+    @cached_property
     def local_inputs(self) -> dict[str, LocalInput]:
-        given = self.job.inputs
+        given = {name: path for name, path in self.job.inputs.items() if name not in self.uploaded_inputs}
         return {name: local_input(name, path) for name, path in given.items() if not path.startswith("s3://")}

@@ -14,7 +14,7 @@ from ..jobs.inputs import local_input
 
 def check_data(inputs: Mapping[str, str], settings: Settings, labels: Sequence[str], *, trains: bool) -> None:
     """`labels` are the model's, if it is a classifier. Data in S3 is checked only by the nodes that read it."""
-    files = {role: _data_files(role, given) for role, given in inputs.items() if not given.startswith("s3://")}
+    files = {role: data_files(role, given) for role, given in inputs.items() if not given.startswith("s3://")}
     if not files:
         return
     if not find_spec("pyarrow"):
@@ -29,13 +29,17 @@ def check_data(inputs: Mapping[str, str], settings: Settings, labels: Sequence[s
         raise RankyardError(result.stderr.strip() or f"The check of the data ended with code {result.returncode}.")
 
 
-def _data_files(role: str, given: str) -> list[tuple[str, str]]:
+def data_files(role: str, given: str) -> list[tuple[str, str]]:
+    """The path and the name of each. A bad link is refused, as rows would be missing, or be read many times over."""
     found = local_input(role, given)
-    files = [
-        (str(path), name)
-        for name, path in found.files().items()
-        if found.single or not any(step.startswith((".", "_")) for step in name.split("/"))
-    ]
+    for name, what in found.bad_links().items():
+        if _is_data(name):
+            raise RankyardError(f"Input {role} is {given}, but {name} in it is {what}. Mend or remove that link.")
+    files = [(str(path), name) for name, path in found.files().items() if found.single or _is_data(name)]
     if not files:
         raise RankyardError(f"Input {role} is {given}, but that has no data files. Check the path.")
     return files
+
+
+def _is_data(name: str) -> bool:
+    return not any(step.startswith((".", "_")) for step in name.split("/"))

@@ -1,5 +1,6 @@
 """The built-in jobs: from options to a Job whose command is rankyard.runner.bert."""
 
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from ..backends import backend_named
+from ..backends.batch.uploaded import UploadedInput
+from ..base.terminal import say
 from ..bert.model_files import (
     NOTES_KEY,
     is_classifier,
@@ -21,9 +24,12 @@ from ..errors import RankyardError, missing_extra
 from ..jobs.job import BuiltInJob
 from ..runs.run import Run
 from ..target import Target
-from .data_check import check_data
+from .data_check import check_data, data_files
+from .data_digest import data_digest, listing_digest
+from .earlier_inputs import EarlierInputs
 from .models import DEFAULT_MODEL, StoredModel, resolve_model
 from .options import DataOptions, ModelOptions, TrainOptions
+from .steps_left import require_steps_left
 
 AnyPath = str | Path
 _PROGRAM = ["python3", "-m", "rankyard.runner.bert"]
@@ -56,15 +62,19 @@ def train_job(
 
     Raises:
         RankyardError: An option is not valid, the model cannot be found or used, or local data for a stack is bad.
+            With `resume`, also if the data has changed or no step is left.
     """
     target, given = target or Target(), _given(options)
-    earlier = resume.record.job if resume else {}
+    earlier = None
     if resume:
-        given = _resumed_settings(resume, given)
-        data = data or earlier["inputs"]["data"]
-        eval_data = eval_data or earlier["inputs"].get("eval_data")
-        model = model or earlier["inputs"]["model"]
-        model_zoo = model_zoo or earlier["source"]
+        before = _settings_of(resume)
+        given = _resumed_settings(resume, before, given)
+        require_steps_left(resume, before, Settings(**given), new_inputs=_names_other_data(resume, data, eval_data))
+        earlier = EarlierInputs(resume, target)
+        data = data or earlier.place("data")
+        eval_data = eval_data or earlier.place("eval_data")
+        model = model or earlier.place("model")
+        model_zoo = model_zoo or earlier.model_zoo()
     if given.get("task") not in ("mlm", "classify"):
         raise RankyardError(f"--task is {given.get('task', 'missing')}, but it must be mlm or classify.")
     if not data:
@@ -72,11 +82,14 @@ def train_job(
     if "eval_every" in given and not eval_data:
         raise RankyardError("--eval-every needs something to evaluate. Add --eval-data.")
     inputs = {"data": data, "eval_data": eval_data}
-    job = _job("train", inputs, model or DEFAULT_MODEL, model_zoo, given, target)
-    own = {"command", "inputs", "source", "prepared", "prepare_command"}
-    if resume and resume.record.backend != target.backend:
-        own.update(_TIED_TO_A_BACKEND)
-    return job.replace(**{key: value for key, value in earlier.items() if key not in own})
+    uploaded = earlier.uploaded if earlier else {}
+    job = _job("train", inputs, model or DEFAULT_MODEL, model_zoo, given, target, uploaded)
+    digest = listing_digest(uploaded["data"].listing) if "data" in uploaded else data_digest(str(data), target)
+    job = job.replace(digests={"data": digest} if digest else None)
+    if not (resume and earlier):
+        return job
+    earlier.require_same_data(str(data), digest)
+    return job.replace(**_carried_over(resume, target))
 
 
 def evaluate_job(
@@ -165,11 +178,36 @@ def _given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _resumed_settings(run: Run, given: dict[str, Any]) -> dict[str, Any]:
-    command = run.record.job["command"]
-    if command[:4] != [*_PROGRAM, "train"]:
+def is_training(run: Run) -> bool:
+    return bool(run.record.job.get("command", [])[:4] == [*_PROGRAM, "train"])
+
+
+def _settings_of(run: Run) -> Settings:
+    if not is_training(run):
         raise RankyardError(f"Run {run.id} is not one of `rankyard train`. Resume it with: rankyard run --resume")
-    earlier = asdict(Settings.parse(command[4:]))
+    return Settings.parse(run.record.job["command"][4:])
+
+
+def _names_other_data(run: Run, data: AnyPath | None, eval_data: AnyPath | None) -> bool:
+    before = run.record.job["inputs"]
+    given = _given({"data": data, "eval_data": eval_data})
+    return any(before.get(role) not in (str(place), os.path.abspath(place)) for role, place in given.items())
+
+
+def _carried_over(run: Run, target: Target) -> dict[str, Any]:
+    """The earlier job's nodes, limits and so on."""
+    own = {"command", "inputs", "source", "prepared", "prepare_command"}
+    values = {key: value for key, value in run.record.job.items() if key not in own}
+    if run.record.backend != target.backend:
+        tied = {key: values.pop(key, None) for key in _TIED_TO_A_BACKEND}
+        tied["resources"] = _given(tied["resources"] or {})
+        if dropped := [flag(key) for key, value in tied.items() if value]:
+            say(f"Run {run.id} was on another backend, so these are not carried over: {', '.join(dropped)}.")
+    return values
+
+
+def _resumed_settings(run: Run, before: Settings, given: dict[str, Any]) -> dict[str, Any]:
+    earlier = asdict(before)
     for name in ("task", "model_def"):
         if given.get(name, earlier[name]) != earlier[name]:
             raise RankyardError(
@@ -188,13 +226,18 @@ def _job(
     zoo: AnyPath | None,
     given: dict[str, Any],
     target: Target,
+    uploaded: Mapping[str, UploadedInput] | None = None,
 ) -> BuiltInJob:
+    uploaded = uploaded or {}
     settings = Settings(**given)  # Refuses bad values before anything is downloaded.
     backend = backend_named(target.backend)
     if not backend.uses_image and not all(map(find_spec, ("torch", "transformers", "pyarrow"))):
         raise missing_extra("bert", f"Running `rankyard {action}` on this machine")
     needs_weights = action != "prepare" and not settings.from_scratch and not settings.model_def
-    model = resolve_model(name, target, weights=needs_weights)
+    if "model" in uploaded:
+        model = StoredModel(str(name), uploaded["model"])
+    else:
+        model = resolve_model(name, target, weights=needs_weights)
     settings = _with_models_defaults(settings, given, model)
     if action != "prepare":
         _require_usable(model, str(name), settings, zoo)
@@ -202,12 +245,19 @@ def _job(
     inputs = {role: str(place) for role, place in data.items() if place is not None}
     if backend.on_stack:
         labels = label_names(model.config) if is_classifier(model.config) else []
-        check_data(inputs, settings, labels, trains=action in ("train", "prepare"))
+        places = {role: uploaded[role].address if role in uploaded else place for role, place in inputs.items()}
+        check_data(places, settings, labels, trains=action in ("train", "prepare"))
+    else:
+        for role, place in inputs.items():
+            if not place.startswith("s3://"):
+                data_files(role, place)
     # The zoo travels as the job's source, which leaves out what .gitignore names, and .env files.
     job = BuiltInJob(command=[*_PROGRAM, action, *settings.arguments()], source=Path(zoo) if zoo else None)
+    all_inputs = inputs | {"model": model.location}
     return job.replace(
         name=settings.task if action == "train" else action,
-        inputs=inputs | {"model": model.location},
+        inputs=all_inputs,
+        uploaded={(role, all_inputs[role]): stored.address for role, stored in uploaded.items()},
         ranks_per_node=1 if action == "prepare" else None,
         prepared=dict.fromkeys(inputs, preparation),
         only_prepares=action == "prepare",

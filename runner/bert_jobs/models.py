@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +11,14 @@ from typing import Any
 
 from ..base.folders import cache_folder
 from ..bert.model_files import TOKENIZER_FILES, read_config
+from ..contract.attempts import read_attempts
 from ..contract.checkpoints import whole_checkpoints
 from ..contract.files import replacing
 from ..contract.run_folder import RECORD_NAME
-from ..contract.stores import FolderStore, S3Store, Store
+from ..contract.stores import FolderStore, ReadOnlyStore, S3Store
 from ..errors import RankyardError
-from ..runs.find import open_run
-from ..runs.run import NoSuchRun
+from ..runs.find import last_run_with, open_run
+from ..runs.run import NoSuchRun, Run
 from ..target import Target
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
@@ -30,7 +32,7 @@ _WITHIN_RUN = re.compile(r"(.+?)(?:/(model|checkpoints/step-\d+))?/*")
 @dataclass(frozen=True)
 class StoredModel:
     location: str  # A folder on this machine, or an s3:// prefix.
-    store: Store
+    store: ReadOnlyStore
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -38,7 +40,7 @@ class StoredModel:
 
     @property
     def has_weights(self) -> bool:
-        return not self.store.list().keys().isdisjoint(name for kind in _WEIGHTS for name in kind[:2])
+        return _has_weights(self.store.list())
 
 
 def resolve_model(name: str | Path, target: Target | None = None, *, weights: bool = True) -> StoredModel:
@@ -57,12 +59,30 @@ def resolve_model(name: str | Path, target: Target | None = None, *, weights: bo
         raise RankyardError(f"--model is {name}, which is a file. Give the folder that holds config.json.")
     if "/" not in parts[1] or Path(parts[1], RECORD_NAME).is_file():
         try:
-            run = open_run(parts[1], target)
-            return _in_run(StoredModel(run.location, run.store), parts[2] or "model", target)
+            part = parts[2] or "model"
+            run = _last_with(part, target) if parts[1] == "last" else open_run(parts[1], target)
+            return _in_run(StoredModel(run.location, run.store), part, target)
         except NoSuchRun:
             if parts[1] == "last":
                 raise
     return _at(str(_from_hub(name, weights)), target)
+
+
+def has_model(run: Run) -> bool:
+    names = {name.removeprefix("model/") for name in run.store.list("model/")}
+    return "config.json" in names and _has_weights(names)
+
+
+def _has_weights(names: Iterable[str]) -> bool:
+    return not set(names).isdisjoint(name for kind in _WEIGHTS for name in kind[:2])
+
+
+def _last_with(part: str, target: Target) -> Run:
+    if part == "model":
+        return last_run_with("a model", has_model, target)
+    return last_run_with(
+        part, lambda run: any(each.path == f"{part}/" for each in whole_checkpoints(run.store)), target
+    )
 
 
 def _at(location: str, target: Target) -> StoredModel:
@@ -84,7 +104,11 @@ def _in_run(run: StoredModel, part: str, target: Target) -> StoredModel:
         return model
     choices = ", ".join(f"{root}/{folder}" for folder in checkpoints)
     missing = "finished model" if part == "model" else part
-    way_out = f"Give one of its checkpoints as --model: {choices}" if choices else "Wait for it, or choose another."
+    way_out = "Choose a run that trained one: rankyard jobs"
+    if choices:
+        way_out = f"Give one of its checkpoints as --model: {choices}"
+    elif not any(attempt.ended for attempt in read_attempts(run.store)[-1:]):
+        way_out = "Wait for it, or choose another."
     raise RankyardError(f"The run at {root} has no {missing}. {way_out}")
 
 

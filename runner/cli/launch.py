@@ -1,18 +1,24 @@
 """What every command that starts a job does once it has one: launch, follow, fetch and exit."""
 
 import json
+import shlex
+from pathlib import Path
 
 import typer
 
-from ..backends.status import INTERRUPTED_EXIT_CODE
+from ..backends.status import INTERRUPTED_EXIT_CODE, Status
+from ..backends.submission import see_if_it_started
+from ..base.folders import real_path
 from ..base.terminal import say
 from ..contract.spec import GRACE_SECONDS
+from ..errors import RankyardError
 from ..jobs.job import Job
 from ..launch import launch, make_plan, resolve
+from ..runs.find import is_remembered
 from ..runs.run import Run
 from ..target import Target
 from .options import LaunchFlags
-from .watching import exit_with_result, follow
+from .watching import describe, exit_with_result, follow
 
 
 def launch_and_follow(
@@ -24,7 +30,8 @@ def launch_and_follow(
     build: bool = True,
     push: bool = True,
 ) -> None:
-    submission = resolve(job, target, output=how.output, resume=resume, build=build, push=push, attached=not how.detach)
+    output = how.output and real_path("--output", how.output)
+    submission = resolve(job, target, output=output, resume=resume, build=build, push=push, attached=not how.detach)
     if how.dry_run:
         plan = make_plan(submission)
         say(plan.summary())
@@ -33,23 +40,65 @@ def launch_and_follow(
     try:
         run = launch(submission)
     except KeyboardInterrupt:
-        say(f"\nInterrupted while submitting. To be sure that nothing started: rankyard status {submission.run_id}")
+        say(f"\nInterrupted while submitting. {see_if_it_started(submission.run_id)}")
         raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
-    fetch_to = how.output if run.backend.on_stack else None
+    except Exception as error:
+        from ..base.messages import message_for
+
+        # Once the job is sent, the run's record is read back. "Try again" must not be that failure's last word.
+        if isinstance(error, RankyardError) or not is_remembered(submission.run_id):
+            raise
+        if message := message_for(error):
+            raise RankyardError(f"{message}\n{see_if_it_started(submission.run_id)}") from error
+        say(see_if_it_started(submission.run_id))
+        raise
+    fetch_to = output if run.backend.on_stack else None
     if how.detach:
         if fetch_to:
             say(f"Once it is over, fetch it with: rankyard download {run.id} --output {fetch_to}")
-        print(json.dumps({"id": run.id, "location": run.location}) if how.as_json else run.id)
+        _print_id(run, how)
         return
     try:
         status = follow(run, lines_on_stdout=not how.as_json)
     except KeyboardInterrupt:
         _interrupt(run)
         raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
+    except Exception:
+        if not run.backend.on_stack:
+            say(f"Run {run.id} can no longer be watched, and stops as this command ends. Its files: {run.location}")
+        raise
     if fetch_to:
-        say(f"Fetching the run to {fetch_to}.")
-        run.download(fetch_to)
+        _fetch(run, status, fetch_to)
     exit_with_result(run, status, how.as_json, fetch_to)
+
+
+def give_finished(run: Run, how: LaunchFlags) -> None:
+    """End as `launch_and_follow` would have, with a run that has done the work already."""
+    if how.dry_run:
+        return
+    status, fetch_to = run.status(), how.output and real_path("--output", how.output)
+    if fetch_to == Path(run.location).resolve():
+        fetch_to = None
+    if fetch_to:
+        _fetch(run, status, fetch_to)
+    if how.detach:
+        _print_id(run, how)
+    else:
+        exit_with_result(run, status, how.as_json, fetch_to)
+
+
+def _print_id(run: Run, how: LaunchFlags) -> None:
+    print(json.dumps({"id": run.id, "location": run.location}) if how.as_json else run.id)
+
+
+def _fetch(run: Run, status: Status, folder: Path) -> None:
+    say(f"Fetching the run to {folder}.")
+    try:
+        run.download(folder)
+    except BaseException:  # Ctrl-C too. Nobody should pay for the run again because its files did not arrive.
+        say(describe(run, status))
+        say(f"Only fetching it failed. Go on with: rankyard download {run.id} --output {shlex.quote(str(folder))}")
+        raise
 
 
 def _interrupt(run: Run) -> None:
@@ -58,5 +107,8 @@ def _interrupt(run: Run) -> None:
         say(f"\nDetached from run {run.id}. {run.still_on()}")
         return
     say(f"\nStopping the run. Its ranks have {GRACE_SECONDS} s to save their work.")
-    run.cancel()
-    say(f"Run {run.id} {run.wait().state}. Its files are in {run.location}.")
+    try:
+        run.cancel()
+        say(describe(run, run.wait()))
+    except KeyboardInterrupt:
+        say(f"\nThe run is still stopping. See how it ended, and what it kept: rankyard wait {run.id}")

@@ -31,27 +31,41 @@ def train(
 
     With --resume, every flag that is left out is as in that run, and so is where it runs.
     """
-    from ..bert_jobs.jobs import train_job
-    from ..runs.find import open_run
-    from .launch import launch_and_follow
+    from ..base.terminal import say
+    from ..bert_jobs.jobs import is_training, train_job
+    from ..bert_jobs.steps_left import NothingLeft
+    from ..runs.find import last_run_with, open_run
+    from .launch import give_finished, launch_and_follow
 
     target = where.target(how.backend, how.pass_credentials)
-    earlier = open_run(resume, target) if resume else None
+    earlier = None
+    if resume == "last":
+        earlier = last_run_with("the command `train`", is_training, target)
+    elif resume:
+        earlier = open_run(resume, target)
     if earlier and not (how.backend or where.stack or where.outputs):
         record = earlier.record
-        where = replace(where, stack=record.stack, region=where.region or record.region)
+        where = replace(
+            where, stack=record.stack, region=where.region or record.region, profile=where.profile or earlier.profile
+        )
         target = where.target(record.backend, how.pass_credentials)
-    job = train_job(
-        data,
-        task=task,
-        eval_data=eval_data,
-        model=model,
-        label_column=label_column,
-        mask_probability=mask_probability,
-        resume=earlier,
-        target=target,
-        **asdict(text) | asdict(training) | asdict(running),
-    )
+    try:
+        job = train_job(
+            data,
+            task=task,
+            eval_data=eval_data,
+            model=model,
+            label_column=label_column,
+            mask_probability=mask_probability,
+            resume=earlier,
+            target=target,
+            **asdict(text) | asdict(training) | asdict(running),
+        )
+    except NothingLeft as finished:  # No failure, so that a script may resume until it succeeds.
+        assert earlier
+        say(str(finished))
+        give_finished(earlier, how)
+        return
     launch_and_follow(job.replace(ranks_per_node=ranks_per_node, **asdict(overrides)), target, how, resume=earlier)
 
 

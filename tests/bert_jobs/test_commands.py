@@ -11,6 +11,7 @@ from rankyard.runner.bert_jobs.models import resolve_model
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.runs.find import open_run
 from tests.support.bert import RunFolder
+from tests.support.commands import rankyard_here
 from tests.support.rig import rankyard
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
@@ -39,7 +40,7 @@ def test_the_runs_folder(trained):
 
 
 def test_resume_needs_no_other_flag_and_passes_over_a_truncated_checkpoint(trained, tmp_path):
-    damaged = shutil.copytree(trained.path, tmp_path / "damaged")
+    damaged = shutil.copytree(trained.path, tmp_path / "damaged", ignore=shutil.ignore_patterns("model"))
     with open(damaged / "checkpoints/step-6/optimizer.safetensors", "r+b") as file:
         file.truncate(1000)
     result = succeeds("train", "--resume", damaged, "--output", tmp_path / "resumed")
@@ -47,6 +48,16 @@ def test_resume_needs_no_other_flag_and_passes_over_a_truncated_checkpoint(train
     resumed = RunFolder(tmp_path / "resumed")
     torch.testing.assert_close(resumed.weights(), trained.weights(), atol=0, rtol=0)
     assert resumed.losses == trained.losses
+
+
+def test_resuming_a_finished_run_says_so_and_gives_that_run(trained, tmp_path):
+    done = rankyard_here("train", "--resume", trained.path, "--output", tmp_path / "again", "--json")
+    assert done.returncode == 0 and "Nothing is left to train" in done.stderr and "finished its 6 steps" in done.stderr
+    assert json.loads(done.stdout)["id"] == open_run(trained.path).id
+    assert RunFolder(tmp_path / "again").summary == trained.summary
+    for flag in ("--max-steps=5", "--learning-rate=0.1", "--eval-data=other.csv"):
+        refused = rankyard_here("train", "--resume", trained.path, flag)
+        assert refused.returncode == 1 and "Nothing is left to train" in refused.stderr
 
 
 def test_flags_override_a_resumed_run_except_its_task(trained):

@@ -20,6 +20,7 @@ from rankyard.runner.errors import RankyardError
 from rankyard.runner.target import Target
 from tests.support.account import example_outputs
 from tests.support.bert import write_csv
+from tests.support.stored_runs import stored_run
 from tests.support.tiny_model import make_tiny_model
 
 
@@ -140,3 +141,27 @@ def test_the_client_loads_none_of_the_trainers_libraries(tiny, corpus):
         "assert not {'torch', 'transformers', 'numpy', 'pyarrow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, corpus, tiny], check=True)
+
+
+@pytest.mark.parametrize("target", [".", "link", "nothing"])
+def test_a_bad_link_among_the_data_is_refused_on_every_backend(target, cloud, tiny, corpus, tmp_path):
+    shutil.copy(corpus, tmp_path)
+    (tmp_path / "link").symlink_to(target)
+    for where in (Target(), cloud):
+        with pytest.raises(RankyardError, match="link in it is a link"):
+            predict_job(tmp_path, model=tiny, target=where)
+
+
+def test_the_last_model_is_that_of_the_newest_run_which_has_one(tiny, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    stored_run(tmp_path / "predict-1")
+    with pytest.raises(RankyardError, match="None of your runs has a model"):
+        resolve_model("last")
+    for name in ("older", "newer"):
+        shutil.copytree(tiny, stored_run(tmp_path / name) / "model")
+    stored_run(tmp_path / "predict-2")
+    assert resolve_model("last").location == str(tmp_path / "newer/model")
+    said = capsys.readouterr().err
+    assert "`last` is run newer" in said and "predict-2 (succeeded)" in said
+    with pytest.raises(RankyardError, match=r"has no finished model\. Choose a run that trained one"):
+        resolve_model("predict-2")

@@ -23,6 +23,7 @@ from ..submission import Submission
 from .blobs import pack
 from .disk import InputSize
 from .fit import is_granted
+from .uploaded import UploadedInput, read_uploaded
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,26 @@ def find_uploads(submission: Submission, outputs: StackOutputs) -> Uploads:
     recipes = job.prepared if isinstance(job, BuiltInJob) else {}
     for name, given in job.inputs.items():
         listing: Listing | None
-        if local := submission.local_inputs.get(name):
+        if address := submission.uploaded_inputs.get(name):
+            listing, parcels[name] = _pack_again(f"input {name}", address, aws)
+        elif local := submission.local_inputs.get(name):
             listing, parcels[name] = pack(f"input {name}", local.files(), local.single)
+            notices += [
+                f"{link} in input {name} is {what}, so it stays behind." for link, what in local.bad_links().items()
+            ]
         elif (listing := _list_remote(aws, given)) is None:
             notices.append(f"You may not list {given}, so its size was not checked. The nodes read it with their role.")
             continue
         sizes[name] = _measure(aws, outputs, listing, recipes.get(name))
     return Uploads(Parcel("code", own_code()), source, parcels, _resumed(submission, outputs), sizes, notices)
+
+
+def _pack_again(what: str, address: str, aws: Aws) -> tuple[Listing, Parcel]:
+    """The same parcel as before, which the bucket holds already."""
+    if (content := read_uploaded(address, aws.client("s3"))) is None:
+        raise RankyardError(f"The stored {what}, {address}, has been deleted. Give its files again.")
+    listing = UploadedInput(address, content, aws.client("s3")).listing
+    return listing, Parcel(what, content, listed_size=listing.size)
 
 
 def _list_remote(aws: Aws, address: str) -> Listing | None:
