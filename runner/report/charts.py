@@ -18,7 +18,9 @@ _TITLES = {
     "tokens_per_second": "Tokens per second",
     "learning_rate": "Learning rate",
 }
-_CONSTANT = {"eval/examples"}
+# Constants, and the totals that Trainer logs once, at its end.
+_NO_CURVE = {"eval/examples", "total_flos"}
+_NO_CURVE |= {f"train/{name}" for name in ("runtime", "samples_per_second", "steps_per_second")}
 _FROM_ZERO = {"tokens_per_second", "learning_rate"}
 MOST_CHARTS = 24
 _STRETCHES = 250
@@ -33,7 +35,7 @@ class Chart:
 
 
 def metric_names(runs: Sequence[RunFacts]) -> list[str]:
-    names = {name: None for run in runs for name in run.metrics.curves if name not in _CONSTANT}
+    names = {name: None for run in runs for name in run.metrics.curves if name not in _NO_CURVE}
     return [name for name in _TITLES if name in names] + [name for name in names if name not in _TITLES]
 
 

@@ -1,17 +1,18 @@
 """All that a report says about one run, read from its folder."""
 
 import contextlib
-import json
 import statistics
 import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ..base.json_values import read_json
 from ..contract.run_folder import METRICS, SUMMARY
 from ..runs.run import Run
 from .metrics import Metrics, number, read_metrics
 from .ranks import RankTime, rank_times
 from .timeline import Span, timeline
+from .trainer_state import read_trainer_metrics
 
 
 @dataclass
@@ -30,6 +31,7 @@ class RunFacts:
     summary: dict[str, Any]
     ranks: list[RankTime]
     metrics: Metrics
+    warnings: list[str]  # What the run did not keep.
 
     @property
     def seconds(self) -> float | None:
@@ -59,6 +61,7 @@ class RunFacts:
             "ranks": [asdict(rank) for rank in self.ranks],
             "timeline": [asdict(span) for span in self.spans],
             "notes": self.metrics.notes,
+            "warnings": self.warnings,
         }
 
 
@@ -68,6 +71,7 @@ def read_facts(run: Run) -> RunFacts:
     if file := run.open(METRICS):
         with contextlib.closing(file):
             metrics = read_metrics(_lines(file))
+    _add_trainers(metrics, read_trainer_metrics(run.store))
     summary = _summary(run.read(SUMMARY), metrics.notes)
     return RunFacts(
         id=run.id,
@@ -84,6 +88,7 @@ def read_facts(run: Run) -> RunFacts:
         summary=summary,
         ranks=rank_times(summary),
         metrics=metrics,
+        warnings=status.warnings,
     )
 
 
@@ -92,9 +97,18 @@ def _lines(file: Any) -> Any:
     return file.iter_lines(2**16) if hasattr(file, "iter_lines") else file
 
 
+def _add_trainers(metrics: Metrics, trainers: Metrics) -> None:
+    if both := sorted(metrics.curves.keys() & trainers.curves.keys()):
+        metrics.notes.append(f"Trainer logged these too, but the curves are those of {METRICS}: {', '.join(both)}.")
+    metrics.curves |= {name: curve for name, curve in trainers.curves.items() if name not in metrics.curves}
+    metrics.notes += trainers.notes
+
+
 def _summary(content: bytes | None, notes: list[str]) -> dict[str, Any]:
-    with contextlib.suppress(ValueError):
-        if isinstance(summary := json.loads(content or b"{}"), dict):
-            return summary
-    notes.append("summary.json is not a JSON object, so it was left out.")
+    summary, faults = read_json(content or b"{}", SUMMARY)
+    notes += faults
+    if isinstance(summary, dict):
+        return summary
+    if not faults:
+        notes.append(f"{SUMMARY} is not a JSON object, so it was left out.")
     return {}

@@ -9,6 +9,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+from ..base.json_values import DEEPEST
+from ..contract.run_folder import METRICS
+
 MOST_CURVES = 200
 
 
@@ -51,15 +54,20 @@ def number(value: Any) -> float | None:
 
 
 def read_metrics(lines: Iterable[bytes]) -> Metrics:
+    return metrics_of((_row(line) if line.strip() else None for line in lines), METRICS, "line")
+
+
+def metrics_of(rows: Iterable[dict[str, Any] | None], file: str, unit: str) -> Metrics:
+    """`unit` is what the file's rows are called. None stands for a blank one."""
     metrics = Metrics()
     unreadable: list[int] = []
     not_finite: dict[str, float] = {}
     has_too_many = False
-    for position, line in enumerate(lines, 1):
-        row = _row(line)
+    for position, row in enumerate(rows, 1):
+        if row is None:
+            continue
         if (step := number(row.pop("step", None))) is None:
-            if line.strip():
-                unreadable.append(position)
+            unreadable.append(position)
             continue
         row.pop("time", None)
         for name, written in _numbers(row):
@@ -73,12 +81,12 @@ def read_metrics(lines: Iterable[bytes]) -> Metrics:
                 metrics.curves[name].add(step, value)
     if unreadable:
         metrics.notes.append(
-            f'Lines of metrics.jsonl that are not JSON with a "step" were left out: {len(unreadable):,}, '
-            f"the first being line {unreadable[0]:,}."
+            f'Rows of {file} that are not JSON with a "step" were left out: {len(unreadable):,}, '
+            f"the first being {unit} {unreadable[0]:,}."
         )
     metrics.notes += [f"{name} is not a finite number at step {step:,.0f}." for name, step in not_finite.items()]
     if has_too_many:
-        metrics.notes.append(f"Only the first {MOST_CURVES} names in metrics.jsonl were read.")
+        metrics.notes.append(f"Only the first {MOST_CURVES} names in {file} were read.")
     return metrics
 
 
@@ -90,9 +98,9 @@ def _row(line: bytes) -> dict[str, Any]:
     return row if isinstance(row, dict) else {}
 
 
-def _numbers(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+def _numbers(row: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, float]]:
     for key, value in row.items():
         if type(value) in (int, float):
             yield prefix + key, value
-        elif isinstance(value, dict):
-            yield from _numbers(value, f"{prefix}{key}/")
+        elif isinstance(value, dict) and depth < DEEPEST:
+            yield from _numbers(value, f"{prefix}{key}/", depth + 1)

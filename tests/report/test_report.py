@@ -19,7 +19,9 @@ from rankyard.runner.report.tensorboard import write_events
 from rankyard.runner.report.timeline import timeline
 from rankyard.runner.runs.find import open_run
 from tests.report.browser import browser
+from tests.support.commands import rankyard_here
 from tests.support.rig import rankyard
+from tests.support.stored_runs import stored_run
 
 START = 1_700_000_000
 MARKUP = '</title></style></svg></pre><img src="x.png"><script>document.title="changed"</script>'
@@ -210,3 +212,13 @@ def test_the_page_replaces_no_other_kind_of_file(local_run):
     done = rankyard("report", folder, "--output", folder / "metrics.jsonl")
     assert done.returncode == 1 and "is not a page" in done.stderr
     assert (folder / "metrics.jsonl").read_text().startswith('{"step": 1')
+
+
+def test_json_writes_no_page_unasked_and_both_give_the_runs_warnings(tmp_path, monkeypatch, show):
+    monkeypatch.chdir(tmp_path)
+    folder = stored_run(tmp_path / "run", warnings=["out/model.bin was not kept.", MARKUP])
+    result = json.loads(rankyard_here("report", folder, "--json").stdout)
+    assert (result["output"], result["runs"][0]["warnings"]) == (None, ["out/model.bin was not kept.", MARKUP])
+    assert list(tmp_path.iterdir()) == [folder]
+    assert rankyard_here("report", folder).stdout == "report.html\n"
+    assert show(tmp_path / "report.html").locator(".warnings pre").all_inner_texts() == result["runs"][0]["warnings"]
