@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ..outputs import StackOutputs
     from ..stack import Change, Kept, Stack
 
-StackName = Annotated[str, typer.Argument(metavar="NAME", help="The stack, such as dev.")]
+StackName = Annotated[str, typer.Argument(metavar="NAME", help="The stack: NAME or PROJECT/NAME.")]
 Folder = Annotated[
     Path | None,
     typer.Option("--dir", help="The Pulumi project. Default: the nearest Pulumi.yaml, else rankyard's clone."),
@@ -103,9 +103,29 @@ def up(
     say(f"Submit with --stack {deployed.project}/{deployed.stack} in {deployed.region}.")
 
 
-def outputs(name: StackName, folder: Folder = None, profile: Profile = None, as_json: Json = False) -> None:
+def outputs(
+    name: StackName,
+    folder: Folder = None,
+    profile: Profile = None,
+    region: Annotated[str | None, typer.Option(help="The AWS region. Default: as for the aws command.")] = None,
+    as_json: Json = False,
+) -> None:
     """Print a stack's outputs. With --json, they make a file for --outputs."""
-    _show(_open(name, folder, profile).outputs(), as_json)
+    from ..base.terminal import say
+    from ..errors import RankyardError
+    from ..target import Target
+
+    deployed: StackOutputs | None
+    try:
+        deployed = _open(name, folder, profile).outputs()
+    except RankyardError as error:
+        if name.count("/") != 1:
+            raise
+        # Pulumi goes first, since to it the same form is ORGANIZATION/NAME.
+        say(f"Looking for {name} in AWS, as --stack does, since Pulumi does not have it here. ({error})")
+        deployed = Target(stack=name, profile=profile, region=region).stack_outputs
+    assert deployed
+    _show(deployed, as_json)
 
 
 def destroy(

@@ -20,6 +20,9 @@ _KNOWN_FAILURES = {
         "Stack {stack} is locked by another update{holder}. Wait for it. If it was killed, release the lock with "
         "`pulumi cancel --stack {stack}` in {folder}, then run `pulumi refresh --stack {stack}`."
     ),
+    r"organization name must be": (
+        "Stack {stack} is not one of the project in {folder}. Name its own project's folder with --dir."
+    ),
     r"PULUMI_ACCESS_TOKEN must be set": (
         "Pulumi does not know where to keep its state. Run `pulumi login --local`, or `pulumi login s3://BUCKET`."
     ),

@@ -25,6 +25,14 @@ def find_project(folder: str | Path | None) -> Path:
     )
 
 
+def project_name(folder: Path) -> str:
+    path = folder / "Pulumi.yaml"
+    try:
+        return str(yaml.safe_load(path.read_bytes())["name"])
+    except (yaml.YAMLError, TypeError, KeyError):
+        raise RankyardError(f"{path} is not YAML with a name. Mend it, or see `rankyard stack init`.") from None
+
+
 def configured_stacks(folder: Path) -> list[str]:
     return sorted(path.name.removeprefix("Pulumi.").removesuffix(".yaml") for path in folder.glob("Pulumi.*.yaml"))
 

@@ -19,7 +19,7 @@ from ..outputs import StackOutputs
 from .changes import Change, EventRecorder
 from .failures import NO_CLI, explain
 from .jobs import deregister_derived, jobs_in, refuse_to_kill, states_at_risk
-from .project import configured_stacks, find_project, require_environment
+from .project import configured_stacks, find_project, project_name, require_environment
 from .state import Kept, State
 
 
@@ -62,7 +62,7 @@ class Stack:
     """One stack of a Pulumi project, to preview, deploy and destroy. Its methods never prompt.
 
     Args:
-        name: The stack's name, such as dev.
+        name: The stack's name, such as dev, or PROJECT/NAME as `--stack` takes it.
         folder: The Pulumi project. Default: the nearest folder with a Pulumi.yaml, from the working directory up,
             and failing that the clone that rankyard is installed from.
         profile: The AWS profile, unless the stack's own file sets aws:profile.
@@ -86,8 +86,9 @@ class Stack:
     ) -> None:
         if not re.fullmatch(r"(\w[\w.-]*/){0,2}\w[\w.-]*", name, re.ASCII):
             raise RankyardError(f"The stack is {name!r}, but a stack's name is letters, digits and _.-, like dev.")
-        self.name = name
         self.folder = find_project(folder)
+        # Pulumi would take the project for an organization.
+        self.name = name.removeprefix(f"{project_name(self.folder)}/") if name.count("/") == 1 else name
         self._profile = profile
         self._progress = progress or (lambda line: None)
         self._workspace = _workspace(self.folder, profile)

@@ -182,3 +182,11 @@ def expired_credentials():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+def test_a_stack_may_be_named_with_its_project(dev):
+    name = yaml.safe_load((dev.folder / "Pulumi.yaml").read_text())["name"]
+    with pytest.raises(RankyardError, match="Stack dev has no outputs"):
+        Stack(f"{name}/dev", dev.folder).outputs()
+    with pytest.raises(RankyardError, match="other/dev is not one of the project"):
+        Stack("other/dev", dev.folder).outputs()
