@@ -1,5 +1,6 @@
 """The rankyard command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -33,6 +34,8 @@ for _commands in (init, check, run, training, runs, report, images, serve, stack
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A rank may print what the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="rankyard")
     except Exception as error:

@@ -11,11 +11,12 @@ from typing import Any
 import typer
 
 from ..backends.status import STILL_WAITING_EXIT_CODE, LogLine, Status
-from ..base.terminal import printable, say
+from ..base.json_values import read_json
+from ..base.terminal import print_or_discard, printable, say
 from ..contract.run_folder import SUMMARY
 from ..runs.run import Run, StillWaiting
 
-_STEP = re.compile(r"step (\d+)/(\d+)\b(.*)")
+_STEP = re.compile(r"step ([0-9]{1,12})/([0-9]{1,12})\b(.*)")
 
 
 @contextlib.contextmanager
@@ -23,7 +24,12 @@ def line_printer(on_stdout: bool = True) -> Iterator[Callable[[LogLine], None]]:
     """On a terminal, rank 0's `step N/M` lines become one progress bar."""
     stream = sys.stdout if on_stdout else sys.stderr
     if not stream.isatty():
-        yield lambda line: print(printable(str(line)), file=stream, flush=True)
+
+        def print_line(line: LogLine) -> None:
+            if error := print_or_discard(printable(str(line)), stream):
+                say(f"The run's lines are no longer printed ({error.strerror}). It goes on, and its logs keep them.")
+
+        yield print_line
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -81,10 +87,12 @@ def describe(run: Run, status: Status) -> str:
 
 
 def _summary(run: Run) -> Any:
-    try:
-        return json.loads(run.read(SUMMARY) or "null")
-    except ValueError:  # A user's program may write anything under that name.
+    if (content := run.read(SUMMARY)) is None:
         return None
+    summary, notes = read_json(content, SUMMARY)  # A user's program may write anything under that name.
+    for note in notes:
+        say(f"note: {note}")
+    return summary
 
 
 def exit_with_result(run: Run, status: Status, as_json: bool, fetched: Path | None = None) -> None:

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from boto3.exceptions import S3UploadFailedError
+
 from ...base.folders import cache_folder
 from ...base.terminal import say
 from ...base.units import MIB
@@ -39,7 +41,10 @@ def send(blobs: S3Store, parcels: list[Parcel]) -> None:
             if path.stat().st_mtime_ns != before:
                 raise changed
 
-        blobs.client.upload_file(str(path), blobs.bucket, blobs.prefix + digest, Callback=require_unchanged)
+        try:
+            blobs.client.upload_file(str(path), blobs.bucket, blobs.prefix + digest, Callback=require_unchanged)
+        except S3UploadFailedError as error:  # It wraps S3's own error, which is the one that we can explain.
+            raise error.__context__ or error from None
 
     def send_parcel(parcel: Parcel) -> None:
         if blobs.head(parcel.sha256):

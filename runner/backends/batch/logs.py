@@ -1,7 +1,10 @@
 """Every node's lines from CloudWatch, or from the run's folder where CloudWatch or Batch no longer has them."""
 
+import math
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...base.aws import Aws
@@ -13,6 +16,7 @@ from ..stored_logs import StoredLogs
 Json = dict[str, Any]
 _CALLS_A_SECOND = 5  # GetLogEvents allows the whole account 10 in most regions.
 _PAGES_A_TURN = 20  # So that one talkative node cannot hold up the others.
+_LAST_LINE_SECONDS = 60  # After an attempt's end: Batch gives its other nodes 30 to stop, and lines come late.
 
 
 def describe_nodes(aws: Aws, job_id: str, nodes: Sequence[int]) -> list[Json]:
@@ -22,34 +26,53 @@ def describe_nodes(aws: Aws, job_id: str, nodes: Sequence[int]) -> list[Json]:
     ]
 
 
+class Pacer:
+    """Keeps the calls that are made within any second to our share of the account's quota."""
+
+    def __init__(self) -> None:
+        self._calls: deque[float] = deque(maxlen=_CALLS_A_SECOND)
+
+    def wait(self) -> None:
+        if len(self._calls) == _CALLS_A_SECOND:
+            time.sleep(max(self._calls[0] + 1 - time.monotonic(), 0))
+        self._calls.append(time.monotonic())
+
+
 @dataclass
 class Stream:
     group: str
     name: str
+    pacer: Pacer = field(default_factory=Pacer)
     token: str | None = None
     had_lines: bool = False
+    complete_at: float = math.inf  # When no more lines can arrive.
+    exhausted: bool = False  # It was read to its end after that.
 
     def read(self, logs: Any, most_pages: float = float("inf")) -> Iterator[str]:
         """The stream's new lines. A page may be empty with more behind it: the end is where the token repeats."""
         pages = 0
-        while pages < most_pages:
+        while pages < most_pages and not self.exhausted:
+            self.pacer.wait()
+            is_complete = time.monotonic() >= self.complete_at
             onward = {"nextToken": self.token} if self.token else {}
             try:
                 page = logs.get_log_events(
                     logGroupName=self.group, logStreamName=self.name, startFromHead=True, **onward
                 )
             except logs.exceptions.ResourceNotFoundException:
+                self.exhausted = is_complete
                 return  # Not made yet, or expired.
             at_end, self.token = page["nextForwardToken"] == self.token, page["nextForwardToken"]
             self.had_lines |= bool(page["events"])
             yield from (event["message"] for event in page["events"])
             if at_end:
+                self.exhausted = is_complete
                 return
             pages += 1
 
 
 class BatchLogs:
-    lag = 3.0
+    pause, lag = 1.0, 3.0
 
     def __init__(
         self,
@@ -67,7 +90,7 @@ class BatchLogs:
         self._streams: dict[tuple[int, int], Stream] = {}
         self._from_folder: set[tuple[int, int]] = set()
         self._job_id = record.batch.job_id
-        self.pause = max(1.0, len(self._nodes) / _CALLS_A_SECOND)
+        self._pacer = Pacer()
 
     def _find_streams(self) -> float:
         """Note each node's streams, and return how many attempts are over."""
@@ -91,10 +114,13 @@ class BatchLogs:
         name = tried.get("container", {}).get("logStreamName")
         wanted = node in self._nodes and self._attempt in (None, attempt)
         if name and wanted and all(name != held.name for held in self._streams.values()):
-            self._streams.setdefault((attempt, node), Stream(self._group, name))
+            self._streams.setdefault((attempt, node), Stream(self._group, name, self._pacer))
 
     def read(self) -> Iterator[LogLine]:
         over = self._find_streams()
+        for (attempt, _), each in self._streams.items():
+            if attempt <= over:
+                each.complete_at = min(each.complete_at, time.monotonic() + _LAST_LINE_SECONDS)
         stored = {}
         if over:
             stored = {key: file for key, file in self._stored.files().items() if key[0] <= over}

@@ -5,13 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
-from botocore.exceptions import ReadTimeoutError
+from botocore.exceptions import ClientError, EndpointConnectionError, ReadTimeoutError
+from botocore.parsers import ResponseParserError
 
-from rankyard.runner.api import Job, RankyardError, Target, list_runs, load_job, open_run, submit
+from rankyard.runner.api import Job, RankyardError, Target, list_runs, load_job, open_run, plan, submit
+from rankyard.runner.backends.batch import submit as sending
+from rankyard.runner.base.aws import Aws
 from rankyard.runner.contract.inputs import open_input
 from rankyard.runner.contract.spec import Input
 from rankyard.runner.runs.download import download
 from tests.support.account import publish
+from tests.support.commands import rankyard_here
 from tests.support.jobs import project
 from tests.support.rig import rankyard, wait_until
 
@@ -97,6 +101,80 @@ def test_a_lost_reply_or_request_starts_one_job(event):
     assert not losses and [job["jobId"] for job in batch_jobs(run.id)] == [run.record.batch.job_id]
 
 
+LOST = ReadTimeoutError(endpoint_url="batch")
+UNREACHABLE = EndpointConnectionError(endpoint_url="aws")
+EXPIRED = ClientError({"Error": {"Code": "ExpiredToken"}, "ResponseMetadata": {"HTTPStatusCode": 403}}, "ListJobs")
+
+
+@pytest.mark.parametrize(
+    ("faults", "code"),
+    [
+        ({"after-call.batch.SubmitJob": LOST, "before-call.batch.ListJobs": UNREACHABLE}, 1),
+        ({"after-call.batch.SubmitJob": LOST, "before-call.batch.ListJobs": EXPIRED}, 1),
+        ({"after-call.batch.SubmitJob": ResponseParserError(), "before-call.batch.ListJobs": UNREACHABLE}, 1),
+        ({"after-call.batch.SubmitJob": KeyboardInterrupt()}, 130),
+        ({"after-call.batch.SubmitJob": LOST, "before-call.batch.ListJobs": KeyboardInterrupt()}, 130),
+        ({"before-call.s3.PutObject": UNREACHABLE}, 0),
+        ({"before-call.s3.GetObject": UNREACHABLE}, 1),
+    ],
+)
+def test_any_failure_once_the_job_is_sent_says_to_see_if_it_started(faults, code, tmp_path, monkeypatch):
+    sent, make_clients = [], Aws.__init__
+
+    def fail(event_name, **_):
+        if sent and event_name in faults:
+            raise faults[event_name]
+
+    def make_failing_clients(aws, *arguments):
+        make_clients(aws, *arguments)
+        events = aws.session.events
+        events.register("provide-client-params.batch.SubmitJob", lambda params, **_: sent.append(params["jobName"]))
+        for event in ("before-call", "after-call"):
+            events.register(event, fail)
+
+    monkeypatch.setattr(sending, "_LOOK_PAUSES", (0,))
+    with monkeypatch.context() as patch:
+        patch.setattr(Aws, "__init__", make_failing_clients)
+        done = rankyard_here("run", "--stack=dev", "--detach", "--source", tmp_path, "--", "p")
+    (run_id,) = sent
+    assert done.returncode == code and f"see if it started: rankyard status {run_id}" in done.stderr
+    assert "try again" not in done.stderr.partition("see if it started")[2]
+    assert open_run(run_id).status(explain=False).state == "queued" and len(batch_jobs(run_id)) == 1
+
+
+def test_an_upload_that_is_denied_says_so(tmp_path):
+    def deny(params, **_):
+        if not isinstance(params["Body"], bytes):
+            raise ClientError({"Error": {"Code": "AccessDenied"}}, "PutObject")
+
+    target = Target(stack="dev")
+    target.aws.client("s3").meta.events.register("provide-client-params.s3.PutObject", deny)
+    (tmp_path / "data").write_text(str(tmp_path))
+    with pytest.raises(ClientError, match="AccessDenied"):
+        submit(Job(command=["p"], inputs={"data": str(tmp_path / "data")}), target)
+
+
+def test_a_link_that_stays_behind_is_named(tmp_path):
+    (tmp_path / "kept").touch()
+    (tmp_path / "gone").symlink_to("nothing")
+    notices = plan(Job(command=["p"], inputs={"data": str(tmp_path)}), Target(stack="dev")).notices
+    assert "gone in input data is a link that leads nowhere, so it stays behind." in notices
+
+
+def test_a_run_from_a_later_release_hides_no_other_on_the_stack(tmp_path, monkeypatch):
+    mine, later = (submit(Job(command=["p"]), Target(stack="dev")) for _ in range(2))
+    later.store.write("run.json", b'{"format": 2}')
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    done = rankyard_here("jobs", "--stack=dev", "--limit=4")
+    later.store.delete("run.json")
+    assert mine.id in done.stdout and f"Run {later.id} is passed over" in done.stderr
+
+
+def test_a_stacks_outputs_are_found_by_its_project_with_no_clone(bare_stack, tmp_path):
+    done = rankyard_here("stack", "outputs", "rankyard/dev", "--dir", tmp_path, "--json")
+    assert json.loads(done.stdout)["bucket"] == bare_stack.bucket
+
+
 def test_fifty_submissions_at_once_under_throttling_are_fifty_jobs(bare_stack, emulator):
     target = Target(outputs=bare_stack)
     emulator.set_faults(runnable=NO_CAPACITY, throttle=10)
@@ -172,6 +250,23 @@ def test_a_download_goes_on_after_an_interruption_and_is_verified(tmp_path, monk
     run.store.put("damaged", tmp_path / "other", "0" * 64)
     with pytest.raises(RankyardError, match="damaged does not match the hash"):
         run.download(tmp_path)
+
+
+def test_a_download_names_what_it_renamed_or_could_not_fetch(tmp_path):
+    run = submit(Job(command=["p"]), Target(stack="dev"))
+    for name in ("out", "out/model", "early"):
+        run.store.write(name, name.encode())
+    done = rankyard_here("download", run.id, "--output", tmp_path)
+    assert "The file out is kept as out.file" in done.stderr and "has not recorded its end" in done.stderr
+    assert [(tmp_path / name).read_text() for name in ("out.file", "out/model")] == ["out", "out/model"]
+
+    run.store.delete("early")
+    for name in ("early/late", "x" * 300, "both", "both/file", "both.file", "z"):
+        run.store.write(name, name.encode())
+    done = rankyard_here("download", run.id, "--output", tmp_path)
+    assert done.returncode == 1 and "The file early is kept as early.file" in done.stderr
+    assert all(text in done.stderr for text in ("2 file(s)", "too long for this disk", "A folder has the name both"))
+    assert [(tmp_path / name).read_text() for name in ("both.file", "z")] == ["both.file", "z"]
 
 
 @pytest.mark.parametrize(

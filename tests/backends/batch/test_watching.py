@@ -9,12 +9,14 @@ import pytest
 from botocore.parsers import ResponseParserError
 from botocore.stub import Stubber
 
+from rankyard.runner.backends.batch import logs as batch_logs
 from rankyard.runner.backends.batch import queued
-from rankyard.runner.backends.batch.logs import Stream
+from rankyard.runner.backends.batch.logs import BatchLogs, Stream
 from rankyard.runner.backends.batch.price import price_per_hour
 from rankyard.runner.backends.batch.queued import Evidence, cause
 from rankyard.runner.backends.batch.quota import Quota, vcpu_quota
 from rankyard.runner.backends.batch.watcher import failure_of
+from rankyard.runner.backends.record import BatchRecord
 from rankyard.runner.backends.stored_logs import StoredLogs
 from rankyard.runner.base.aws import Aws
 from rankyard.runner.base.messages import message_for
@@ -34,6 +36,39 @@ def test_an_empty_page_is_not_the_end_and_no_line_comes_twice():
             reply = {"events": [{"message": message} for message in messages], "nextForwardToken": token}
             stub.add_response("get_log_events", reply, asked | ({"nextToken": sent} if sent else {}))
         assert (list(stream.read(logs)), list(stream.read(logs))) == (["a", "b"], ["c"])
+
+
+def test_many_nodes_logs_are_paced_by_their_calls_and_ended_streams_are_left_alone(tmp_path, monkeypatch):
+    clock, calls, nodes = SimpleNamespace(now=0.0), [], 30
+
+    def sleep(seconds):
+        clock.now += seconds
+
+    def get_log_events(**request):
+        """Three pages of one line, and for one stream a fourth that comes after its attempt has ended."""
+        stream, page = request["logStreamName"], int(request.get("nextToken", 0))
+        calls.append((clock.now, stream))
+        pages = 4 if stream == "1-29" and clock.now > 50 else 3
+        events = [{"message": f"{stream} {page}"}] if page < pages else []
+        return {"events": events, "nextForwardToken": str(page + len(events))}
+
+    def tried(attempt, node):
+        return {"startedAt": attempt * 10, "stoppedAt": 15, "container": {"logStreamName": f"{attempt}-{node}"}}
+
+    described = [tried(2, n) | {"attempts": [tried(1, n)], "nodeDetails": {"nodeIndex": n}} for n in range(nodes)]
+    client = SimpleNamespace(get_log_events=get_log_events, describe_jobs=lambda jobs: {"jobs": described})
+    record = SimpleNamespace(nodes=nodes, batch=BatchRecord(log_group="group", pool=POOL, job_id="id"))
+    job = {"status": "RUNNING", "attempts": [tried(1, 0)]}
+    monkeypatch.setattr(batch_logs, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
+    reader = BatchLogs(SimpleNamespace(client=lambda _: client), FolderStore(tmp_path), record, lambda: job, None, None)
+    lines = []
+    while clock.now < 300:
+        lines += [line.text for line in reader.read()]
+        sleep(reader.pause)
+
+    assert len(lines) == len(set(lines)) == 2 * nodes * 3 + 1
+    assert all(later - first >= 1 for (first, _), (later, _) in zip(calls, calls[5:], strict=False))
+    assert {name[0] for when, name in calls if when > 120} == {"2"}
 
 
 def test_a_stored_log_is_read_once_by_whole_lines_in_flat_memory(tmp_path):
