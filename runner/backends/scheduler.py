@@ -20,6 +20,7 @@ from typing import Any
 from ..contract.attempts import Attempt, read_attempts
 from ..contract.bootstrap import RETRY_EXIT_CODE
 from ..contract.failures import LAST_LINES, Failure, how_it_ended, lost_files
+from ..contract.losses import earlier_losses
 from ..contract.ports import free_port
 from ..contract.processes import adopt_orphans, kill_descendants
 from ..contract.run_folder import RESERVE, STOP_REQUEST, WORK, log_name
@@ -145,8 +146,9 @@ class Scheduler:
 
     def _complete_record(self, number: int, started: float, code: int) -> Attempt:
         """Add what the main node could not know, or did not live to write."""
-        stored = next((each for each in read_attempts(self._store) if each.attempt == number), None)
-        record = copy.deepcopy(stored) or Attempt(number, started, started)
+        attempts = [each for each in read_attempts(self._store) if each.attempt >= self._spec.first_attempt]
+        stored = next((each for each in attempts if each.attempt == number), None)
+        record = copy.deepcopy(stored) or Attempt(number, started, started, warnings=earlier_losses(attempts))
         if record.state == "running":
             record.state, record.failure = "failed", self._main_nodes_failure(number, code)
             if record.launched:

@@ -11,7 +11,8 @@ from ..contract import features
 from ..contract.attempts import Attempt, read_attempts
 from ..contract.bootstrap import RETRY_EXIT_CODE
 from ..contract.checkpoints import newest_step
-from ..contract.failures import Failure, lost_files
+from ..contract.failures import Failure
+from ..contract.losses import earlier_losses
 from ..contract.run_folder import LOCK, RESERVE
 from ..contract.spec import Spec
 from ..contract.stores import FolderStore, Store, open_store
@@ -29,10 +30,12 @@ class MainNode:
         self._spec, self._store, self._log = spec, store, log
         self._earlier = [each for each in read_attempts(store) if spec.first_attempt <= each.attempt < attempt]
         self._record = Attempt(attempt, time.time(), time.time(), first_step=newest_step(store))
+        self._record.warnings = earlier_losses(self._earlier)
         self._saving = threading.Lock()
         self._save()
         if isinstance(store, FolderStore):
-            store.write(RESERVE, os.urandom(_RESERVE_BYTES))
+            with contextlib.suppress(OSError):  # On a disk that is full already, the attempt fails and says so.
+                store.write(RESERVE, os.urandom(_RESERVE_BYTES))
         faulty_hosts = {each.faulty_host for each in self._earlier if each.faulty_host}
         self.coordinator = Coordinator(spec, log, remaining(spec, self._earlier), faulty_hosts)
 
@@ -64,7 +67,7 @@ class MainNode:
             (self._store.folder / RESERVE).unlink(missing_ok=True)
         with self._saving:
             record.state, record.failure, record.ended = "succeeded", failure, time.time()
-            record.warnings = [*self._earlier_losses(), *self.coordinator.warnings]
+            record.warnings = [*record.warnings, *self.coordinator.warnings]
             if failure:
                 record.state = "cancelled" if failure.kind == "cancelled" else "failed"
             # On a stack the next attempt may get another instance. Here there is only this machine.
@@ -78,19 +81,6 @@ class MainNode:
         finally:
             self._log.say(f"Attempt {record.attempt} {record.state}. {failure.message if failure else ''}".strip())
         return True
-
-    def _earlier_losses(self) -> list[str]:
-        """A program does not write again what it wrote before its checkpoint, so such a loss outlasts the retry."""
-        losses = []
-        for earlier in self._earlier:
-            if earlier.launched and not earlier.ended:  # On Batch, nobody completes a lost main node's record.
-                earlier.warnings.append(lost_files(0))
-            losses += [
-                f"In attempt {earlier.attempt}: {warning} A later attempt may have written that again."
-                for warning in earlier.warnings
-                if warning.startswith("Node ")  # Those about files that a node did not store.
-            ]
-        return losses
 
     def _made_no_progress_twice(self) -> bool:
         with contextlib.suppress(Exception):  # If the store cannot be reached, another attempt may yet reach it.
