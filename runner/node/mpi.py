@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import signal
 import socket
@@ -12,7 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from ..contract.failures import LAST_LINES
+from ..contract.failures import LAST_LINES, Failure
 from ..contract.openmpi import find_mpirun
 from ..contract.threads import in_background
 from .interfaces import outward_interface
@@ -21,6 +22,11 @@ from .ranks import listen_at, signal_group
 
 _HERE = Path(__file__).parent
 _HOST_PREFIX = "rankyard-node-"  # Made-up names: only our agent ever reads them.
+_NO_FREE_SLOT = re.compile(r"are already filled|not enough slots")
+_NO_SPAWNING = (
+    "The program asked MPI for more processes, as MPI_Comm_spawn does, but a job has only the ranks that it starts "
+    "with. Ask for them all with nodes and ranks_per_node. For mpi4py.futures, run python3 -m mpi4py.futures PROGRAM."
+)
 
 
 class Mpi:
@@ -28,6 +34,7 @@ class Mpi:
         self._private, self._log, self._report = private, log, report
         self._mpirun, self._version = find_mpirun()
         self._process: subprocess.Popen[bytes] | None = None
+        self._renames_daemons = False
         self.quiet = False  # Once the ranks are being stopped, Open MPI's complaints about that are noise.
 
     @property
@@ -44,37 +51,47 @@ class Mpi:
 
     def start_mpirun(self, sockets: list[str], ranks_per_node: int, interface: str | None) -> None:
         """`interface` leads to the other nodes, and is None when all of them are on this machine."""
-        size = len(sockets) * ranks_per_node
+        size, on_one_machine = len(sockets) * ranks_per_node, interface is None
         # Open MPI 5 starts no daemon over loopback alone. With no network, all ranks are one host's.
         interface = interface or outward_interface()
         hosts, settings = [f"localhost slots={size}"], {}
+        shim = [sys.executable, "-IS", str(_HERE / "shim.py"), str(ranks_per_node), *sockets]
         if len(sockets) > 1 and interface:
             names = ["localhost", *(f"{_HOST_PREFIX}{node}" for node in range(1, len(sockets)))]
             hosts = [f"{name} slots={ranks_per_node}" for name in names]
-            settings = self._daemon_settings(interface)
+            settings = self._daemon_settings(interface, len(sockets))
+            # Ranks learn who their neighbours are by host name. Where nodes share one, some are told of another
+            # node's, so they disagree on who is local, and their collectives deadlock or crash.
+            if on_one_machine and self._version >= 5:
+                # Its daemons cannot be renamed. Under a name that no host has, a rank has no neighbours, and uses TCP.
+                shim = ["env", "PMIX_HOSTNAME=rankyard-rank", *shim]
+            self._renames_daemons = on_one_machine and self._version < 5
         hostfile = self._private / "hosts"
         hostfile.write_text("\n".join(hosts) + "\n")
         flag = "--prtemca" if self._version >= 5 else "--mca"
         command = [self._mpirun, "--allow-run-as-root", "--bind-to", "none", "--map-by", "slot"]
         command += ["--hostfile", str(hostfile), "-n", str(size)]
         command += [word for setting in settings.items() for word in (flag, *setting)]
-        self._start("mpirun", [*command, sys.executable, "-IS", str(_HERE / "shim.py"), str(ranks_per_node), *sockets])
+        self._start("mpirun", [*command, *shim])
 
-    def _daemon_settings(self, interface: str) -> dict[str, str]:
+    def _daemon_settings(self, interface: str, nodes: int) -> dict[str, str]:
         # A script, because Open MPI splits the agent's command at spaces, also within a path.
         agent, path = self._private / "agent", self._private / "agent.sock"
         agent.write_text(f'exec {shlex.join([sys.executable, "-IS", str(_HERE / "agent.py"), str(path)])} "$@"\n')
         listen_at(path, self._serve_agent)
+        # Each agent lasts as long as its daemon, and by default only 128 may run at once.
         if self._version >= 5:
             return {
                 "plm_ssh_agent": f"/bin/sh {agent}",
                 "plm_ssh_no_tree_spawn": "1",
+                "plm_ssh_num_concurrent": str(nodes),
                 "prte_leave_session_attached": "1",
                 "prte_if_include": interface,
             }
         return {
             "plm_rsh_agent": f"/bin/sh {agent}",
             "plm_rsh_no_tree_spawn": "1",
+            "plm_rsh_num_concurrent": str(nodes),
             "orte_leave_session_attached": "1",
             "oob_tcp_if_include": interface,
             "if_base_do_not_resolve": "1",
@@ -82,9 +99,10 @@ class Mpi:
 
     def _serve_agent(self, agent: socket.socket) -> None:
         request = json.loads(agent.makefile("rb").readline())
-        self._report(
-            "daemon_wanted", target=int(request["host"].removeprefix(_HOST_PREFIX)), command=request["command"]
-        )
+        host, command = request["host"], request["command"]
+        if self._renames_daemons:
+            command = f"export PMIX_HOSTNAME={host}; {command}"
+        self._report("daemon_wanted", target=int(host.removeprefix(_HOST_PREFIX)), command=command)
         agent.recv(1)
 
     def start_daemon(self, command: str) -> None:
@@ -118,6 +136,9 @@ class Mpi:
                 last_lines.extend(lines)
                 if not self.quiet:
                     self._log.write("mpirun", lines)
+                # The rank that asked gets an error, but may then wait for ever in MPI_Finalize.
+                if any(map(_NO_FREE_SLOT.search, lines)):
+                    self._report("failed", failure=vars(Failure("program", _NO_SPAWNING)))
 
         assert process.stdout
         output = in_background(copy_output, process.stdout.fileno())

@@ -30,3 +30,8 @@ def assert_one_training(text, *, nodes, processes):
     assert places == [(rank * nodes // processes, rank, processes, 8 // processes) for rank in range(processes)], text
     (weight,) = {float(each[4]) for each in found}
     assert weight != 0
+
+
+def assert_collectives_ended(text, *, size, sharing):
+    found = sorted(re.findall(r"rank \d+ of \d+ shares memory with \d+", text))
+    assert found == [f"rank {rank} of {size} shares memory with {sharing}" for rank in range(size)], text
