@@ -15,16 +15,22 @@ _REASONS = {
     "shapeName": "choose a pool with a like instance type, and name it in `pool`",
     "blockStorageSize": "set the pool's rootVolumeGiB in the stack",
     "workDir": "each run has its own folder, $RANKYARD_RUN_DIR",
-    "ps": "there are no parameter servers",
+    "ps": "for TensorFlow, add its replicas to `nodes` and give their number as `parameter_servers`",
     "oci_key_mnt": "nodes use the pool's role, so no keys are mounted",
 }
-# Why each framework does not carry over as it is, or None if it does.
-_FRAMEWORKS = {
-    "pytorch": None,
-    "horovod": None,
-    "tensorflow": "TF_CONFIG is not set; use Horovod, or build it from RANK and WORLD_SIZE",
-    "dask": "no Dask scheduler is started; dask-mpi can start one under mpirun",
-}
+_FRAMEWORKS = ("pytorch", "horovod", "tensorflow", "dask")
+# ADS starts a Dask cluster, runs the program once beside its scheduler, and then ends the cluster.
+_DASK_CLUSTER = "; ".join(
+    [
+        'export DASK_SCHEDULER_ADDRESS="$SCHEDULER_IP:$SCHEDULER_PORT"',
+        'if [ "$RANK" != 0 ]; then exec dask worker --no-dashboard; fi',
+        'dask scheduler --port "$SCHEDULER_PORT" & scheduler=$!',
+        'dask worker --no-dashboard & ready="import distributed; distributed.Client().wait_for_workers($WORLD_SIZE)"',
+        'python3 -c "$ready" && "$@" || exit',
+        'kill "$scheduler"',
+        "wait",
+    ]
+)
 
 
 def convert_config(config: configparser.ConfigParser) -> Conversion:
@@ -90,8 +96,8 @@ def convert_job(document: dict[str, Any]) -> Conversion:
     runtime = spec.section("runtime").section("spec")
 
     kind = (framework.take("kind") or "pytorch").lower()
-    if reason := _FRAMEWORKS.get(kind, f"nothing is set up for {kind}; every rank simply runs the command"):
-        result.drop(f"{framework.path}kind", reason)
+    if kind not in _FRAMEWORKS:
+        result.drop(f"{framework.path}kind", f"nothing is set up for {kind}; every rank simply runs the command")
     result.job["command"] = _command(runtime, result)
     result.job["nodes"] = _replicas(cluster.section("main"), 1) + _replicas(cluster.section("worker"), 0)
     _convert_name(infrastructure, cluster, result)
@@ -100,11 +106,22 @@ def convert_job(document: dict[str, Any]) -> Conversion:
             result.drop(f"{cluster.path}image", 'Batch cannot pull it, so "@image" builds the project\'s own')
         else:
             result.job["image"] = image
-    environment = _environment(cluster.section("config"), result) | _environment(runtime, result)
-    if environment:
-        result.job["environment"] = environment
+    # ADS keeps what a program writes in this folder.
+    result.job["environment"] = {"OCI__SYNC_DIR": "$(RANKYARD_RUN_DIR)"}
+    if kind == "dask":
+        _add_dask_cluster(result)
+    result.job["environment"] |= _environment(cluster.section("config"), result) | _environment(runtime, result)
     top.drop_the_rest(result)
     return result
+
+
+def _add_dask_cluster(result: Conversion) -> None:
+    result.job["command"] = ["sh", "-c", _DASK_CLUSTER, "dask-cluster", *result.job["command"]]
+    result.job["environment"] |= {"SCHEDULER_IP": "$(MASTER_ADDR)", "SCHEDULER_PORT": "8786"}
+    result.notes.append(
+        "The command starts a Dask worker on every node, and the scheduler and your program on the main node. "
+        "The image needs dask[distributed]."
+    )
 
 
 def _convert_name(infrastructure: _Section, cluster: _Section, result: Conversion) -> None:
@@ -131,7 +148,7 @@ def _command(runtime: _Section, result: Conversion) -> list[str]:
         raise RankyardError(f"{runtime.path}args holds a list, a map or a null. Put each argument in quotes.")
     arguments += _words(runtime.take("kwargs") or "", f"{runtime.path}kwargs")
     if any("$" in word for word in arguments):
-        result.notes.append("No shell reads the command, so each $ in it reaches the program as it is.")
+        result.notes.append("No shell reads the arguments, so each $NAME in them reaches the program as it is.")
     if any(word.startswith("oci://") or "=oci://" in word for word in arguments):
         result.notes.append("The command names oci:// data. Copy it to S3, and list it under `inputs`.")
     # ADS copies the source folder to /code. Here the command starts in that folder.
@@ -159,6 +176,9 @@ def _environment(section: _Section, result: Conversion) -> dict[str, str]:
         entry = _Section(item, f"{section.path}env.{index}.")
         name, value = entry.take("name"), entry.take("value") or ""
         key = f"{section.path}env.{name or index}"
+        if name == "OCI__SYNC_DIR":
+            result.drop(key, "it now names the run's own folder, whose files are kept")
+            continue
         if not name or name.startswith("OCI_"):
             result.drop(key, _OCI if name else "it has no name")
             continue

@@ -1,9 +1,11 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rankyard.runner.api import Job, submit
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.project.convert import convert
 from rankyard.runner.project.shell import Unknown, read_assignments
@@ -114,23 +116,45 @@ def test_ads_job():
         "name": "BERT-on-two-shapes",
         "nodes": 3,
         "image": "@image",
-        "environment": {"NCCL_DEBUG": "WARN", "SYNC": "1"},
+        "environment": {"OCI__SYNC_DIR": "$(RANKYARD_RUN_DIR)", "NCCL_DEBUG": "WARN", "SYNC": "1"},
     }
     left = {key.rpartition(".")[2] for key in dropped_keys(result)}
     assert left == {"WORLD_SIZE", "OCI__SYNC_DIR", "projectId", "shapeName", "blockStorageSize", "workDir"}
 
 
-def test_ads_parameter_servers_and_frameworks_are_listed(converted):
-    text = ADS.replace("PyTorch", "TENSORFLOW").replace(
-        "      worker:", "      ps:\n        replicas: 1\n      worker:"
+def test_ads_parameter_servers_and_unknown_frameworks_are_listed(converted):
+    text = ADS.replace("PyTorch", "RAY").replace("      worker:", "      ps:\n        replicas: 1\n      worker:")
+    assert {"spec.cluster.kind", "spec.cluster.spec.ps"} <= set(dropped_keys(converted(text)))
+
+
+@pytest.mark.parametrize("code", [0, 3])
+def test_ads_dask_runs_the_program_once_beside_a_cluster_and_ends_as_it_does(converted, tmp_path, code):
+    """With stand-ins for Dask's commands. tests/frameworks/extra has the real ones."""
+    (tmp_path / "dask").write_text('#!/bin/sh\necho "$1 $RANK $DASK_SCHEDULER_ADDRESS" >> started\n')
+    (tmp_path / "dask").chmod(0o755)
+    (tmp_path / "distributed.py").write_text("from unittest.mock import Mock as Client")
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/fit.py").write_text(f"import sys; print(sys.argv[7]); sys.exit({code})")
+    job = converted(ADS.replace("PyTorch", "DASK")).job
+    search = os.pathsep.join([str(tmp_path), os.environ["PATH"]])
+
+    run = submit(
+        Job(**job | {"environment": job["environment"] | {"PATH": search}}, source=tmp_path), output=tmp_path / "run"
     )
-    left = "\n".join(converted(text).dropped)
-    assert "no parameter servers" in left and "TF_CONFIG" in left
+
+    assert run.wait(120).exit_code == code
+    assert [line.rank for line in run.logs() if line.text == "two words"] == [0]
+    started = ["scheduler 0", "worker 0", "worker 1", "worker 2"]
+    assert sorted((tmp_path / "started").read_text().splitlines()) == [f"{each} 127.0.0.1:8786" for each in started]
 
 
 def test_the_smallest_ads_job(converted):
     result = converted("kind: distributed\nspec:\n  runtime:\n    spec:\n      entryPoint: go.sh\n      env: null\n")
-    assert result.job == {"command": ["bash", "go.sh"], "nodes": 1}
+    assert result.job == {
+        "command": ["bash", "go.sh"],
+        "nodes": 1,
+        "environment": {"OCI__SYNC_DIR": "$(RANKYARD_RUN_DIR)"},
+    }
 
 
 @pytest.mark.parametrize("name", ["Be\u00eb \u00c7a", "Bee\u0308 C\u0327a"])
