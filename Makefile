@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench docs lock
+.PHONY: install demo test test-frameworks lint bench docs lock
 
 install: .venv/installed
 
@@ -17,6 +17,21 @@ demo: install
 # Whole files go to a worker, as a file's tests share a stack. Much of the time is waiting, hence more workers than cores.
 test: install
 	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder --durations 15 $(ARGS)
+
+# Lightning, TensorFlow and Dask are large, so they have an environment of their own, on top of .venv's packages.
+FRAMEWORKS := build/frameworks
+SITE := -c 'import site; print(site.getsitepackages()[0])'
+
+$(FRAMEWORKS)/installed: .venv/installed tests/frameworks/extra/image/requirements.txt
+	$(BIN)/python -m venv $(FRAMEWORKS)
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$($(FRAMEWORKS)/bin/python $(SITE))/base.pth"
+	$(FRAMEWORKS)/bin/python -m pip install --quiet --constraint constraints.txt \
+		--requirement tests/frameworks/extra/image/requirements.txt
+	touch $@
+
+test-frameworks: $(FRAMEWORKS)/installed
+	VIRTUAL_ENV="$(CURDIR)/$(FRAMEWORKS)" PATH="$(CURDIR)/$(FRAMEWORKS)/bin:$(CURDIR)/$(BIN):$$PATH" \
+		$(BIN)/python -m pytest tests/frameworks/extra $(ARGS)
 
 # mypy cannot follow the editable install's mapping of folders to packages, so links show it.
 lint: install

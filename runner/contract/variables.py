@@ -17,6 +17,7 @@ ALWAYS_SET = (
     "RANKYARD_ATTEMPT",
     "RANKYARD_NODE",
     "RANKYARD_NODES",
+    "RANKYARD_GPUS",
 )
 
 # No secret can have one of these names, so none is ever put into a command, which other processes can read.

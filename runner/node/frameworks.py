@@ -25,7 +25,10 @@ def _processes(spec: Spec) -> int:
 
 def framework_variables(spec: Spec, peers: Peers, rank: int) -> dict[str, str]:
     variables = _torchrun_defaults(spec, peers, rank)
-    variables["NODE_RANK"] = str(rank // spec.ranks_per_node)  # For Lightning.
+    if spec.world_size > 1:
+        # With these, as under torchrun, Lightning goes by RANK and MASTER_ADDR, and checks its num_nodes against them.
+        # Otherwise it tells nodes apart by their host names if it finds mpi4py, and takes each for node 0 if not.
+        variables |= {"TORCHELASTIC_RUN_ID": spec.run_id, "GROUP_RANK": str(rank // spec.ranks_per_node)}
     if _processes(spec) > 1 and _trains_on_cpus(spec, spec.command):
         # Without this, accelerate and Trainer take no notice of RANK on a CPU, and each rank trains alone.
         variables["ACCELERATE_USE_CPU"] = "true"

@@ -55,6 +55,7 @@ def rank_program(
         "RANKYARD_ATTEMPT": context.attempt,
         "RANKYARD_NODE": context.node,
         "RANKYARD_NODES": spec.nodes,
+        "RANKYARD_GPUS": spec.gpus_per_node,
     }
     # An image's NCCL_DEBUG=INFO would bury the cause of a failure.
     settings = {"NCCL_DEBUG": "WARN", **network, **mpi, **framework_variables(spec, peers, rank)}

@@ -16,6 +16,12 @@ def planned(command, **settings):
     return plan(Job(command=shlex.split(command), nodes=2).replace(**settings))
 
 
+def test_ranks_are_told_how_many_gpus_their_node_was_given(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
+    text = output_of(start(tmp_path, "sh", "-c", "echo $(RANKYARD_GPUS) GPUs, $ACCELERATE_USE_CPU.", ranks_per_node=1))
+    assert "[node 1] 2 GPUs, ." in text
+
+
 def places(text):
     return sorted(re.findall(r"\[node (\d)\] process (\d of \d) with (.*)", text))
 
