@@ -6,14 +6,13 @@ import signal
 import socket
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..contract.failures import LAST_LINES
 from ..contract.threads import in_background
 from .diagnosis import RankExit
+from .last_lines import LastLines
 from .link import Message, encode
 from .log import Log
 
@@ -65,7 +64,7 @@ class Ranks:
     def _serve(self, shim: socket.socket) -> None:
         text, pipes, _, _ = socket.recv_fds(shim, 16, 1)
         number, reports = int(text), shim.makefile("rb")
-        last_lines: deque[str] = deque(maxlen=LAST_LINES)
+        last_lines = LastLines()
         with self._starting:
             if self._stopping:
                 shim.shutdown(socket.SHUT_RDWR)
@@ -81,16 +80,15 @@ class Ranks:
         rank.exited.set()
         rank.output.join(2)  # Its own children may hold the pipe open.
         killed = _memory_kills() > self._earlier_kills
-        self._report("rank_exited", exit=vars(RankExit(number, code, when, list(last_lines), killed)))
+        self._report("rank_exited", exit=vars(RankExit(number, code, when, last_lines.shown(), killed)))
         if code == 0 and not self._stopping:
             self._release(number)
 
-    def _copy_output(self, number: int, pipe: int, last_lines: deque[str]) -> None:
+    def _copy_output(self, number: int, pipe: int, last_lines: LastLines) -> None:
         for lines in self._log.lines_from(pipe):
             self.last_output = time.monotonic()
             self._log.write(f"rank {number}", lines)
-            # A native stack trace would push out the error above it.
-            last_lines.extend(line[:1000] for line in lines if line.strip() and "frame #" not in line)
+            last_lines.add(lines)
         os.close(pipe)
 
     def _release(self, number: int) -> None:
