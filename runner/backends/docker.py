@@ -13,8 +13,9 @@ from ..contract.archives import unpack
 from ..contract.run_folder import STOP_REQUEST, WORK
 from ..contract.spec import Input, Spec
 from ..errors import RankyardError
-from ..images.resolve import plan_for_docker, provide_for_docker
+from ..images.resolve import plan_for_docker, provide_for_docker, uninstalled_requirements
 from ..jobs.job import BuiltInJob, Job
+from ..jobs.requirements import check_requirements
 from ..target import Target
 from .folder_watcher import local_user
 from .machine import LONGEST_JOIN_SECONDS, MachineBackend, require_secrets, share_gpus, visible_gpus
@@ -23,6 +24,7 @@ from .record import RunRecord
 from .submission import Submission
 
 _RUN = "/rankyard/run"
+_PREPARED = "/rankyard/prepared"
 _CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION")
 _AWS_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED")
 
@@ -44,6 +46,7 @@ class DockerBackend(MachineBackend):
                     f"The containers need AWS credentials to read {given.address}. Add --pass-credentials."
                 )
         gpus, ranks, notices = share_gpus(job, visible_gpus())
+        notices += check_requirements(job, on_stack=False) + uninstalled_requirements(job, target)
         image = plan_for_docker(job, target, build=submission.build)
         spec = spec_for(
             job,
@@ -57,6 +60,7 @@ class DockerBackend(MachineBackend):
             source="/rankyard/source" if job.source else None,
             inputs=inputs,
             resume=resume,
+            prepared_store=_PREPARED if job.requirements else None,
             first_attempt=submission.first_attempt,
             secrets_from_environment=True,
         )
@@ -77,7 +81,7 @@ class DockerBackend(MachineBackend):
 
     def prepare(self, submission: Submission, work: Path) -> None:
         unpack(own_code(), work / "code")
-        cache_folder().mkdir(parents=True, exist_ok=True)
+        (cache_folder() / "prepared").mkdir(parents=True, exist_ok=True)
 
     def environment(self, target: Target) -> dict[str, str]:
         if not target.pass_credentials:
@@ -155,6 +159,8 @@ def _container_flags(submission: Submission) -> list[str]:
     flags += [_mount(submission.folder, _RUN), f"--workdir={_RUN}/{WORK}/code"]
     if job.source:
         flags.append(_mount(job.source, "/rankyard/source"))
+    if job.requirements:
+        flags.append(_mount(cache_folder() / "prepared", _PREPARED))
     if isinstance(job, BuiltInJob):
         flags += [f"--env=PYTHONPATH={_RUN}/{WORK}/code", "--env=XDG_CACHE_HOME=/rankyard/cache"]
         flags.append(_mount(cache_folder(), "/rankyard/cache/rankyard"))

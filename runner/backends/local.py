@@ -6,9 +6,11 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from ..base.folders import cache_folder
 from ..contract.openmpi import find_mpirun
 from ..contract.run_folder import STOP_REQUEST, WORK
 from ..contract.spec import Input
+from ..jobs.requirements import check_requirements
 from ..target import Target
 from .folder_watcher import local_user
 from .machine import LONGEST_JOIN_SECONDS, MachineBackend, require_secrets, share_gpus, visible_gpus
@@ -26,6 +28,7 @@ class LocalBackend(MachineBackend):
         require_secrets(job)
         present = visible_gpus()
         gpus, ranks, notices = share_gpus(job, present)
+        notices += check_requirements(job, on_stack=False)
         work, sockets = folder / WORK, f"/tmp/ry-{os.urandom(4).hex()}"
         inputs = {name: Input(given) for name, given in job.inputs.items()}
         for name, found in submission.local_inputs.items():
@@ -42,6 +45,7 @@ class LocalBackend(MachineBackend):
             source=str(job.source) if job.source else None,
             inputs=inputs,
             resume=Input(submission.resume.location) if submission.resume else None,
+            prepared_store=str(cache_folder() / "prepared") if job.requirements else None,
             first_attempt=submission.first_attempt,
             secrets_from_environment=True,
         )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from ..base.terminal import say
+from ..contract.requirements import USUAL_NAME, read_requirements
 from ..errors import RankyardError
 from ..target import Target
 from .dockerfile import Stage, shipped_stages
@@ -15,6 +16,7 @@ from .registry import EcrRepository, Repository, open_repository
 from .settings import Project
 
 INDEX_VARIABLE = "PIP_EXTRA_INDEX_URL"
+LATER_REQUIREMENTS = "requirements.tx[t]"  # How init's Dockerfile copies a file that may not exist yet.
 
 
 def next_tag(taken: Iterable[str]) -> str:
@@ -25,6 +27,7 @@ def next_tag(taken: Iterable[str]) -> str:
 def build_image(project: Project, inputs: str, target: Target) -> LocalImage:
     """Build and tag it, labelled with the fingerprint of its inputs. Docker tags nothing when a build fails."""
     stages, settings = read_stages(project), project.settings
+    _refuse_credentials_added_later(project, stages)
     require_docker("Building an image")
     flags = [f"--file={project.dockerfile}", f"--platform={settings.platform}", f"--label={LABEL}={inputs}"]
     if settings.network:
@@ -45,6 +48,16 @@ def build_image(project: Project, inputs: str, target: Target) -> LocalImage:
             "Code travels with the run: copy only what the build needs, such as requirements.txt."
         )
     return image
+
+
+def _refuse_credentials_added_later(project: Project, stages: list[Stage]) -> None:
+    """init keeps credentials out of the image only if it has seen them."""
+    is_copied = any(LATER_REQUIREMENTS in copy.sources for stage in shipped_stages(stages) for copy in stage.copies)
+    if is_copied and USUAL_NAME in read_requirements(project.context, USUAL_NAME).with_credentials:
+        raise RankyardError(
+            f"{USUAL_NAME} holds credentials, and the Dockerfile would copy it into the image. Remove the steps that "
+            f"copy and install it, and put `requirements: {USUAL_NAME}` in the job file."
+        )
 
 
 def _index_flags(stages: list[Stage]) -> list[str]:

@@ -3,9 +3,11 @@
 Planning only looks. Providing then builds, pushes or pulls what the plan found to be missing or out of date.
 """
 
+import re
 from dataclasses import dataclass, field
 
 from ..base.terminal import say
+from ..contract.requirements import USUAL_NAME
 from ..errors import RankyardError
 from ..jobs.job import PROJECT_IMAGE, Job
 from ..outputs import NodeShape
@@ -18,6 +20,8 @@ from .registry import Repository, Unreadable, open_repository
 from .settings import Project
 
 NOT_PUSHED_YET = "@sha256:(known after the push)"
+_INSTALLS = re.compile(r"(?m)^[^#\n]*requirements")
+_NOT_A_COMMENT = re.compile(rb"(?m)^\s*[^#\s]")
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,20 @@ def _ready_image(job: Job, target: Target) -> str | None:
     if job.image is None and (stack := target.stack_outputs):
         return stack.pools[stack.pool_name(job.pool)].image
     return None if job.image == PROJECT_IMAGE else job.image
+
+
+def uninstalled_requirements(job: Job, target: Target) -> list[str]:
+    """A notice, if nothing installs the source's requirements.txt. An image that the job names may well have them."""
+    if job.requirements or not job.source or not (job.source / USUAL_NAME).is_file():
+        return []
+    if name := _ready_image(job, target):
+        is_installed = name == job.image
+    else:
+        dockerfile = Project.holding(job.source).dockerfile
+        is_installed = not dockerfile.is_file() or _INSTALLS.search(dockerfile.read_text(errors="replace")) is not None
+    if is_installed or not _NOT_A_COMMENT.search((job.source / USUAL_NAME).read_bytes()):
+        return []
+    return [f"Nothing installs the source's {USUAL_NAME}. If the job needs it, add `requirements: {USUAL_NAME}`."]
 
 
 def plan_for_batch(job: Job, target: Target, node: NodeShape, *, build: bool, push: bool) -> PlannedImage:

@@ -1,4 +1,4 @@
-"""Puts the source, the inputs and a checkpoint on this node before its ranks start."""
+"""Puts the source, the inputs, the packages and a checkpoint on this node before its ranks start."""
 
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from ..contract.threads import in_parallel
 from ..errors import RankyardError
 from .link import Message
 from .log import Log
+from .packages import Packages, Resolution
 from .restoring import Restorer
 from .uploads import PreparedUploader
 from .written import RunFiles
@@ -38,6 +39,7 @@ class Workspace:
         self.keeps_source = node == 0 or not spec.shares_source
         self.files = RunFiles(self.run_dir, self.source_dir, spec.artifacts if self.keeps_source else ())
         self.restored: list[Checkpoint] = []
+        self._packages: Packages | None = None
         self._restorer = Restorer(self.files, scratch, shares_source=spec.shares_source, say=log.say)
 
     def fetch(self) -> None:
@@ -46,6 +48,8 @@ class Workspace:
         self.variables |= secrets
         if isinstance(source := self._spec.source, Blob):
             unpack(read_blob(source.address), self.source_dir)
+        if self._spec.requirements:
+            self._packages = Packages(self._spec, self._scratch, self.source_dir, secrets, self._log)
         for name, given in self._spec.inputs.items():
             remote = given.address.startswith("s3://")
             path = self._download(name, given) if remote else Path(given.address)
@@ -95,9 +99,14 @@ class Workspace:
 
     def decide_for_all(self) -> Message:
         """On the main node: settle what must be the same on every node. Each is given the result, for `follow`."""
-        return {"checkpoint": self._choose_checkpoint()}
+        packages = vars(self._packages.resolve(self._store)) if self._packages else None
+        return {"packages": packages, "checkpoint": self._choose_checkpoint()}
 
     def follow(self, decided: Message) -> None:
+        if self._packages:
+            if self._node != 0:
+                self._packages.copy(Resolution(**decided["packages"]))
+            self.variables |= self._packages.activate()
         if decided["checkpoint"] and self._node != 0:
             self._use_checkpoint(decided["checkpoint"])
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import RankyardError
 from ..images import settings
-from ..images.build import INDEX_VARIABLE
+from ..images.build import INDEX_VARIABLE, LATER_REQUIREMENTS
 from ..images.names import ImageName, slug
 from ..jobs.job import PROJECT_IMAGE, Job
 from . import requirements
@@ -131,6 +131,7 @@ def _image_files(folder: Path, base_image: str | None, index: str | None, notes:
     values = {
         "base_image": base_image or DEFAULT_BASE_IMAGE,
         "requirement_paths": required.paths,
+        "later_requirements": LATER_REQUIREMENTS,
         "wants_torch": not required.names_torch,
         "private": bool(index) or required.has_credentials,
         "index_url": _without_credentials(index, notes) if index else None,

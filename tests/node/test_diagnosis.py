@@ -139,7 +139,7 @@ def launchers_report(codes, stopped=()):
     first, *others = codes
     log = "1225 19:46:32.935000 26203 torch/distributed/elastic/multiprocessing/api.py:1028]"
     entries = {
-        rank: f"[0]:\n  time      : 2026-01-01_00:00:00\n  host      : localhost\n  rank      : {rank} (local_rank: 0)\n"
+        rank: f"[0]:\n  time      : 2026-01-01_00:00:00\n  host      : node\n  rank      : {rank} (local_rank: 0)\n"
         f"  exitcode  : {code} (pid: 10{rank}) \n  error_file: <N/A>\n  traceback : <N/A>\n"
         for rank, code in codes.items()
     }

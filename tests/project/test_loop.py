@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import uuid
 
 import boto3
 import pytest
@@ -10,6 +11,7 @@ from rankyard.runner.images.settings import Project
 from tests.images.leftovers import remove_images
 from tests.support.account import make_stack
 from tests.support.rig import rankyard
+from tests.support.wheels import wheel
 
 
 @pytest.mark.timeout(1200)
@@ -45,3 +47,21 @@ def test_from_an_empty_folder_to_an_edit_on_batch(tmp_path, cpu_image, emulator,
     assert sum("-image-" in definition["jobDefinitionName"] for definition in definitions) == 1
     left = ["docker", "ps", "--all", "--quiet", f"--filter=volume={tmp_path}"]
     assert subprocess.run(left, capture_output=True, text=True).stdout == ""
+
+
+def test_requirements_that_are_added_after_init_are_installed(tmp_path, cpu_image, request):
+    (base := tmp_path / "base").mkdir()
+    wheel(base, "later")
+    (base / "Dockerfile").write_text(f"FROM {cpu_image}\nCOPY *.whl /later/\n")
+    name = f"rankyard-test-later:{uuid.uuid4().hex}"
+    subprocess.run(["docker", "build", "--quiet", "--tag", name, base], check=True)
+    (folder := tmp_path / "project").mkdir()
+    request.addfinalizer(lambda: remove_images(Project.open(folder).local_repository, "rankyard-test-later"))
+    assert rankyard("init", "--base-image", name, cwd=folder).returncode == 0
+    (folder / "train.py").write_text("import later; print('imported', later.VERSION)")
+
+    (folder / "requirements.txt").write_text("-i https://me:s3cret@example.com/simple\n")
+    assert "would copy it into the image" in rankyard("build", cwd=folder).stderr
+    (folder / "requirements.txt").write_text("--no-index --find-links /later\nlater\n")
+    done = rankyard("run", "-b", "docker", "--nodes", "1", cwd=folder, timeout=900)
+    assert "imported 1.0" in done.stdout and "Nothing installs" not in done.stderr, done.stdout + done.stderr

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from ...base.aws import Aws
 from ...contract.stores import FolderStore, Store
-from ...images.resolve import NOT_PUSHED_YET, plan_for_batch, provide_for_batch
+from ...images.resolve import NOT_PUSHED_YET, plan_for_batch, provide_for_batch, uninstalled_requirements
 from ...jobs.job import Job
+from ...jobs.requirements import check_requirements
 from ...outputs import PoolOutputs
 from ...target import Target
 from ..backend import Backend, Watcher
@@ -35,6 +36,7 @@ class BatchBackend(Backend):
         assert outputs
         # Each refusal comes as early as it can, before the slow work of hashing.
         refuse(fit.shape_problems(job, outputs) + fit.access_problems(job, outputs))
+        notices = check_requirements(job, on_stack=True) + uninstalled_requirements(job, target)
         with ThreadPoolExecutor() as threads:
             quota = threads.submit(vcpu_quota, aws, pool.node.instance_type)
             price = threads.submit(price_per_hour, aws, pool)
@@ -42,6 +44,7 @@ class BatchBackend(Backend):
         refuse(account_problems(job, outputs, facts))
         uploads = find_uploads(submission, outputs)
         plan = make_plan(job, outputs, submission.run_id, uploads, facts, submission.resumed_from)
+        plan = replace(plan, notices=plan.notices + notices)
         if not job.image:
             return plan
         image = plan_for_batch(job, target, pool.node, build=submission.build, push=submission.push)

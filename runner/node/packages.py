@@ -1,0 +1,205 @@
+"""The job's requirements: installed once, by the main node, and kept as an archive that every other node unpacks."""
+
+import hashlib
+import importlib.metadata
+import json
+import os
+import re
+import tarfile
+import time
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+from ..contract.files import scan, sha256_of
+from ..contract.requirements import RequirementsFile, read_requirements, without_credentials
+from ..contract.run_folder import WORK
+from ..contract.spec import Blob, Spec
+from ..contract.stores import Store, open_store
+from ..errors import RankyardError, require_known_format
+from . import pip
+from .environment import Environment
+from .log import Log
+from .redaction import passwords_in
+
+FORMAT = 1
+RECORD = "rankyard-packages.json"  # In the run's folder.
+_VARIABLE = re.compile(r"\$\{(\w+)\}")  # As pip expands it.
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """What pip made of a requirements file."""
+
+    key: str  # A hash of all that pip was given.
+    resolved: str  # When, in UTC.
+    python: str
+    installed: dict[str, str]  # Versions by name.
+    commits: dict[str, str]  # Of those that came from a repository.
+    image: dict[str, str]  # The versions that were there already.
+    sha256: str  # Of the archive, and its name in the cache.
+    source: str  # Where the source folder was, as an editable package names it.
+    format: int = FORMAT
+
+    def to_json(self) -> bytes:
+        return json.dumps(asdict(self), indent=1, sort_keys=True).encode()
+
+    @classmethod
+    def from_json(cls, content: bytes | None) -> "Resolution | None":
+        """None if it is missing or damaged, as pip can then resolve the file again."""
+        try:
+            values = json.loads(content or b"")
+            require_known_format("The record of the packages", values["format"], FORMAT)
+            return cls(**{field.name: values[field.name] for field in fields(cls)})
+        except (ValueError, KeyError, TypeError):
+            return None
+
+
+class Packages:
+    def __init__(self, spec: Spec, scratch: Path, source: Path, secrets: dict[str, str], log: Log) -> None:
+        assert spec.requirements and spec.prepared_store
+        self._spec, self._name, self._scratch, self._source, self._log = spec, spec.requirements, scratch, source, log
+        self._requirements = read_requirements(source, self._name)
+        variables = {**os.environ, **spec.environment, **secrets}
+        settings = [value for name, value in variables.items() if name.startswith("PIP_")]
+        text = _VARIABLE.sub(lambda used: variables.get(used[1], ""), "\n".join(self._requirements.texts.values()))
+        log.add_secrets(passwords_in("\n".join([text, *settings])))
+        self._environment = Environment(scratch / "environment", variables)
+        self._archive = scratch / "packages.tar.gz"
+        # A project in the source folder may change with any edit, which only a stack's archive of the source shows.
+        self._has_projects = any(
+            (source / each.path).is_dir() for each in self._requirements.local if not each.is_links
+        )
+        only_this_run = self._has_projects and spec.shares_source
+        self._cache = open_store(
+            f"{spec.store}/{WORK}/packages" if only_this_run else f"{spec.prepared_store}/packages"
+        )
+
+    def resolve(self, run: Store) -> Resolution:
+        """On the main node: take what an earlier attempt or run installed, or else install. The run records which."""
+        key = self._key()
+        for store, name in ((run, RECORD), (self._cache, f"{key}.json")):
+            resolution = Resolution.from_json(store.read(name))
+            if resolution and resolution.key == key and self._fetch(resolution):
+                self._unpack(resolution)
+                self._log.say(
+                    f"Using {self._name} as it was resolved at {resolution.resolved}. Any edit to it resolves it again."
+                )
+                break
+        else:
+            self._log.say(f"Installing {self._name}.")
+            resolution = self._install(key)
+            self._cache.put(f"{resolution.sha256}.tar.gz", self._archive, resolution.sha256)
+            self._cache.write(f"{key}.json", resolution.to_json())
+        self._archive.unlink()
+        run.write(RECORD, resolution.to_json())
+        self._log.say(_summary(resolution))
+        return resolution
+
+    def copy(self, resolution: Resolution) -> None:
+        """On the other nodes: take what the main node has."""
+        if not self._fetch(resolution):
+            raise RankyardError(f"The packages in {self._cache.address} are gone or damaged. Submit the job again.")
+        self._unpack(resolution)
+        self._archive.unlink()
+
+    def activate(self) -> dict[str, str]:
+        return self._environment.activate()
+
+    def _key(self) -> str:
+        spec, image, texts = self._spec, self._environment.image, self._requirements.texts
+        used = set(_VARIABLE.findall("\n".join(texts.values())))
+        settings = {
+            name: spec.secrets.get(name, value)  # A secret counts by its name, as its value may be renewed.
+            for name, value in self._environment.variables.items()
+            if name in used or name.startswith("PIP_")
+        }
+        source = spec.source.sha256 if isinstance(spec.source, Blob) else [spec.run_id, spec.first_attempt]
+        given = {
+            "files": {name: without_credentials(text) for name, text in texts.items()},
+            "settings": {name: without_credentials(value) for name, value in settings.items()},
+            "wheels": _local_files(self._requirements, self._source),
+            "source": source if self._has_projects else None,
+            "image": [image.python, image.platform, image.packages],
+            "format": FORMAT,
+        }
+        return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
+
+    def _install(self, key: str) -> Resolution:
+        environment = self._environment
+        # Building an editable project leaves files in its folder, which each node's copy of the source needs too.
+        folders = [environment.folder] if self._spec.shares_source else [environment.folder, self._source]
+        before = _paths_below(folders)
+        pip.install(self._name, self._requirements, environment, self._source, self._log)
+        installed, commits = _versions(environment.site)
+        for origin in environment.site.glob("*.dist-info/direct_url.json"):
+            origin.unlink()  # Its address may hold a token.
+        with tarfile.open(self._archive, "w:gz", compresslevel=1) as archive:
+            for path in sorted(_paths_below(folders) - before):
+                archive.add(path, path.relative_to(self._scratch).as_posix(), recursive=False)
+        return Resolution(
+            key=key,
+            resolved=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            python=environment.image.python,
+            installed=installed,
+            commits=commits,
+            image=environment.image.packages,
+            sha256=sha256_of(self._archive),
+            source=str(self._source.resolve()),
+        )
+
+    def _fetch(self, resolution: Resolution) -> bool:
+        """Whether the cache has the archive, whole."""
+        name = f"{resolution.sha256}.tar.gz"
+        if (file := self._cache.open(name)) is None:
+            return False
+        file.close()
+        self._cache.get(name, self._archive)
+        return sha256_of(self._archive) == resolution.sha256
+
+    def _unpack(self, resolution: Resolution) -> None:
+        with tarfile.open(self._archive) as archive:
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)
+            archive.extractall(self._scratch)
+        there, here = os.fsencode(resolution.source), os.fsencode(self._source.resolve())
+        if self._has_projects and there != here:
+            for pattern in ("*.pth", "*.egg-link", "*editable*.py"):
+                for path in self._environment.site.glob(pattern):
+                    path.write_bytes(path.read_bytes().replace(there, here))
+
+
+def _paths_below(folders: list[Path]) -> set[Path]:
+    walks = (found for folder in folders for found in os.walk(folder))
+    return {Path(parent, name) for parent, inner, names in walks for name in inner + names}
+
+
+def _local_files(requirements: RequirementsFile, source: Path) -> dict[str, str | int]:
+    """The wheels that the file names, by content. A folder of the image may be huge, so there sizes must do."""
+    found: dict[str, str | int] = {}
+    for each in requirements.local:
+        path = source / each.path
+        if path.is_file():
+            found[each.path] = sha256_of(path)
+        elif each.is_links:
+            for name, entry in scan(path, lambda name: name.endswith((".whl", ".tar.gz", ".zip"))).files.items():
+                found[f"{each.path}/{name}"] = entry.size if os.path.isabs(each.path) else sha256_of(path / name)
+    return found
+
+
+def _versions(site: Path) -> tuple[dict[str, str], dict[str, str]]:
+    versions, commits = {}, {}
+    for package in importlib.metadata.distributions(path=[str(site)]):
+        name = package.metadata["Name"].lower()
+        versions[name] = package.version
+        if repository := json.loads(package.read_text("direct_url.json") or "{}").get("vcs_info"):
+            commits[name] = repository["commit_id"]
+    return versions, commits
+
+
+def _summary(resolution: Resolution) -> str:
+    if not resolution.installed:
+        return "Every package was there already."
+    added = [
+        f"{name} {version}" + (f" (in place of {resolution.image[name]})" if name in resolution.image else "")
+        for name, version in sorted(resolution.installed.items())
+    ]
+    return f"Packages for this run: {', '.join(added)}."
