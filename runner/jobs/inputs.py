@@ -4,15 +4,25 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from ..base.terminal import shortened
+from ..base.terminal import say, shortened
 from ..contract.inputs import WILDCARD
 from ..errors import RankyardError
 
 _NEVER = (".git", ".rankyard")
+_say_once = cache(say)
+
+
+def _searched(folder: Path) -> list[Path]:
+    """A glob passes over a folder that is closed to the user, such as lost+found."""
+    try:
+        return list(folder.iterdir())
+    except PermissionError:
+        _say_once(f"You may not list {folder}, so no file in it is matched.")
+        return []
 
 
 @dataclass
@@ -23,18 +33,18 @@ class _Found:
     def add(self, path: Path) -> None:
         if os.path.isfile(path):
             self.files.add(path)
-        elif path.is_symlink() and not os.path.exists(path):
+        elif os.path.islink(path) and not os.path.exists(path):
             self.bad_links[path] = "a link that leads nowhere"
 
-    def walk(self, folder: Path, *, hidden: bool, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    def walk(self, folder: Path, *, for_glob: bool, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
         """A folder and those below it. Links are followed, as a local run would follow them, but never in a circle."""
         if (real := folder.resolve()) in above:
             self.bad_links[folder] = "a link to a folder that holds it"
             return
         yield folder
-        for path in folder.iterdir():
-            if os.path.isdir(path) and path.name not in _NEVER and (hidden or not path.name.startswith(".")):
-                yield from self.walk(path, hidden=hidden, above=above | {real})
+        for path in _searched(folder) if for_glob else folder.iterdir():
+            if os.path.isdir(path) and path.name not in _NEVER and not (for_glob and path.name.startswith(".")):
+                yield from self.walk(path, for_glob=for_glob, above=above | {real})
 
     def match(self, path: Path, pattern: Sequence[str]) -> None:
         """As `glob` does, whose ** goes round a circle of links, and with two of them never ends."""
@@ -43,10 +53,12 @@ class _Found:
         elif not os.path.isdir(path):
             return
         elif pattern[0] == "**":
-            for folder in self.walk(path, hidden=False):
+            for folder in self.walk(path, for_glob=True):
                 self.match(folder, pattern[1:] or ["*"])
+        elif not WILDCARD.search(pattern[0]):
+            self.match(path / pattern[0], pattern[1:])
         else:
-            for child in path.iterdir():
+            for child in _searched(path):
                 if fnmatchcase(child.name, pattern[0]) and (pattern[0][0] == "." or child.name[0] != "."):
                     self.match(child, pattern[1:])
 
@@ -64,7 +76,7 @@ class LocalInput:
     def _found(self) -> _Found:
         found = self.matches or _Found()
         if not self.matches and not self.single:
-            for folder in found.walk(self.path, hidden=True):
+            for folder in found.walk(self.path, for_glob=False):
                 for path in folder.iterdir():
                     found.add(path)
         return found

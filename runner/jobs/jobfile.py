@@ -50,6 +50,16 @@ def load_job(path: Path | str, *, command: list[str] | None = None) -> Job:
     return job.replace(source=source, inputs=inputs)
 
 
+def _advice(error: yaml.MarkedYAMLError) -> str:
+    """Text that was copied from a web page has faults that cannot be seen, or that look like part of the file."""
+    near = "".join(mark.get_snippet() or "" for mark in (error.context_mark, error.problem_mark) if mark)
+    if "\N{NO-BREAK SPACE}" in near:
+        return "There is a no-break space on this line or the one before. Type a plain space in its place."
+    if "```" in near:
+        return "Remove Markdown's ``` lines."
+    return "Indent with spaces, and quote a value that starts with a symbol or holds a colon."
+
+
 class _Reader:
     """Keeps every scalar as the text that was typed: to YAML, 1.10 is 1.1, 010 is 8 and `no` is false."""
 
@@ -70,7 +80,7 @@ class _Reader:
             return self._mapping(root, ())
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            advice = "Indent with spaces, and quote a value that starts with a symbol or holds a colon."
+            advice = _advice(error)
             raise self._error(line, f"this is not valid YAML ({shortened(str(error.problem))}). {advice}") from None
         except yaml.YAMLError:
             raise RankyardError(f"{self._path} is not plain UTF-8 text. Save it as UTF-8.") from None

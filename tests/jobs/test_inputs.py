@@ -1,6 +1,7 @@
 """Inputs on this machine that hold globs and links."""
 
 import glob
+from pathlib import Path
 
 import pytest
 
@@ -34,3 +35,14 @@ def test_bad_links_are_left_out_and_named(folder, pattern):
     assert list(found.bad_links()) == ["sub/gone", "sub/here", "sub/self", "sub/up"]
     with pytest.raises(RankyardError, match="self is a link that leads nowhere"):
         local_input("data", f"{folder}/sub/self{pattern}")
+
+
+def test_a_glob_names_a_folder_that_it_may_not_list(folder, monkeypatch, capsys):
+    def as_a_plain_user(path, listing=Path.iterdir):  # Root may list anything.
+        if path.name == "sub":
+            raise PermissionError
+        return listing(path)
+
+    monkeypatch.setattr(Path, "iterdir", as_a_plain_user)
+    assert list(local_input("data", f"{folder}/**/*.txt").files()) == ["a.txt"]
+    assert capsys.readouterr().err == f"You may not list {folder}/sub, so no file in it is matched.\n"

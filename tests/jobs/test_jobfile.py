@@ -82,6 +82,8 @@ def test_every_problem_is_reported_with_its_line(load):
         ("command: [é]".encode("cp1252"), "Save it as UTF-8"),
         (SMALLEST + "source: ~no-such-user/x", ":3: source is ~no-such-user/x, but there is no such user"),
         (SMALLEST + "source: " + "x" * 300, "name too long"),
+        (SMALLEST + "name:\N{NO-BREAK SPACE}a\npool: cpu", "no-break space"),
+        (f"```yaml\n{SMALLEST}```", "Remove Markdown's"),
         (SMALLEST + "source: loop", "Too many levels of symbolic links"),
         (SMALLEST + 'source: "a\\0"', "NUL"),
         (SMALLEST + 'image: "a\\0"', "NUL"),
