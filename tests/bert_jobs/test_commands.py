@@ -55,6 +55,8 @@ def test_resuming_a_finished_run_says_so_and_gives_that_run(trained, tmp_path):
     assert done.returncode == 0 and "Nothing is left to train" in done.stderr and "finished its 6 steps" in done.stderr
     assert json.loads(done.stdout)["id"] == open_run(trained.path).id
     assert RunFolder(tmp_path / "again").summary == trained.summary
+    unfetched = rankyard_here("train", "--resume", trained.path, "--output", tmp_path)
+    assert unfetched.returncode == 1 and "Only fetching it failed. Go on with: rankyard download" in unfetched.stderr
     for flag in ("--max-steps=5", "--learning-rate=0.1", "--eval-data=other.csv"):
         refused = rankyard_here("train", "--resume", trained.path, flag)
         assert refused.returncode == 1 and "Nothing is left to train" in refused.stderr

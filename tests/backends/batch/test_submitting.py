@@ -142,6 +142,30 @@ def test_any_failure_once_the_job_is_sent_says_to_see_if_it_started(faults, code
     assert open_run(run_id).status(explain=False).state == "queued" and len(batch_jobs(run_id)) == 1
 
 
+@pytest.mark.parametrize("last_look", ["works", "fails"])
+def test_a_job_that_was_listed_too_late_is_ended_or_the_user_is_told(last_look, monkeypatch, capsys):
+    target, losses = Target(stack="dev"), [LOST]
+
+    def lose(**_):
+        if losses:
+            raise losses.pop()
+
+    def look(**_):
+        if last_look == "fails":
+            raise EXPIRED
+
+    monkeypatch.setattr(sending, "_LOOK_PAUSES", ())
+    target.aws.client_without_retries("batch").meta.events.register("after-call.batch.SubmitJob", lose)
+    target.aws.client("batch").meta.events.register("before-call.batch.ListJobs", look)
+    run = submit(Job(command=["p"]), target)
+    assert len(batch_jobs(run.id)) == 2
+    if last_look == "fails":
+        assert f"Terminate any other job named {run.id}" in capsys.readouterr().err
+    else:
+        kept = [run.record.batch.job_id]
+        wait_until(lambda: [job["jobId"] for job in batch_jobs(run.id) if job["status"] != "FAILED"] == kept)
+
+
 def test_an_upload_that_is_denied_says_so(tmp_path):
     def deny(params, **_):
         if not isinstance(params["Body"], bytes):
