@@ -1,11 +1,16 @@
 """python3 -m rankyard.runner.bert train|evaluate|predict|prepare --SETTING=VALUE..."""
 
+import atexit
+import contextlib
 import gc
 import os
 import sys
+import threading
 
 from ..errors import RankyardError
 from .settings import Settings
+
+_LAST_WRITE_SECONDS = 10
 
 
 def run(action: str, settings: Settings) -> int:
@@ -54,10 +59,21 @@ def main(action: str, *arguments: str) -> int:
         return 1
 
 
+def _leave(code: int) -> None:
+    """Exit without Python's shutdown, in which NCCL may wait for ever for its peers, and a Gloo thread may abort."""
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    os._exit(code)
+
+
 if __name__ == "__main__":
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    if code := main(*sys.argv[1:]):
-        sys.exit(code)
-    # A Gloo thread that is still freeing a tensor aborts Python's shutdown, which would fail a finished run.
-    sys.stdout.flush()
-    os._exit(0)
+    code = 1
+    try:
+        code = main(*sys.argv[1:])
+    finally:
+        # Python first prints any exception and waits for its threads, one of which may be writing a checkpoint.
+        atexit.register(_leave, code)
+        deadline = threading.Timer(_LAST_WRITE_SECONDS, _leave, [code])
+        deadline.daemon = True
+        deadline.start()

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from ..errors import RankyardError
+
 # A last resort, long enough for a peer to tokenise. The supervisor notices a lost or stalled node far sooner.
 _TIMEOUT = timedelta(hours=12)
 
@@ -26,13 +28,17 @@ class World:
         rank = int(os.environ.get("RANK", 0))
         size = int(os.environ.get("WORLD_SIZE", 1))
         gpus = [str(torch.cuda.get_device_properties(n).uuid) for n in range(torch.cuda.device_count())]
+        if not gpus and _should_see_gpus():
+            raise _no_gpu(rank, "its node was given one")
         if size == 1:
             return cls(0, 1, torch.device("cuda:0" if gpus else "cpu"))
         dist.init_process_group("gloo", rank=rank, world_size=size, timeout=_TIMEOUT)
         cpu_world = cls(rank, size, torch.device("cpu"), dist.group.WORLD)
         gpus_by_rank = cpu_world.all_gather(gpus)
-        if not all(gpus_by_rank):
+        if not any(gpus_by_rank):
             return cpu_world
+        if not gpus:  # The others fail in their next collective, and so are not taken for the cause.
+            raise _no_gpu(rank, "other ranks do")
         # Ranks that see the same GPUs take them in turn.
         local_rank = gpus_by_rank[:rank].count(gpus)
         device = torch.device("cuda", local_rank % len(gpus))
@@ -71,6 +77,19 @@ class World:
         """Print on rank 0 only."""
         if self.rank == 0:
             print(message, flush=True)
+
+
+def _should_see_gpus() -> bool:
+    """A build of torch for CPUs, and hiding every GPU, are choices. A node whose driver has failed is not."""
+    was_given = os.environ.get("RANKYARD_GPUS", "0") != "0"
+    return was_given and torch.version.cuda is not None and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+
+
+def _no_gpu(rank: int, although: str) -> RankyardError:
+    return RankyardError(
+        f"Rank {rank} on node {os.environ.get('RANKYARD_NODE', 0)} sees no GPU, although {although}. "
+        "Check that node's driver with nvidia-smi. To train on CPUs, pass --resources gpu=0."
+    )
 
 
 def _ceil_div(dividend: int, divisor: int) -> int:
