@@ -40,7 +40,11 @@ def framework_variables(spec: Spec, peers: Peers, rank: int) -> dict[str, str]:
 def _torchrun_defaults(spec: Spec, peers: Peers, rank: int) -> dict[str, str]:
     """torchrun reads each flag that it is not given from PET_<FLAG>. To it, each rank that starts it is a node."""
     processes = spec.launcher_processes or max(1, spec.gpus_per_node // spec.ranks_per_node)
-    defaults = {"PET_NPROC_PER_NODE": str(processes)}
+    defaults = {
+        "PET_NPROC_PER_NODE": str(processes),
+        # It passes these on to its processes. SIGABRT ends a stall, and makes each print its stacks.
+        "PET_SIGNALS_TO_HANDLE": "SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGABRT",
+    }
     if spec.world_size == 1:
         return defaults
     return defaults | {

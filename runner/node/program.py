@@ -62,7 +62,8 @@ def rank_program(
     inherited = {name: value for name, value in os.environ.items() if name != CHECKPOINT}  # That is another run's.
     given = {name: str(value) for name, value in {**defaults, **inherited, **settings, **staged, **identity}.items()}
     try:
-        environment = {name: expand(value, given) for name, value in spec.environment.items()}
+        # Staging may have added to one of the job's variables, such as PATH.
+        environment = {name: expand(staged.get(name, value), given) for name, value in spec.environment.items()}
         command = _command(spec, given)
     except RankyardError as error:
         return {"error": str(error)}

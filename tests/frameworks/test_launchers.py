@@ -44,6 +44,14 @@ def test_torchrun_runs_once_a_node_and_starts_a_process_for_each_rank(tmp_path):
     assert places(text) == [(str(rank // 2), f"{rank} of 4", "['--standalone']") for rank in range(4)]
 
 
+def test_a_stall_shows_the_stacks_of_torchruns_own_processes(tmp_path):
+    # The rank gets the signal that ends a stall, so that the test need not wait for one.
+    (stuck := tmp_path / "stuck.py").write_text("import os, time\nos.kill(os.getppid(), 6); time.sleep(60)")
+    run = start(tmp_path, "torchrun", str(stuck), nodes=1)
+    assert run.wait(300).state == "failed"
+    assert any('stuck.py", line 2 in <module>' in line.text for line in run.logs())
+
+
 def test_a_script_that_calls_torchrun_joins_the_nodes_and_its_own_flags_win(tmp_path):
     text = output_of(start(tmp_path, "sh", "-c", "torchrun --nproc-per-node 2 place.py"))
     assert places(text) == [(str(rank // 2), f"{rank} of 4", "[]") for rank in range(4)]

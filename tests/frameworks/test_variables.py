@@ -9,6 +9,8 @@ from rankyard.runner.api import Job, RankyardError, plan, submit
 from rankyard.runner.backends.batch.fit import shape_problems
 from rankyard.runner.contract.variables import expand
 from rankyard.runner.jobs.job import BuiltInJob
+from rankyard.runner.node.context import NodeContext, Peers
+from rankyard.runner.node.program import rank_program
 from tests.frameworks.running import output_of, start
 from tests.support.account import example_outputs
 
@@ -60,6 +62,16 @@ def test_with_a_checkpoint_the_argument_is_given_and_the_jobs_own_settings_win(t
     assert Path(environment["FROM"]).name == "step-1"
     assert arguments == [f"--from={environment['FROM']}"]
     assert (environment["NCCL_DEBUG"], environment["TF_CONFIG"]) == ("TRACE", "{}")
+
+
+def test_what_staging_adds_to_a_variable_is_kept_and_a_secret_is_not_expanded(tmp_path):
+    spec = plan(Job(command=["p"], environment={"PATH": "/$(RANK)"})).spec
+    context, peers = NodeContext(0, 1, tmp_path, tmp_path, 1), Peers(["127.0.0.1"], 1, [2])
+    staged = {"PATH": "/packages:/$(RANK)", "TOKEN": "$(RANK)"}
+
+    given = rank_program(spec, context, peers, 0, folder=tmp_path, mpi={}, staged=staged)["environment"]
+
+    assert (given["PATH"], given["TOKEN"]) == ("/packages:/0", "$(RANK)")
 
 
 @pytest.mark.parametrize(
