@@ -80,8 +80,9 @@ def _torchrun_conflicts(options: dict[str, str], nodes: int) -> dict[str, str]:
 
 def _accelerate_conflicts(options: dict[str, str], nodes: int) -> dict[str, str]:
     found = _shared_conflicts(options, nodes, count="num-machines", index="machine-rank", address="main-process-ip")
-    if _number(options.get("num-processes", "")) % nodes:
-        found["num-processes"] = f"that counts all processes, and cannot be shared evenly among {nodes} nodes"
+    total = _number(options.get("num-processes", str(nodes)))
+    if not total or total % nodes:
+        found["num-processes"] = f"that must be a number of processes that can be shared evenly among {nodes} node(s)"
     if nodes > 1:
         if options.get("deepspeed-multinode-launcher", "standard") != "standard":
             found["deepspeed-multinode-launcher"] = "nodes do not reach each other by ssh"

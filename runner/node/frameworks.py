@@ -11,8 +11,8 @@ _LONGEST_VARIABLE = 100_000  # Linux starts no program that has a variable of ov
 _ACCELERATE_MODES = ("multi-gpu", "tpu", "use-deepspeed", "use-fsdp", "use-megatron-lm")
 
 
-def _trains_on_cpus(spec: Spec, command: list[str]) -> bool:
-    launcher = find_launcher(command)
+def _trains_on_cpus(spec: Spec) -> bool:
+    launcher = find_launcher(spec.command)
     if launcher and launcher.name == ACCELERATE and "cpu" in launcher.options:
         return True
     # Only NVIDIA's GPUs are counted in the spec. The others are Gaudi and AMD's.
@@ -23,13 +23,19 @@ def _processes(spec: Spec) -> int:
     return spec.world_size * (spec.launcher_processes or 1)
 
 
+def _has_peers(spec: Spec) -> bool:
+    launcher = find_launcher(spec.command)
+    counts_for_itself = launcher and not launcher.options.get("nproc-per-node", "1").isdigit()  # As with `auto`.
+    return bool(_processes(spec) > 1 or counts_for_itself)
+
+
 def framework_variables(spec: Spec, peers: Peers, rank: int) -> dict[str, str]:
     variables = _torchrun_defaults(spec, peers, rank)
     if spec.world_size > 1:
         # With these, as under torchrun, Lightning goes by RANK and MASTER_ADDR, and checks its num_nodes against them.
         # Otherwise it tells nodes apart by their host names if it finds mpi4py, and takes each for node 0 if not.
         variables |= {"TORCHELASTIC_RUN_ID": spec.run_id, "GROUP_RANK": str(rank // spec.ranks_per_node)}
-    if _processes(spec) > 1 and _trains_on_cpus(spec, spec.command):
+    if _has_peers(spec) and _trains_on_cpus(spec):
         # Without this, accelerate and Trainer take no notice of RANK on a CPU, and each rank trains alone.
         variables["ACCELERATE_USE_CPU"] = "true"
     if len(cluster := _tf_config(spec, peers, rank)) <= _LONGEST_VARIABLE:
@@ -81,7 +87,7 @@ def with_launcher_options(command: list[str], spec: Spec, peers: Peers, node: in
         }
     added = [f"--{name}={value}" for name, value in wanted.items() if name.replace("_", "-") not in launcher.options]
     own = command[launcher.first_option : launcher.script]
-    if _processes(spec) > 1 and _trains_on_cpus(spec, command):
+    if _processes(spec) > 1 and _trains_on_cpus(spec):
         # With --cpu it starts one process, whatever it is asked for. --multi_gpu only means "start them by torchrun",
         # and ACCELERATE_USE_CPU keeps them on the CPU.
         own = [word for word in own if word != "--cpu"]

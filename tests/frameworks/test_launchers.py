@@ -92,6 +92,15 @@ def test_on_gpu_nodes_accelerate_keeps_its_mode_and_a_scripts_torchrun_takes_eve
     assert variables["PET_NPROC_PER_NODE"] == "2" and "ACCELERATE_USE_CPU" not in variables
 
 
+@pytest.mark.parametrize(
+    ("command", "is_set"), [("python3 p.py", False), ("torchrun p.py", False), ("torchrun --nproc auto p.py", True)]
+)
+def test_a_process_that_is_alone_keeps_its_own_choice_of_device(monkeypatch, command, is_set):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    variables = framework_variables(planned(command, nodes=1).spec, Peers(["127.0.0.1"], 1, [2]), 0)
+    assert ("ACCELERATE_USE_CPU" in variables) == is_set
+
+
 def test_every_option_of_the_real_launchers_is_told_from_the_script():
     from accelerate.commands.launch import launch_command_parser
     from torch.distributed.run import get_args_parser
@@ -115,6 +124,7 @@ def test_every_option_of_the_real_launchers_is_told_from_the_script():
         ("torchrun --nproc-per-node 2 p.py --device=$(LOCAL_RANK)", "read LOCAL_RANK from its environment"),
         ("accelerate launch --num_machines 1 p.py", "the job has 2"),
         ("accelerate launch --num_processes 1 p.py", "shared evenly"),
+        ("accelerate launch --num_processes $(WORLD_SIZE) p.py", "must be a number"),
         ("accelerate launch --use_deepspeed --deepspeed_multinode_launcher pdsh p.py", "ssh"),
         ("mpirun -np 2 ./a.out", "Remove mpirun"),
         ("horovodrun -np 2 python3 p.py", "Remove horovodrun"),
