@@ -40,6 +40,13 @@ def _passable_path(path: Path) -> Path:
     return path
 
 
+def _not_too_long(path: str) -> str:
+    steps = path.encode().split(b"/")
+    if max(map(len, steps)) > 255 or len(path.encode()) > 1024:
+        raise ValueError("a path is at most 1,024 bytes, and each name in it 255. Shorten it")
+    return path
+
+
 def _not_reserved(name: str) -> str:
     if name in _LAUNCHER_VARIABLES or name.startswith(("AWS_BATCH", "RANKYARD_")):
         raise ValueError("the launcher sets that variable itself. Choose another name")
@@ -94,7 +101,8 @@ Variable = Annotated[
     _matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name is letters, digits and _, like MY_SETTING"),
     AfterValidator(_not_reserved),
 ]
-Artifact = Annotated[Text, AfterValidator(_within_source)]
+SourcePath = Annotated[Text, AfterValidator(_not_too_long)]
+Artifact = Annotated[SourcePath, AfterValidator(_within_source)]
 Cores = Annotated[float, Field(gt=0, le=100_000), BeforeValidator(_cores, json_schema_input_type=float | str)]
 Duration = Annotated[int, Field(gt=0, le=LONGEST_SECONDS), BeforeValidator(_seconds, json_schema_input_type=int | str)]
 
@@ -141,7 +149,7 @@ class Job(_StrictModel):
     artifacts: Annotated[list[Artifact], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = Field(
         [], description="Files, folders and globs that the program writes in its source folder, and that are kept."
     )
-    requirements: Text | None = Field(
+    requirements: SourcePath | None = Field(
         None,
         description="A requirements file in the source folder, whose packages are installed before the ranks start.",
     )
