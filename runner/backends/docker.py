@@ -25,6 +25,12 @@ from .submission import Submission
 
 _RUN = "/rankyard/run"
 _PREPARED = "/rankyard/prepared"
+# `docker run` exits when it cannot write a container's output, as on a full disk. So a node writes its own log, whose
+# name holds the attempt that the scheduler adds to the arguments.
+_INTO_ITS_LOG = (
+    "for word; do case $word in --attempt=*) attempt=${word#*=};; --node=*) node=${word#*=};; esac; done; "
+    f'exec "$@" >>"{_RUN}/logs/attempt-$attempt/node-$node.log" 2>&1'
+)
 _CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION")
 _AWS_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED")
 
@@ -110,7 +116,8 @@ def _request(spec: Spec, image: str, flags: list[str], gpus: list[list[str]]) ->
         command = ["docker", "run", f"--name={name}", f"--network={network}", *flags]
         if gpus[node]:
             command.append(f'--gpus="device={",".join(gpus[node])}"')
-        command += [image, "python3", "-m", spec.module, f"{_RUN}/{WORK}/spec.json", f"--node={node}"]
+        command += [image, "/bin/sh", "-c", _INTO_ITS_LOG, "sh"]
+        command += ["python3", "-m", spec.module, f"{_RUN}/{WORK}/spec.json", f"--node={node}"]
         command += [f"--scratch={_RUN}/{WORK}/scratch", f"--nodes-here={spec.nodes}"]
         if node != 0:
             command.append(f"--main={names[0]}")

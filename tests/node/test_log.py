@@ -19,6 +19,7 @@ from rankyard.runner.node import log as log_module
 from rankyard.runner.node.log import Log
 from tests.support.jobs import RANKYARD, project
 from tests.support.needs import in_new_network
+from tests.support.rig import rankyard
 
 
 def test_lines_survive_odd_bytes_and_no_part_of_a_secret_does():
@@ -159,3 +160,18 @@ def test_a_full_disk_is_counted_and_the_log_goes_on(tmp_path):
     assert lines == [f"[rank 0] line {number} {'x' * 100}" for number in [*range(kept), *range(2900, 3000)]]
     assert f"warning: The log lacks {2900 - kept:,} line(s) of rank 0, as the disk was full." in done.stderr
     assert f"{2900 - kept:,} line(s) are missing here, as the disk was full.\n[rank 0] line 2900 " in done.stdout
+
+
+def test_a_container_outlives_a_log_that_cannot_be_written(tmp_path, cpu_image):
+    """A limit on the size of the supervisor's files stands for a full disk, which Docker's would have to be too."""
+    program = """
+    import resource
+    supervisor = int(Path("/proc/1/task/1/children").read_text().split()[0])
+    for most in (1, -1):
+        resource.prlimit(supervisor, resource.RLIMIT_FSIZE, (most, -1))
+        print(f"limit {most}\\n" * 5, end="")
+        time.sleep(1)
+    """
+    done = rankyard("run", "-f", project(tmp_path, program, image=cpu_image), "-b", "docker", cwd=tmp_path)
+    assert done.returncode == 0 and "warning: The log lacks 5 line(s) of rank 0" in done.stderr, done.stderr
+    assert done.stdout.count("limit -1") == 5
