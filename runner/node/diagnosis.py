@@ -10,9 +10,10 @@ ERROR_LINES = 6  # The most lines that one error's message is taken to have.
 
 _LABELS = re.compile(r"^(\[[a-z]+\d+\]: ?)+")  # torch's [rank3]:, and torchrun's [default3]:.
 _ERROR = re.compile(
-    r"^[\w.]*(Error|Exception)(:|$)|^\s*what\(\): |terminated with exception: |Watchdog caught collective"
+    r"^[\w.]*(Error|Exception)(:|$)|^error: |^\s*what\(\): |terminated with exception: |Watchdog caught collective"
     r"|watchdog got stuck|Fatal Python error: (?!Aborted)"  # An abort only follows its reason.
 )
+_WARNING = re.compile(r"\[W\d* |Warning: ")
 _MEMORY = re.compile(
     r"(^|(error|exception|fatal|fail|what\(\)).*)out of memory"
     r"|MemoryError|can't allocate memory|bad_alloc|ALLOC_FAILED",
@@ -84,7 +85,7 @@ class RankExit:
         # In a C program, Open MPI's notice of an abort stands between rules, below the program's own words.
         rules = [index for index, line in enumerate(self.lines) if line.startswith("-" * 70)]
         end = rules[-2] if len(rules) > 1 else len(self.lines)
-        words = [line for line in self.lines[:end] if not line.startswith(" ")]
+        words = [line for line in self.lines[:end] if not line.startswith(" ") and not _WARNING.search(line)]
         return "\n".join([*words[-1:], *self.lines[end:]])
 
     @property

@@ -130,6 +130,9 @@ def test_an_error_in_shutting_down_is_not_the_cause():
 
 def test_a_last_line_is_enough():
     assert diagnosed("loading\nRank 3 sees no GPU, but the job gave it one.")[0] == "gpu"
+    at_exit = "[rank0]:[W1225 19:46:32.935 ProcessGroupNCCL.cpp:1250] Warning: process group has NOT been destroyed"
+    assert diagnosed(f"Rank 3 sees no GPU.\n{at_exit}")[0] == "gpu"
+    assert diagnosed("error: Ran out of memory on cuda:0 with 32 rows.\nclosing")[0] == "memory"
     notice = ["-" * 74, "MPI_ABORT was invoked on rank 0 in communicator MPI_COMM_WORLD", "with errorcode 1.", "-" * 74]
     assert diagnosed("\n".join(["CUDA error: uncorrectable ECC error encountered", *notice]))[0] == "gpu"
 
