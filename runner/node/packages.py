@@ -15,6 +15,7 @@ from ..contract.requirements import RequirementsFile, read_requirements, without
 from ..contract.run_folder import WORK
 from ..contract.spec import Blob, Spec
 from ..contract.stores import Store, open_store
+from ..contract.variables import expand, names_in
 from ..errors import RankyardError, require_known_format
 from . import pip
 from .environment import Environment
@@ -55,11 +56,15 @@ class Resolution:
 
 
 class Packages:
-    def __init__(self, spec: Spec, scratch: Path, source: Path, secrets: dict[str, str], log: Log) -> None:
+    def __init__(self, spec: Spec, scratch: Path, source: Path, staged: dict[str, str], log: Log) -> None:
+        """`staged` are the variables of the secrets and the inputs."""
         assert spec.requirements and spec.prepared_store
         self._spec, self._name, self._scratch, self._source, self._log = spec, spec.requirements, scratch, source, log
         self._requirements = read_requirements(source, self._name)
-        variables = {**os.environ, **spec.environment, **secrets}
+        variables = {**os.environ, **staged}
+        for name, value in spec.environment.items():
+            is_known = all(each in staged for each in names_in(value))  # One such as $(RANK) has no value yet.
+            variables[name] = (expand(value, staged) or "") if is_known else value
         settings = [value for name, value in variables.items() if name.startswith("PIP_")]
         text = _VARIABLE.sub(lambda used: variables.get(used[1], ""), "\n".join(self._requirements.texts.values()))
         log.add_secrets(passwords_in("\n".join([text, *settings])))
@@ -108,16 +113,20 @@ class Packages:
     def _key(self) -> str:
         spec, image, texts = self._spec, self._environment.image, self._requirements.texts
         used = set(_VARIABLE.findall("\n".join(texts.values())))
+        # As the job writes them: a secret's value may be renewed, and an input's path differs from node to node.
+        written = spec.environment | spec.secrets
         settings = {
-            name: spec.secrets.get(name, value)  # A secret counts by its name, as its value may be renewed.
+            name: written.get(name, value)
             for name, value in self._environment.variables.items()
             if name in used or name.startswith("PIP_")
         }
         source = spec.source.sha256 if isinstance(spec.source, Blob) else [spec.run_id, spec.first_attempt]
+        links = self._environment.variables.get("PIP_FIND_LINKS", "").split()
         given = {
             "files": {name: without_credentials(text) for name, text in texts.items()},
             "settings": {name: without_credentials(value) for name, value in settings.items()},
             "wheels": _local_files(self._requirements, self._source),
+            "links": [_sizes(Path(folder)) for folder in links if os.path.isabs(folder)],
             "source": source if self._has_projects else None,
             "image": [image.python, image.platform, image.packages],
             "format": FORMAT,
@@ -172,16 +181,21 @@ def _paths_below(folders: list[Path]) -> set[Path]:
     return {Path(parent, name) for parent, inner, names in walks for name in inner + names}
 
 
+def _sizes(folder: Path) -> dict[str, int]:
+    """Of the packages in a folder. One outside the source may be too large to hash at every start."""
+    found = scan(folder, lambda name: name.endswith((".whl", ".tar.gz", ".zip")))
+    return {name: entry.size for name, entry in found.files.items()}
+
+
 def _local_files(requirements: RequirementsFile, source: Path) -> dict[str, str | int]:
-    """The wheels that the file names, by content. A folder of the image may be huge, so there sizes must do."""
     found: dict[str, str | int] = {}
     for each in requirements.local:
         path = source / each.path
         if path.is_file():
             found[each.path] = sha256_of(path)
         elif each.is_links:
-            for name, entry in scan(path, lambda name: name.endswith((".whl", ".tar.gz", ".zip"))).files.items():
-                found[f"{each.path}/{name}"] = entry.size if os.path.isabs(each.path) else sha256_of(path / name)
+            for name, size in _sizes(path).items():
+                found[f"{each.path}/{name}"] = size if os.path.isabs(each.path) else sha256_of(path / name)
     return found
 
 

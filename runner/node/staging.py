@@ -48,13 +48,13 @@ class Workspace:
         self.variables |= secrets
         if isinstance(source := self._spec.source, Blob):
             unpack(read_blob(source.address), self.source_dir)
-        if self._spec.requirements:
-            self._packages = Packages(self._spec, self._scratch, self.source_dir, secrets, self._log)
         for name, given in self._spec.inputs.items():
             remote = given.address.startswith("s3://")
             path = self._download(name, given) if remote else Path(given.address)
             self.variables[variable_for("INPUT", name)] = str(path)
             self.files.inputs.append(path.resolve())
+        if self._spec.requirements:
+            self._packages = Packages(self._spec, self._scratch, self.source_dir, self.variables, self._log)
         self.files.note_start(self._run_started() if self._spec.shares_source and self.files.artifacts else None)
 
     def _run_started(self) -> float:

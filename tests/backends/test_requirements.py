@@ -21,9 +21,10 @@ EXPECTED = ["1.0", "own", "tool", True]
 
 
 def project_with_requirements(folder, more="", **job):
+    job |= {"inputs": {"more": "../more"}, "environment": {"PIP_FIND_LINKS": "$(RANKYARD_INPUT_MORE)"}}
     file = project(folder, PROGRAM.format(more), nodes=2, requirements="requirements.txt", **job)
     wheel(folder / "wheels", "torch", "99")
-    wheel(folder / "wheels", "lib", requires=["torch"])
+    wheel(folder.parent / "more", "lib", requires=["torch"])
     wheel(folder / "wheels", "tool", files={"tool.py": "def main(): print('tool')"}, scripts={"tool": "tool:main"})
     editable_project(folder / "own")
     (folder / "requirements.txt").write_text("--no-index\n-f wheels\nlib\ntool\n-e ./own\n")
