@@ -7,7 +7,7 @@ from pathlib import Path
 from .backends import backend_named
 from .backends.plan import Plan
 from .backends.record import new_run_id
-from .backends.submission import ResumedRun, Submission
+from .backends.submission import ResumedRun, Submission, see_if_it_started
 from .base.terminal import say
 from .contract.checkpoints import newest_step
 from .contract.run_folder import require_free
@@ -65,7 +65,19 @@ def make_plan(submission: Submission) -> Plan:
     _refuse(variable_problems(job))
     planned = backend_named(submission.target.backend).plan(submission)
     _refuse(launcher_problems(job, planned.spec) + parameter_server_problems(planned.spec))
-    return replace(planned, notices=planned.notices + variable_notices(job) + launcher_notices(job, planned.spec))
+    notices = _link_notices(submission) + variable_notices(job) + launcher_notices(job, planned.spec)
+    return replace(planned, notices=planned.notices + notices)
+
+
+def _link_notices(submission: Submission) -> list[str]:
+    """On this machine a folder is used in place, with its links as they are. A glob's matches are gathered."""
+    on_stack = backend_named(submission.target.backend).on_stack
+    return [
+        f"{link} in input {name} is {what}, so it stays behind."
+        for name, found in submission.local_inputs.items()
+        if on_stack or found.matches
+        for link, what in found.bad_links().items()
+    ]
 
 
 def _refuse(problems: list[str]) -> None:
@@ -81,7 +93,11 @@ def launch(submission: Submission) -> Run:
     say(planned.summary())
     planned = backend.build(submission, planned)
     backend.submit(submission, planned, on_recorded=lambda: remember(planned.record, planned.location, target.profile))
-    return Run(planned.location, target.aws if backend.on_stack else None)
+    try:
+        return Run(planned.location, target.aws if backend.on_stack else None)
+    except Exception as error:
+        error.add_note(see_if_it_started(submission.run_id))
+        raise
 
 
 def plan(

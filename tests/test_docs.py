@@ -52,7 +52,8 @@ def test_every_command_that_is_shown_exists_with_its_flags():
         shlex.split(line, comments=True) for line in re.findall(r"^(?:\S*/)?rankyard (\w.*)", blocks, re.MULTILINE)
     ]
     assert len(shown) > 20
-    for words in shown:
+    for line in shown:
+        words = line[: line.index("--")] if "--" in line else line
         name = " ".join(words[: 2 if words[0] == "stack" else 1])
         assert {word.partition("=")[0] for word in words if word.startswith("-")} <= flags[name], words
 

@@ -41,9 +41,8 @@ class FolderWatcher:
         attempts = [each for each in stored if each.attempt >= self._record.first_attempt]
         if running:
             return Status("running", attempt=attempts[-1].attempt if attempts else self._record.first_attempt)
-        if damaged and max(damaged) > (stored[-1].attempt if stored else 0):
-            message = f"How it ended is unknown, as attempts/{max(damaged)}.json is damaged. Look at its logs."
-            return Status.failed(Failure("unknown", message), max(damaged))
+        if unknown := Status.if_last_is_damaged(stored, damaged):
+            return unknown
         if self._record.batch and not (attempts and attempts[-1].ended):
             message = f"This copy does not say how the run ended. Ask the stack: rankyard status {self._record.id}"
             return Status.failed(Failure("unknown", message), len(attempts))

@@ -38,6 +38,14 @@ class Status:
         """Whether the run is over, however it ended."""
         return self.state not in ("queued", "running")
 
+    @classmethod
+    def if_last_is_damaged(cls, attempts: list[Attempt], damaged: list[int]) -> "Status | None":
+        """A failure, if the newest attempt's record cannot be read. An earlier one's verdict is not the run's."""
+        if not damaged or max(damaged) < (attempts[-1].attempt if attempts else 0):
+            return None
+        message = f"How it ended is unknown, as attempts/{max(damaged)}.json is damaged. Look at its logs."
+        return cls.failed(Failure("unknown", message), max(damaged))
+
     @property
     def exit_code(self) -> int:
         """What the command exits with: 0 for success, else the failed rank's own code, else 1.

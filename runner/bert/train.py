@@ -129,6 +129,9 @@ def train(settings: Settings, world: World) -> int:
     if result:
         summary["eval"] = result
     session.write_summary(**summary)
+    if first_step > total_steps:
+        world.log(f"no step was left to train: the checkpoint is at step {state.step:,} of {total_steps:,}")
+        return 0
     world.log(
         f"trained {state.step:,} steps: loss {state.first_loss:.4f} to {state.last_loss:.4f}, {speed:,.0f} tokens/s"
     )

@@ -35,7 +35,7 @@ def run_in(folder: Path) -> str | None:
     try:
         values = json.loads((folder / RECORD_NAME).read_bytes())
         return str(values["id"]) if {"format", "id", "job"} <= values.keys() else None
-    except (OSError, ValueError, AttributeError):
+    except (OSError, ValueError, AttributeError, RecursionError):
         return None
 
 

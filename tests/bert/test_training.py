@@ -110,11 +110,12 @@ def test_the_clock_brings_checkpoints_and_writing_them_overlaps_with_training(ti
     assert not torch.equal(*(run.weights(f"checkpoints/step-{n}")["cls.predictions.bias"] for n in (1, 2)))
 
 
-def test_resuming_from_the_last_step_only_writes_the_results(tiny, corpus, tmp_path):
+def test_resuming_from_the_last_step_only_writes_the_results(tiny, corpus, tmp_path, capsys):
     first = run_here("train", tmp_path / "first", model=tiny, data=corpus, max_steps=2)
     again = run_here(
         "train", tmp_path / "again", model=tiny, data=corpus, max_steps=2, checkpoint=first.path / "checkpoints/step-2"
     )
+    assert capsys.readouterr().out.endswith("no step was left to train: the checkpoint is at step 2 of 2\n")
     assert again.summary["last_loss"] == first.summary["last_loss"]
     torch.testing.assert_close(again.weights(), first.weights(), atol=0, rtol=0)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from rankyard.runner.api import Job, plan
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.jobs.inputs import local_input
 
@@ -35,6 +36,12 @@ def test_bad_links_are_left_out_and_named(folder, pattern):
     assert list(found.bad_links()) == ["sub/gone", "sub/here", "sub/self", "sub/up"]
     with pytest.raises(RankyardError, match="self is a link that leads nowhere"):
         local_input("data", f"{folder}/sub/self{pattern}")
+
+
+def test_a_local_plan_names_the_link_that_a_glob_leaves_out(folder):
+    (folder / "gone.txt").symlink_to("nothing")
+    notices = plan(Job(command=["true"], inputs={"data": f"{folder}/*.txt"}), output=folder / "run").notices
+    assert "gone.txt in input data is a link that leads nowhere, so it stays behind." in notices
 
 
 def test_a_glob_names_a_folder_that_it_may_not_list(folder, monkeypatch, capsys):

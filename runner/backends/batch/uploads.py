@@ -61,9 +61,6 @@ def find_uploads(submission: Submission, outputs: StackOutputs) -> Uploads:
             listing, parcels[name] = _pack_again(f"input {name}", address, aws)
         elif local := submission.local_inputs.get(name):
             listing, parcels[name] = pack(f"input {name}", local.files(), local.single)
-            notices += [
-                f"{link} in input {name} is {what}, so it stays behind." for link, what in local.bad_links().items()
-            ]
         elif (listing := _list_remote(aws, given)) is None:
             notices.append(f"You may not list {given}, so its size was not checked. The nodes read it with their role.")
             continue

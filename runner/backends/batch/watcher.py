@@ -93,7 +93,11 @@ class BatchWatcher:
         return Status("queued", attempt=done + 1)
 
     def _status_without_batch(self) -> Status:
-        if attempts := read_attempts(self._store):
+        damaged: list[int] = []
+        attempts = read_attempts(self._store, damaged.append)
+        if unknown := Status.if_last_is_damaged(attempts, damaged):
+            return unknown
+        if attempts:
             return Status.after(attempts[-1])
         if time.time() < self._record.created + _LISTING_LAG_SECONDS:
             return Status("queued", attempt=1)

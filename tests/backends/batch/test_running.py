@@ -87,6 +87,8 @@ def test_a_last_rank_that_exits_3_fails_the_job_and_shows_its_lines(tmp_path, em
     run.store.write("run.json", run.record.to_json())
     assert "last words of 2" in rankyard("status", run.id).stdout
     assert rankyard("logs", run.id, "--rank", 2).stdout == "[node 2 rank 2] last words of 2\n"
+    run.store.write("attempts/2.json", b"")
+    assert "unknown, as attempts/2.json is damaged" in rankyard("status", run.id).stdout
 
 
 def test_a_node_that_does_not_join_is_named(tmp_path, emulator):
