@@ -64,7 +64,7 @@ def read_secrets(prefix: str, account: Account) -> list[Statement]:
 
 
 def job_statements(bucket: str, account: Account) -> list[Statement]:
-    """What a node does in the stack's bucket. It cannot touch stack/ or blobs/, which other jobs run code from."""
+    """What a node does in the stack's bucket. It cannot change stack/ or blobs/, which hold the jobs' source."""
     arn = account.s3_arn(bucket)
     written = [f"{arn}/prepared/*", f"{arn}/runs/*"]
     return [

@@ -9,6 +9,7 @@ from ..errors import RankyardError
 RECORD_NAME = "run.json"
 METRICS = "metrics.jsonl"
 SUMMARY = "summary.json"
+PACKAGES = "rankyard-packages.json"
 WORK = ".rankyard"  # What a run on this machine needs only while it runs.
 STOP_REQUEST = f"{WORK}/cancel"
 LOCK = f"{WORK}/lock"  # Locked while the run goes on. The main node also touches it, to show that it is alive.
@@ -16,7 +17,8 @@ RESERVE = f"{WORK}/reserve"  # Disk space that is given up at the end, so that a
 LOG_NAME = re.compile(r"logs/attempt-(\d+)/node-(\d+)\.log")
 OWN_LABEL = "rankyard"  # Starts the launcher's own lines in a log, where a rank's start with its number.
 _LAUNCHERS_OWN = re.compile(
-    r"attempts|logs|logs/attempt-\d+|(run\.json|attempts/\d+\.json|logs/attempt-\d+/node-\d+\.log|\.rankyard)(/.*)?",
+    r"attempts|logs|logs/attempt-\d+"
+    r"|(run\.json|rankyard-packages\.json|attempts/\d+\.json|logs/attempt-\d+/node-\d+\.log|\.rankyard)(/.*)?",
     re.DOTALL,
 )
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..contract.files import scan, sha256_of
 from ..contract.requirements import RequirementsFile, read_requirements, without_credentials
-from ..contract.run_folder import WORK
+from ..contract.run_folder import PACKAGES, WORK
 from ..contract.spec import Blob, Spec
 from ..contract.stores import Store, open_store
 from ..contract.variables import expand, names_in
@@ -23,7 +23,6 @@ from .log import Log
 from .redaction import passwords_in
 
 FORMAT = 1
-RECORD = "rankyard-packages.json"  # In the run's folder.
 _VARIABLE = re.compile(r"\$\{(\w+)\}")  # As pip expands it.
 
 
@@ -82,7 +81,7 @@ class Packages:
     def resolve(self, run: Store) -> Resolution:
         """On the main node: take what an earlier attempt or run installed, or else install. The run records which."""
         key = self._key()
-        for store, name in ((run, RECORD), (self._cache, f"{key}.json")):
+        for store, name in ((run, PACKAGES), (self._cache, f"{key}.json")):
             resolution = Resolution.from_json(store.read(name))
             if resolution and resolution.key == key and self._fetch(resolution):
                 self._unpack(resolution)
@@ -96,7 +95,7 @@ class Packages:
             self._cache.put(f"{resolution.sha256}.tar.gz", self._archive, resolution.sha256)
             self._cache.write(f"{key}.json", resolution.to_json())
         self._archive.unlink()
-        run.write(RECORD, resolution.to_json())
+        run.write(PACKAGES, resolution.to_json())
         self._log.say(_summary(resolution))
         return resolution
 

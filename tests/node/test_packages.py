@@ -16,13 +16,14 @@ from pathlib import Path
 import pip as real_pip
 import pytest
 
+from rankyard.runner.contract.run_folder import PACKAGES
 from rankyard.runner.contract.spec import Blob, Spec
 from rankyard.runner.contract.stores import FolderStore
 from rankyard.runner.contract.threads import in_background
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.node import pip
 from rankyard.runner.node.log import Log
-from rankyard.runner.node.packages import RECORD, Packages
+from rankyard.runner.node.packages import Packages
 from tests.support.wheels import editable_project, wheel
 
 LAUNCH = "import subprocess, sys\ndef main(): subprocess.run([sys.executable, *sys.argv[1:]], check=True)\n"
@@ -127,7 +128,7 @@ def test_retries_and_later_runs_agree_until_something_changes(cluster, tmp_path)
     first = cluster.resolve("first")
     publish("2.0")
     assert cluster.resolve("second") == first and first.installed == {"lib": "1.0"}
-    assert json.loads((tmp_path / "second" / RECORD).read_text())["installed"] == {"lib": "1.0"}
+    assert json.loads((tmp_path / "second" / PACKAGES).read_text())["installed"] == {"lib": "1.0"}
 
     (tmp_path / f"cache/packages/{first.key}.json").write_text("{")
     assert cluster.resolve("third").installed == {"lib": "2.0"}
