@@ -15,7 +15,7 @@ _REASONS = {
     "shapeName": "choose a pool with a like instance type, and name it in `pool`",
     "blockStorageSize": "set the pool's rootVolumeGiB in the stack",
     "workDir": "each run has its own folder, $RANKYARD_RUN_DIR",
-    "ps": "for TensorFlow, add its replicas to `nodes` and give their number as `parameter_servers`",
+    "ps": "only TensorFlow has parameter servers",
     "oci_key_mnt": "nodes use the pool's role, so no keys are mounted",
 }
 _FRAMEWORKS = ("pytorch", "horovod", "tensorflow", "dask")
@@ -100,6 +100,11 @@ def convert_job(document: dict[str, Any]) -> Conversion:
         result.drop(f"{framework.path}kind", f"nothing is set up for {kind}; every rank simply runs the command")
     result.job["command"] = _command(runtime, result)
     result.job["nodes"] = _replicas(cluster.section("main"), 1) + _replicas(cluster.section("worker"), 0)
+    if kind in ("tensorflow", "dask"):
+        result.job["ranks_per_node"] = 1  # As in ADS, one process has the whole node.
+    if kind == "tensorflow" and (servers := _replicas(cluster.section("ps"), 0)):
+        result.job["nodes"] += servers
+        result.job["parameter_servers"] = servers
     _convert_name(infrastructure, cluster, result)
     if image := cluster.take("image"):
         if ".ocir.io/" in image or "<" in image:

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankyard.runner.api import Job, submit
+from rankyard.runner.api import Job, load_job, submit
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.project.convert import convert
+from rankyard.runner.project.scaffold import initialise
 from rankyard.runner.project.shell import Unknown, read_assignments
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -125,6 +126,16 @@ def test_ads_job():
 def test_ads_parameter_servers_and_unknown_frameworks_are_listed(converted):
     text = ADS.replace("PyTorch", "RAY").replace("      worker:", "      ps:\n        replicas: 1\n      worker:")
     assert {"spec.cluster.kind", "spec.cluster.spec.ps"} <= set(dropped_keys(converted(text)))
+
+
+def test_ads_parameter_servers_reach_the_job_file(tmp_path):
+    text = ADS.replace("PyTorch", "TENSORFLOW").replace(
+        "      worker:", "      ps:\n        replicas: 2\n      worker:"
+    )
+    (tmp_path / "ads.yaml").write_text(text)
+    initialise(tmp_path, sources=[tmp_path / "ads.yaml"])
+    job = load_job(tmp_path / "train.yaml")
+    assert (job.nodes, job.ranks_per_node, job.parameter_servers) == (5, 1, 2)
 
 
 @pytest.mark.parametrize("code", [0, 3])

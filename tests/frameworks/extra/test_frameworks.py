@@ -82,3 +82,8 @@ def test_a_dask_job_from_ads_runs(tmp_path, target):
 def test_a_tensorflow_job_from_ads_runs(tmp_path, target):
     text = output_of(converted(tmp_path, target, "TENSORFLOW", "tf_all_reduce.py"))
     assert_one_training(text, nodes=2, processes=2)
+
+
+def test_a_job_with_parameter_servers_from_ads_runs(tmp_path, target):
+    run = converted(tmp_path, target, "TENSORFLOW", "tf_servers.py", "ps: {replicas: 1}")
+    assert "[node 0] learnt 2.00 on /job:ps/" in output_of(run)
