@@ -69,7 +69,8 @@ def _probe_job(job: Job, target: Target, nodes: int) -> Job:
         pool=job.pool,
         image=image,
         resources=job.resources,
-        environment=job.environment,
+        # The probe is given no inputs, so no variable can name one.
+        environment={name: text for name, text in job.environment.items() if "$(RANKYARD_INPUT_" not in text},
         secrets=job.secrets,
         attempts=1,
         timeout=_RUNNING_SECONDS,
