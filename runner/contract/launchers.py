@@ -35,6 +35,12 @@ class Launcher:
     first_option: int  # Indexes into the command.
     script: int
 
+    @property
+    def dynamic_rendezvous(self) -> str | None:
+        """Its backend, such as c10d, if the nodes would take their ranks in any order."""
+        backend = self.options.get("rdzv-backend", "static")
+        return None if backend == "static" else backend
+
 
 def program_index(command: Sequence[str]) -> int:
     """Where the program is named, after any `env NAME=VALUE` or `uv run`."""

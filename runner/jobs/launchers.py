@@ -63,11 +63,11 @@ def _shared_conflicts(options: dict[str, str], nodes: int, *, count: str, index:
         found[index] = "each node needs its own number, from 0"
     if nodes == 1:
         return found
+    if options.get("rdzv-backend", "static") != "static":
+        options = {name: value for name, value in options.items() if name != "rdzv-endpoint"}  # It is replaced.
     for option in (address, "rdzv-endpoint"):
         if option in options and not options[option].startswith("$(MASTER_ADDR)"):
             found[option] = "the main node's address is known only once it has started"
-    if options.get("rdzv-backend", "static") != "static":
-        found["rdzv-backend"] = "that may put rank 0 on any node, and checkpoints are expected from node 0"
     return found
 
 
@@ -100,6 +100,11 @@ def launcher_notices(job: Job, spec: Spec) -> list[str]:
     found = [f"{launcher.name} runs once on each node, and starts {count} there. All join one training."]
     if job.ranks_per_node not in (None, 1, spec.launcher_processes):
         found.append(f"ranks_per_node is {job.ranks_per_node}, but the launcher's own flag wins.")
+    if job.nodes > 1 and launcher.dynamic_rendezvous:
+        found.append(
+            f"The {launcher.dynamic_rendezvous} rendezvous may put rank 0 on any node, but checkpoints are expected "
+            "from node 0. So the nodes meet at the main node's address, with the static one."
+        )
     if launcher.name == ACCELERATE and "config-file" in launcher.options:
         found.append(f"The machines and processes in {launcher.options['config-file']} give way to the job's.")
     return found

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 
 from ..contract.launchers import ACCELERATE, find_launcher
 from ..contract.spec import Spec
@@ -75,8 +76,14 @@ def _tf_config(spec: Spec, peers: Peers, rank: int) -> str:
 
 def with_launcher_options(command: list[str], spec: Spec, peers: Peers, node: int) -> list[str]:
     """`accelerate launch` reads no variables, so it gets flags. They win over its configuration file."""
-    launcher = find_launcher(command)
-    if not launcher or launcher.name != ACCELERATE:
+    if not (launcher := find_launcher(command)):
+        return command
+    if spec.nodes > 1 and launcher.dynamic_rendezvous:
+        # Of two equal flags, the last wins. With no endpoint, torchrun meets at PET_MASTER_ADDR.
+        static = ["--rdzv_backend=static", *(["--rdzv_endpoint="] if launcher.name != ACCELERATE else [])]
+        command = [*command[: launcher.script], *static, *command[launcher.script :]]
+        launcher = replace(launcher, script=launcher.script + len(static))
+    if launcher.name != ACCELERATE:
         return command
     wanted: dict[str, object] = {"num_machines": spec.nodes, "num_processes": _processes(spec), "machine_rank": node}
     if spec.nodes > 1:

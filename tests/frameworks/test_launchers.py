@@ -44,6 +44,12 @@ def test_torchrun_runs_once_a_node_and_starts_a_process_for_each_rank(tmp_path):
     assert places(text) == [(str(rank // 2), f"{rank} of 4", "['--standalone']") for rank in range(4)]
 
 
+def test_a_c10d_rendezvous_is_made_static_so_that_rank_0_stays_on_node_0(tmp_path):
+    command = "torchrun --nnodes=2 --rdzv_id=7 --rdzv_backend=c10d --rdzv_endpoint=127.0.0.1:1 place.py"
+    assert "with the static one" in planned(command).notices[-1]
+    assert places(output_of(start(tmp_path, *command.split()))) == [("0", "0 of 2", "[]"), ("1", "1 of 2", "[]")]
+
+
 def test_a_stall_shows_the_stacks_of_torchruns_own_processes(tmp_path):
     # The rank gets the signal that ends a stall, so that the test need not wait for one.
     (stuck := tmp_path / "stuck.py").write_text("import os, time\nos.kill(os.getppid(), 6); time.sleep(60)")
@@ -83,9 +89,10 @@ def test_on_gpu_nodes_accelerate_keeps_its_mode_and_a_scripts_torchrun_takes_eve
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
     peers = Peers(["10.0.0.1", "10.0.0.2"], 1234, [1, 2])
-    spec = planned("accelerate launch --config_file fsdp.yaml p.py -x").spec
+    spec = planned("accelerate launch --config_file fsdp.yaml --rdzv_backend c10d p.py -x").spec
     read = launch_command_parser().parse_args(with_launcher_options(spec.command, spec, peers, 1)[2:])
     assert (read.num_machines, read.num_processes, read.machine_rank, read.multi_gpu) == (2, 4, 1, False)
+    assert read.rdzv_backend == "static"
     assert (read.main_process_ip, read.main_process_port, read.training_script_args) == ("10.0.0.1", 1234, ["-x"])
 
     variables = framework_variables(planned("bash go.sh", ranks_per_node=1).spec, peers, 1)
@@ -120,7 +127,7 @@ def test_every_option_of_the_real_launchers_is_told_from_the_script():
         ("torchrun --nnode=3 p.py", "--nnodes 3, but the job has 2"),
         ("torchrun --node_rank 0 p.py", "its own number"),
         ("torchrun --master_addr=localhost p.py", "only once it has started"),
-        ("torchrun --rdzv-backend c10d --rdzv-endpoint $(MASTER_ADDR):29500 p.py", "rank 0 on any node"),
+        ("torchrun --rdzv-endpoint localhost:29500 p.py", "only once it has started"),
         ("torchrun --nproc-per-node 2 p.py --device=$(LOCAL_RANK)", "read LOCAL_RANK from its environment"),
         ("accelerate launch --num_machines 1 p.py", "the job has 2"),
         ("accelerate launch --num_processes 1 p.py", "shared evenly"),

@@ -165,14 +165,17 @@ def test_the_last_content_is_kept_although_size_and_time_are_the_same(store):
 
 def test_names_that_clash_with_the_launchers_or_with_each_other_are_all_stored(store):
     store.write("logs/attempt-1/node-0.log", b"ours")
-    main = Node(store).write("logs", "attempts", "run.json/x", "first-a-file", "first-a-folder/x")
+    main = Node(store).write(
+        "logs", "attempts", "run.json/x", "rankyard-packages.json", "first-a-file", "first-a-folder/x"
+    )
     main.finish()
     (main.folder / "first-a-file").unlink()
     shutil.rmtree(main.folder / "first-a-folder")
     assert main.write("first-a-file/x", "first-a-folder").finish() == []
     assert sorted(store.list()) == [
         *("first-a-file.file", "first-a-file/x", "first-a-folder.file", "first-a-folder/x"),
-        *("logs/attempt-1/node-0.log", "program/attempts", "program/logs", "program/run.json/x"),
+        *("logs/attempt-1/node-0.log", "program/attempts", "program/logs"),
+        *("program/rankyard-packages.json", "program/run.json/x"),
     ]
     assert "both a file and a folder: first-a-file, first-a-folder." in main.warnings[-1]
 
