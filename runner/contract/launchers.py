@@ -38,8 +38,8 @@ class Launcher:
     @property
     def dynamic_rendezvous(self) -> str | None:
         """Its backend, such as c10d, if the nodes would take their ranks in any order."""
-        backend = self.options.get("rdzv-backend", "static")
-        return None if backend == "static" else backend
+        kind = self.options.get("rdzv-backend", "static")
+        return None if kind == "static" else kind
 
 
 def program_index(command: Sequence[str]) -> int:
