@@ -16,6 +16,7 @@ from .jobs.command import variable_notices, variable_problems
 from .jobs.job import Job
 from .jobs.launchers import launcher_notices, launcher_problems
 from .jobs.parameter_servers import parameter_server_problems
+from .jobs.python_script import python_script_notices
 from .runs.find import open_run, remember
 from .runs.run import Run
 from .target import Target
@@ -65,7 +66,8 @@ def make_plan(submission: Submission) -> Plan:
     _refuse(variable_problems(job))
     planned = backend_named(submission.target.backend).plan(submission)
     _refuse(launcher_problems(job, planned.spec) + parameter_server_problems(planned.spec))
-    notices = _link_notices(submission) + variable_notices(job) + launcher_notices(job, planned.spec)
+    notices = _link_notices(submission) + variable_notices(job)
+    notices += launcher_notices(job, planned.spec) + python_script_notices(job, planned.spec)
     return replace(planned, notices=planned.notices + notices)
 
 

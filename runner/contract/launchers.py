@@ -15,7 +15,7 @@ _MODULES = {
 _PROGRAMS = {"torchrun": TORCHRUN, "accelerate-launch": ACCELERATE}
 # Words that may stand before the real program.
 _WRAPPER = re.compile(r"(.*/)?(env|nice|nohup|time|uv|pdm|pipenv|pixi|poetry)|run|\w+=.*")
-_PYTHON = re.compile(r"python[\d.]*")
+PYTHON = re.compile(r"python[\d.]*")
 # The options that take no value. Any other is followed by one.
 _SWITCHES = {
     TORCHRUN: "h help m module no-python run-path standalone use-env virtual-local-rank",
@@ -54,7 +54,7 @@ def find_launcher(command: Sequence[str]) -> Launcher | None:
         return _read_options(_PROGRAMS[program], command, index + 1)
     if program == "accelerate" and rest[:1] == ["launch"]:
         return _read_options(ACCELERATE, command, index + 2)
-    if _PYTHON.fullmatch(program) and "-m" in rest[:-1]:
+    if PYTHON.fullmatch(program) and "-m" in rest[:-1]:
         module = rest.index("-m") + 1
         if rest[module] in _MODULES and all(word.startswith("-") for word in rest[:module]):
             return _read_options(_MODULES[rest[module]], command, index + module + 2)

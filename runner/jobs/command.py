@@ -4,11 +4,13 @@ import difflib
 import posixpath
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from ..contract.variables import ALWAYS_SET, CHECKPOINT, OF_A_POOL, OWN_NAME, names_in
 from .job import BuiltInJob, Job
 
 SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+_LONGEST_SCRIPT = 100_000
 _BARE = re.compile(rf"\$\{{?({OWN_NAME})\b")
 
 
@@ -19,6 +21,15 @@ def shell_text(command: list[str]) -> str | None:
         if re.fullmatch(r"-[a-z]*c[a-z]*", command[index]):
             return command[index + 1]
     return None
+
+
+def read_script(job: Job, name: str) -> str:
+    """The start of a script that the command names. It is empty if that is not at hand, as one in the image is not."""
+    try:
+        with Path(job.source or "/", name).open(errors="replace") as script:
+            return script.read(_LONGEST_SCRIPT)
+    except (OSError, ValueError):
+        return ""
 
 
 def texts_of(job: Job) -> Iterator[tuple[str, str]]:

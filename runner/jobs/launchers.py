@@ -2,18 +2,16 @@
 
 import posixpath
 import re
-from pathlib import Path
 
 from ..contract.launchers import ACCELERATE, TORCHRUN, Launcher, find_launcher, program_index
 from ..contract.spec import Spec
 from ..contract.variables import OF_A_RANK, names_in
-from .command import SHELLS, shell_text
+from .command import SHELLS, read_script, shell_text
 from .job import Job
 
 # These reach other nodes by ssh, and would start a whole job of their own from each rank.
 _NESTED = ("mpirun", "mpiexec", "orterun", "prterun", "horovodrun", "deepspeed")
 _THIS_NODE = ("$(RANKYARD_NODE)", "$(RANK)")
-_LONGEST_SCRIPT = 100_000
 
 
 def processes_per_node(job: Job, launcher: Launcher, ranks: int) -> int:
@@ -143,8 +141,4 @@ def _script(job: Job) -> str:
         words = [word for word in words[1:] if not word.startswith("-")]
     elif not words[0].endswith(".sh"):
         return ""
-    try:
-        with Path(job.source or "/", *words[:1]).open(errors="replace") as script:
-            return script.read(_LONGEST_SCRIPT)
-    except (OSError, ValueError):
-        return ""  # It may be in the image.
+    return read_script(job, words[0]) if words else ""

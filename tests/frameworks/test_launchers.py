@@ -165,3 +165,21 @@ def test_a_script_that_looks_wrong_gets_a_notice(tmp_path, script, ranks, notice
     for command in ("bash -e go.sh", "./go.sh", shlex.join(["sh", "-c", script])):
         notices = planned(command, source=tmp_path, ranks_per_node=ranks).notices
         assert [notice in each for each in notices] == ([True] if notice else [])
+
+
+@pytest.mark.parametrize(
+    ("script", "command", "notice"),
+    [
+        ("from mpi4py import MPI", "python3 -u p.py", "run: python3 -m mpi4py p.py"),
+        ("from mpi4py import MPI", "python3 -m mpi4py p.py", None),
+        ("from mpi4py import MPI\nMPI.COMM_WORLD.Abort(1)", "python3 p.py", None),
+        ("import pytorch_lightning as pl\npl.Trainer()", "python3 p.py", "may train alone"),
+        ("import lightning\nlightning.Trainer(**flags)", "python3 p.py --num_nodes=2", None),
+        ("# import lightning\nfrom transformers import Trainer\nTrainer()", "python3 p.py", None),
+    ],
+)
+def test_a_python_script_that_would_hang_or_train_alone_gets_a_notice(tmp_path, script, command, notice):
+    (tmp_path / "p.py").write_text(script)
+    notices = planned(command, source=tmp_path).notices
+    assert [notice in each for each in notices] == ([True] if notice else [])
+    assert planned(command, source=tmp_path, nodes=1).notices == []
