@@ -95,6 +95,15 @@ class Team:
         self._keys[user] = key
         return user
 
+    def cancel_a_queued_run(self, user):
+        """A new client asks running nodes to stop, so only this makes it end a job through Batch."""
+        self._emulator.set_faults(runnable="UNDETERMINED")
+        try:
+            cancelled = user.json("cancel", user.json("run", "--detach")["id"])
+        finally:
+            self._emulator.set_faults()
+        assert cancelled["state"] == "cancelled"
+
     def check_calls_of(self, user):
         expected = {"batch:SubmitJob", "batch:TerminateJob", "logs:GetLogEvents", "s3:PutObject", "s3:GetObject"}
         check_allowed(recorded_calls(self._emulator, self._keys[user]), self._submitter, expected)
@@ -159,6 +168,7 @@ def before(project, emulator, old, new, tmp_path_factory):
     """The team on 0.1's stack, and their runs."""
     team = Team(project, emulator, old, new, tmp_path_factory.mktemp("before"))
     team.stopped_by_old, team.new_runs = side_by_side(team.old.stopped_run, lambda: day_of_work(team.new))
+    team.cancel_a_queued_run(team.new)
     return team
 
 
@@ -247,6 +257,7 @@ def test_on_the_new_stack_each_client_reads_the_others_runs(after):
     assert {stopped: "cancelled", failed: "failed"}.items() <= after.old.states().items()
     check_stopped(after.old, stopped)
     check_failed(after.old, failed)
+    after.cancel_a_queued_run(after.new)
     after.check_calls_of(after.old)
     after.check_calls_of(after.new)
     after.check_calls_of_nodes()
