@@ -29,3 +29,8 @@ def require_known_format(what: str, found: object, newest: int) -> None:
         raise RankyardError(f"{what} has no format version, so rankyard did not write it.")
     if found > newest:
         raise RankyardError(f"{what} has format {found:g}, but this rankyard reads up to {newest}. Upgrade rankyard.")
+
+
+def refuse(problems: list[str]) -> None:
+    if problems:
+        raise RankyardError("\n".join(problems))

@@ -11,7 +11,7 @@ from .backends.submission import ResumedRun, Submission, see_if_it_started
 from .base.terminal import say
 from .contract.checkpoints import newest_step
 from .contract.run_folder import require_free
-from .errors import RankyardError
+from .errors import RankyardError, refuse
 from .jobs.command import variable_notices, variable_problems
 from .jobs.job import Job
 from .jobs.launchers import launcher_notices, launcher_problems
@@ -63,9 +63,9 @@ def _with_absolute_paths(job: Job) -> Job:
 def make_plan(submission: Submission) -> Plan:
     """The backend's plan, once the command has been checked against it."""
     job = submission.job
-    _refuse(variable_problems(job))
+    refuse(variable_problems(job))
     planned = backend_named(submission.target.backend).plan(submission)
-    _refuse(launcher_problems(job, planned.spec) + parameter_server_problems(planned.spec))
+    refuse(launcher_problems(job, planned.spec) + parameter_server_problems(planned.spec))
     notices = _link_notices(submission) + variable_notices(job)
     notices += launcher_notices(job, planned.spec) + python_script_notices(job, planned.spec)
     return replace(planned, notices=planned.notices + notices)
@@ -80,11 +80,6 @@ def _link_notices(submission: Submission) -> list[str]:
         if on_stack or found.matches
         for link, what in found.bad_links().items()
     ]
-
-
-def _refuse(problems: list[str]) -> None:
-    if problems:
-        raise RankyardError("\n".join(problems))
 
 
 def launch(submission: Submission) -> Run:

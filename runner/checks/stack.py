@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from ..backends.batch import fit
 from ..backends.batch.disk import input_bytes
 from ..backends.batch.price import price_per_hour
-from ..backends.batch.request import AccountFacts, account_problems, refuse
+from ..backends.batch.request import AccountFacts, account_problems
 from ..backends.batch.uploads import find_uploads
-from ..errors import RankyardError
+from ..errors import RankyardError, refuse
 from ..jobs.job import Job
 from ..launch import resolve
 from ..outputs import StackOutputs

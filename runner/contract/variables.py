@@ -27,6 +27,10 @@ _REFERENCE = re.compile(rf"(?P<escape>\$)?\$\((?P<name>{OWN_NAME})\)")
 _ONLY_CHECKPOINT = re.compile(rf"([\w.+-]+=)?\$\({CHECKPOINT}\)(/[\w./-]*)?")
 
 
+def variable_for(kind: str, name: str) -> str:
+    return f"RANKYARD_{kind}_{name.upper().replace('-', '_')}"
+
+
 def names_in(text: str) -> list[str]:
     """The variables that would be expanded in the text."""
     return [found["name"] for found in _REFERENCE.finditer(text) if not found["escape"]]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..contract.variables import ALWAYS_SET, CHECKPOINT, OF_A_POOL, OWN_NAME, names_in
+from ..contract.variables import ALWAYS_SET, CHECKPOINT, OF_A_POOL, OWN_NAME, names_in, variable_for
 from .job import BuiltInJob, Job
 
 SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
@@ -40,7 +40,7 @@ def texts_of(job: Job) -> Iterator[tuple[str, str]]:
 
 
 def variable_problems(job: Job) -> list[str]:
-    inputs = [f"RANKYARD_INPUT_{name.upper().replace('-', '_')}" for name in job.inputs]
+    inputs = [variable_for("INPUT", name) for name in job.inputs]
     known, found = [*ALWAYS_SET, CHECKPOINT, *OF_A_POOL, *inputs], []
     for key, text in texts_of(job):
         for name in names_in(text):

@@ -34,11 +34,14 @@ def launcher_problems(job: Job, spec: Spec) -> list[str]:
         ]
     if not (launcher := find_launcher(job.command)):
         return []
+    options = dict(launcher.options)
+    if launcher.dynamic_rendezvous:
+        options.pop("rdzv-endpoint", None)  # It is replaced.
     check = _torchrun_conflicts if launcher.name == TORCHRUN else _accelerate_conflicts
     found = [
         f"{launcher.name} has {f'--{option} {launcher.options[option]}'.strip()}, but {rule}. "
         "Remove it: rankyard tells the launcher about the nodes."
-        for option, rule in check(launcher.options, job.nodes).items()
+        for option, rule in check(options, job.nodes).items()
     ]
     if (spec.launcher_processes or 1) > 1:
         texts = [*job.command[launcher.script :], *job.environment.values()]
@@ -61,8 +64,6 @@ def _shared_conflicts(options: dict[str, str], nodes: int, *, count: str, index:
         found[index] = "each node needs its own number, from 0"
     if nodes == 1:
         return found
-    if options.get("rdzv-backend", "static") != "static":
-        options = {name: value for name, value in options.items() if name != "rdzv-endpoint"}  # It is replaced.
     for option in (address, "rdzv-endpoint"):
         if option in options and not options[option].startswith("$(MASTER_ADDR)"):
             found[option] = "the main node's address is known only once it has started"

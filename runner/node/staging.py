@@ -11,6 +11,7 @@ from ..contract.secrets import fetch_secrets
 from ..contract.spec import Blob, Input, Spec
 from ..contract.stores import ReadOnlyStore, S3Store, Store, open_store
 from ..contract.threads import in_parallel
+from ..contract.variables import variable_for
 from ..errors import RankyardError
 from .link import Message
 from .log import Log
@@ -18,10 +19,6 @@ from .packages import Packages, Resolution
 from .restoring import Restorer
 from .uploads import PreparedUploader
 from .written import RunFiles
-
-
-def variable_for(kind: str, name: str) -> str:
-    return f"RANKYARD_{kind}_{name.upper().replace('-', '_')}"
 
 
 class Workspace:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ...base.aws import Aws
 from ...contract.stores import FolderStore, Store
+from ...errors import refuse
 from ...images.resolve import NOT_PUSHED_YET, plan_for_batch, provide_for_batch, uninstalled_requirements
 from ...jobs.job import Job
 from ...jobs.requirements import check_requirements
@@ -20,7 +21,7 @@ from . import fit
 from .definitions import derived_definition
 from .price import price_per_hour
 from .quota import vcpu_quota
-from .request import AccountFacts, account_problems, make_plan, refuse, with_own_image
+from .request import AccountFacts, account_problems, make_plan, with_own_image
 from .submit import send_run
 from .uploads import find_uploads
 from .watcher import BatchWatcher

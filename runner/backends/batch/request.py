@@ -6,7 +6,7 @@ from typing import Any
 from ...bundle import bootstrap_command
 from ...contract.bootstrap import RETRY_EXIT_CODE
 from ...contract.spec import OVERRUN_SECONDS, Blob, Input
-from ...errors import RankyardError
+from ...errors import refuse
 from ...jobs.job import BuiltInJob, Job
 from ...outputs import StackOutputs
 from ..plan import Parcel, Plan, record_for, spec_for, with_finished_image
@@ -32,11 +32,6 @@ class AccountFacts:
     submitter: str
     quota: Quota | None = None
     price_per_hour: float | None = None
-
-
-def refuse(problems: list[str]) -> None:
-    if problems:
-        raise RankyardError("\n".join(problems))
 
 
 def account_problems(job: Job, outputs: StackOutputs, facts: AccountFacts) -> list[str]:
