@@ -8,11 +8,12 @@ from ..contract.control_plan import ControlPlan
 from ..contract.ledger import JobEntry, Ledger, Verdict
 from ..contract.run_folder import CONTROL_PLAN, STOP_REQUEST, WORK
 from ..contract.stores import FolderStore
+from ..contract.timeouts import KILL_SECONDS
 from ..contract.waiting import Turn
 from ..controller.decide import SubmitJob
 from ..controller.reports import JobReport
 from ..controller.tend import JobRefused, complete_attempts, send, tend
-from .local_nodes import KILL_SECONDS, LocalNodes, Process, stop_all, tell_to_stop
+from .local_nodes import LocalNodes, Process, stop_all, tell_to_stop
 
 _PASS_SECONDS = 0.2
 

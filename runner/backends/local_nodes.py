@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ..contract.processes import kill_descendants
 from ..contract.run_folder import STOP_REQUEST, WORK, log_name
+from ..contract.timeouts import KILL_SECONDS
 
-KILL_SECONDS = 30
 Process = subprocess.Popen[bytes]
 
 

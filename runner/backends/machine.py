@@ -51,8 +51,6 @@ if TYPE_CHECKING:
 
 
 LONGEST_JOIN_SECONDS = 60  # Here no node waits for an instance, and all start at once.
-GATHER_SECONDS = 3
-_FROZEN_SECONDS = 20
 _ROOM_TO_GROW = 8  # The nodes that `resize` may ask for, if the range was smaller and the GPUs allow.
 _schedulers: list[subprocess.Popen[bytes]] = []  # Kept so that their stdin stays open while this process lives.
 
@@ -164,13 +162,10 @@ def with_scheduling(plan: Plan, submission: Submission) -> Plan:
 def _tended_if_elastic(plan: Plan, job: Job) -> Plan:
     if not plan.spec.min_nodes:
         return plan
-    spec, stop_request = (
-        replace(plan.spec, is_tended=True, gather_seconds=GATHER_SECONDS),
-        Path(plan.location, STOP_REQUEST),
-    )
-    control = control_for(
-        job, spec, PlannedPool(""), store=plan.location, stop_request=str(stop_request), frozen=_FROZEN_SECONDS
-    )
+    timeouts, stop_request = plan.spec.timeouts, str(Path(plan.location, STOP_REQUEST))
+    spec = replace(plan.spec, is_tended=True, gather_seconds=timeouts.gather_here)
+    frozen = timeouts.frozen_here / 2  # The controller waits as long again before it believes that.
+    control = control_for(job, spec, PlannedPool(""), store=plan.location, stop_request=stop_request, frozen=frozen)
     record = plan.record.model_copy(update={"max_nodes": len(plan.request["nodes"])})
     return replace(plan, spec=spec, record=record, control=control)
 

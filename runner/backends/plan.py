@@ -11,6 +11,7 @@ from ..base.units import show_seconds
 from ..contract.control_plan import ControlPlan, PlannedPool
 from ..contract.launchers import find_launcher
 from ..contract.spec import Spec
+from ..contract.timeouts import requested_scale
 from ..jobs.command import with_own_values
 from ..jobs.job import BuiltInJob, Job
 from ..jobs.launchers import processes_per_node
@@ -159,6 +160,7 @@ def spec_for(job: Job, run_id: str, *, ranks_per_node: int, **particular: Any) -
         stall_timeout=job.stall_timeout,
         idle_timeout=job.idle_timeout,
         min_nodes=job.min_nodes,
+        timeout_scale=requested_scale(),
         **particular,
     )
 

@@ -33,9 +33,8 @@ from .local_jobs import LocalJobs
 from .local_nodes import LocalNodes, Process, stop_all
 from .local_turns import LocalNotifier, stop_with_sweep, wait_for_turn
 
-_FROZEN_SECONDS = 40  # With no sign of life from the main node.
 _FULL_BYTES = 64 << 10
-_STARTING_SECONDS = 120  # Before its first, as a container may be slow to start.
+_STARTING_SECONDS = 120  # Before the main node's first sign of life, as a container may be slow to start.
 
 
 class Scheduler:
@@ -45,7 +44,7 @@ class Scheduler:
         self._nodes, self._spec = nodes, spec
         self._folder, self._lock, self._store = nodes.folder, nodes.lock, FolderStore(nodes.folder)
         self._stop_request = nodes.folder / STOP_REQUEST
-        self._froze = False
+        self._frozen_after, self._froze = spec.timeouts.frozen_here, False
 
     def run(self) -> Verdict:
         for number in range(self._spec.first_attempt, self._spec.first_attempt + self._spec.attempts):
@@ -80,7 +79,7 @@ class Scheduler:
             # Counted in turns of this loop, so that a pause of the whole machine is not taken for the node's.
             touched = os.fstat(self._lock).st_mtime_ns
             silent, last = (silent + 0.05 if touched == last else 0), touched
-            self._froze = silent > (_STARTING_SECONDS if last == first else _FROZEN_SECONDS)
+            self._froze = silent > (_STARTING_SECONDS if last == first else self._frozen_after)
             if self._froze:
                 main_node.kill()
                 main_node.wait()
@@ -110,7 +109,7 @@ class Scheduler:
             lines = [line.rstrip() for line in deque(log, LAST_LINES)]
         if self._froze:
             return Failure(
-                "lost", f"The main node froze: it gave no sign of life for {_FROZEN_SECONDS} s.", 0, lines=lines
+                "lost", f"The main node froze: it gave no sign of life for {self._frozen_after:g} s.", 0, lines=lines
             )
         if shutil.disk_usage(self._folder).free < _FULL_BYTES:
             return Failure("disk", f"The disk of {self._folder} is full, so the main node failed. Free some space.", 0)

@@ -12,7 +12,7 @@ from ..backends.status import INTERRUPTED_EXIT_CODE, Status
 from ..backends.submission import see_if_it_started
 from ..base.folders import real_path
 from ..base.terminal import say
-from ..contract.spec import GRACE_SECONDS
+from ..contract.timeouts import Timeouts, requested_scale
 from ..errors import RankyardError
 from ..experiments.search import Space
 from ..experiments.sweeping import SweepPlan, launch_sweep, resolve_sweep
@@ -152,7 +152,7 @@ def _interrupt(run: Run | Sweep) -> None:
     if run.backend.on_stack:
         say(f"\nDetached from run {run.id}. {run.still_on()}")
         return
-    say(f"\nStopping the run. Its ranks have {GRACE_SECONDS} s to save their work.")
+    say(f"\nStopping the run. Its ranks have {Timeouts.scaled(requested_scale()).grace:g} s to save their work.")
     try:
         run.cancel()
         say(describe(run, run.wait()))

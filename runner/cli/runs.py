@@ -91,7 +91,7 @@ def cancel(
 
     from ..base.terminal import say
     from ..base.units import show_seconds
-    from ..contract.spec import CANCEL_SECONDS
+    from ..contract.timeouts import CANCEL_SECONDS
     from ..errors import RankyardError
     from ..runs.find import open_run_or_sweep
     from ..runs.run import StillWaiting

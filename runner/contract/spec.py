@@ -4,13 +4,9 @@ import json
 from dataclasses import asdict, dataclass, field
 
 from ..errors import require_known_format
+from .timeouts import Timeouts
 
 FORMAT = 1
-GRACE_SECONDS = 20  # Between SIGTERM and SIGKILL. Batch allows 30, and the last upload needs the rest.
-CANCEL_SECONDS = 600  # How long the nodes of a cancelled run may take to store their files.
-OVERRUN_SECONDS = 120  # How far past its timeout or max_cost a run may go, to store its files.
-SAVING_SECONDS = 30  # Kept back from the cost limit, for the last checkpoint and its upload.
-RECORD_SECONDS = 10  # How often a node shows in the run's folder that it is alive.
 
 
 @dataclass(frozen=True)
@@ -67,12 +63,17 @@ class Spec:
     closes_at: float | None = None  # When the pool's Capacity Block must be left.
     min_nodes: int | None = None  # If it is set the run is elastic, and `nodes` is the most that it asks for.
     gather_seconds: float = 0  # How long an elastic run's nodes wait for others that are on their way.
+    timeout_scale: float = 1
     module: str = "rankyard.runner.node"
     format: int = FORMAT
 
     @property
     def world_size(self) -> int:
         return self.nodes * self.ranks_per_node
+
+    @property
+    def timeouts(self) -> Timeouts:
+        return Timeouts.scaled(self.timeout_scale)
 
     @property
     def shares_source(self) -> bool:

@@ -4,7 +4,7 @@ import math
 
 from .failures import Failure, out_of_money, out_of_time
 from .ledger import JobEntry, Ledger
-from .spec import SAVING_SECONDS
+from .timeouts import SAVING_SECONDS
 
 
 def _node_hours(entry: JobEntry, now: float) -> float:

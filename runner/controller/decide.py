@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from ..contract.control_plan import ControlPlan
 from ..contract.failures import Failure
 from ..contract.ledger import JobEntry, Ledger, Verdict
-from ..contract.spec import CANCEL_SECONDS, OVERRUN_SECONDS
 from ..contract.spending import limit_reached
+from ..contract.timeouts import CANCEL_SECONDS, OVERRUN_SECONDS
 from .observation import CLAIM_SECONDS, Observation, note_jobs
 from .reports import CANCELLED_BY
 from .supply import Supply, attempts_left

@@ -8,7 +8,7 @@ from ..contract.failures import Failure
 from ..contract.ledger import JobEntry, Ledger
 from ..contract.membership import Membership
 from ..contract.node_signs import NodeSign
-from ..contract.spec import RECORD_SECONDS
+from ..contract.timeouts import RECORD_SECONDS
 from ..contract.waiting import Turn
 from .reports import JobReport, failure_of, failure_of_member
 
@@ -81,7 +81,7 @@ def _look_for_life(plan: ControlPlan, entry: JobEntry, seen: Observation, now: f
         entry.suspected = None
     elif entry.suspected is None:
         entry.suspected = now
-    elif now >= entry.suspected + _SECOND_LOOK_SECONDS:
+    elif now >= entry.suspected + min(_SECOND_LOOK_SECONDS, plan.frozen_seconds):
         who, node = ("A node", None) if plan.is_elastic else ("The main node", 0)
         silence = now - (last or entry.spans[-1][0])
         entry.dismiss(Failure("lost", f"{who} froze: it gave no sign of life for {silence:.0f} s.", node), now, 0)

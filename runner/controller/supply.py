@@ -3,8 +3,8 @@
 from ..contract.control_plan import ControlPlan
 from ..contract.failures import Failure, block_ends, out_of_money
 from ..contract.ledger import JobEntry, Ledger, Stay
-from ..contract.spec import CANCEL_SECONDS, SAVING_SECONDS
 from ..contract.spending import dollars_spent
+from ..contract.timeouts import CANCEL_SECONDS, SAVING_SECONDS
 from .reports import cannot_be_placed
 
 MOST_FRUITLESS = 10  # Jobs in a row, in one slot, that got an instance and saw no attempt start.

@@ -8,11 +8,11 @@ from ..contract.figures import Metric, read_metric
 from ..contract.ledger import Ledger, Verdict
 from ..contract.prepared import PREPARED_MARKER
 from ..contract.run_folder import METRICS, SUMMARY
-from ..contract.spec import SAVING_SECONDS
 from ..contract.spending import dollars_spent
 from ..contract.stores import S3Store, Store
 from ..contract.sweeps import SweepRecord, TrialEntry, trial_location
 from ..contract.threads import in_parallel
+from ..contract.timeouts import SAVING_SECONDS
 from ..contract.waiting import DELETED, Turn, stored_verdict, turn_after
 
 _LOOK_AHEAD_SECONDS = 60 + SAVING_SECONDS  # The next pass may be a minute away.

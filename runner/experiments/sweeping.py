@@ -15,9 +15,9 @@ from ..base.memo import remembering
 from ..base.terminal import say
 from ..contract.figures import Ranking
 from ..contract.run_folder import require_free
-from ..contract.spec import SAVING_SECONDS
 from ..contract.stores import open_store
 from ..contract.sweeps import SweepRecord, TrialEntry, show_values
+from ..contract.timeouts import SAVING_SECONDS
 from ..controller.sweeps import INTERRUPTED
 from ..errors import RankyardError
 from ..jobs.job import BuiltInJob, Job

@@ -5,6 +5,7 @@ A job of an elastic run starts as a member, which runs this again for each attem
 
 import argparse
 import contextlib
+import math
 import os
 import signal
 import socket
@@ -36,7 +37,6 @@ from .saving import log_copy
 from .supervisor import Supervisor
 
 _LAST_LOG_SECONDS = 10
-_REJOIN_SECONDS = 30  # For the members of a generation, all of which are running already.
 
 
 def _arguments() -> argparse.Namespace:
@@ -102,7 +102,7 @@ def _run(arguments: argparse.Namespace, private: Path) -> int:
     if spec.min_nodes:
         if isinstance(store, S3Store):
             Log().say(PLACE_LINE.format(node=arguments.node, attempt=arguments.attempt))
-        spec = replace(spec, nodes=arguments.size, join_timeout=_REJOIN_SECONDS)
+        spec = replace(spec, nodes=arguments.size, join_timeout=math.ceil(spec.timeouts.rejoin))
         guard = Guard(spec, store, arguments.entry, arguments.attempt, Log())
     elif spec.is_tended:
         entry = admitted(spec, store, arguments.job)
@@ -123,7 +123,7 @@ def _run_main(
     context, log = _set_up(arguments, arguments.attempt, private, store)
     main = MainNode(spec, context.attempt, store, log, first_attempt)
     main.coordinator.accept_from(socket.create_server((arguments.main, arguments.port)), key, context.attempt)
-    supervisor = Supervisor(spec, context, store, log, Link(main.connect_own_node()))
+    supervisor = Supervisor(spec, context, store, log, main.connect_own_node())
     _on_sigterm(main.coordinator.shut_down)
     if guard:
         in_background(guard.watch, main.coordinator.wind_down)
@@ -143,7 +143,7 @@ def _run_child(arguments: argparse.Namespace, spec: Spec, store: Store, private:
         Log().say(str(error))
         return MAIN_IS_GONE_EXIT_CODE if spec.min_nodes else 1
     context, log = _set_up(arguments, attempt, private, store)
-    supervisor = Supervisor(spec, context, store, log, Link(connection))
+    supervisor = Supervisor(spec, context, store, log, Link(connection, spec.timeouts.silence))
     _on_sigterm(supervisor.interrupt)
     supervisor.run()
     supervisor.clean_up()

@@ -1,31 +1,26 @@
 """The main node's view of one attempt: gather the nodes, start mpirun, and decide when and why it ends."""
 
 import contextlib
-import queue
 import signal
 import socket
-import time
 from collections.abc import Callable, Collection
 
 from ..contract.failures import Failure, how_it_ended
 from ..contract.losses import lost_files
-from ..contract.spec import CANCEL_SECONDS, GRACE_SECONDS, Spec
+from ..contract.spec import Spec
 from ..contract.threads import in_background
+from ..contract.timeouts import CANCEL_SECONDS, SHUTDOWN_SECONDS
 from .agreement import CheckpointAgreement
 from .closing import closing_warnings
 from .diagnosis import RankExit, first_failure
+from .events import EventQueue
 from .limits import LAST_UPLOAD_SECONDS, Limit
 from .link import Link, Message, NotAuthenticated, authenticate_child
 from .log import Log
-from .supervisor import SHUTDOWN_SECONDS
 
 _START_SECONDS = 300  # For mpirun to start every rank.
 _UPLOAD_SECONDS = 6 * 3600  # For the last upload of a node that still answers.
 _ACCOUNT_SECONDS = 15  # For a node that is out of time to say what it could not store.
-_CAUSE_SECONDS = 5  # How long the rank that really failed may lag behind those that it brought down.
-_FAULT_GRACE_SECONDS = 5  # After a failure the others mostly wait in a collective, and can save nothing.
-_AFTER_CHIEF_SECONDS = 5  # For workers that end by themselves, a moment after the chief.
-_INTERRUPTION_GRACE_SECONDS = 60  # Half of a Spot notice. The upload needs the rest.
 
 
 class _Ended(Exception):
@@ -36,14 +31,21 @@ class _Ended(Exception):
 
 
 class Coordinator:
-    def __init__(self, spec: Spec, log: Log, limit: Limit | None, faulty_hosts: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        log: Log,
+        limit: Limit | None,
+        faulty_hosts: Collection[str] = (),
+        events: EventQueue | None = None,
+    ) -> None:
         """`faulty_hosts` are the boot ids of instances whose GPUs failed in earlier attempts."""
         self._spec, self._log, self._limit, self._faulty_hosts = spec, log, limit, faulty_hosts
+        self._events = events or EventQueue()
         self._stop_at = self._give_up_at = float("inf")
         if limit:
-            self._stop_at = time.monotonic() + limit.seconds
-            self._give_up_at = time.monotonic() + limit.upload_seconds
-        self._events: queue.SimpleQueue[Message] = queue.SimpleQueue()
+            self._stop_at = self._events.now() + limit.seconds
+            self._give_up_at = self._events.now() + limit.upload_seconds
         self._links: dict[int, Link] = {}
         self._addresses: dict[int, str] = {}
         self._replies: dict[str, dict[int, Message]] = {
@@ -90,16 +92,18 @@ class Coordinator:
     def boot_id(self, node: int) -> str | None:
         return self._replies["host"].get(node, {}).get("boot") or None
 
-    def add(self, node: int, connection: socket.socket, address: str, main_address: str) -> None:
+    def add(self, node: int, link: Link, address: str, main_address: str) -> None:
         """A node has joined from `address`, and reaches the main node at `main_address`."""
-        joined = {"node": node, "link": Link(connection), "address": address, "main_address": main_address}
-        self._events.put({"type": "joined", **joined})
+        self._events.put(
+            {"type": "joined", "node": node, "link": link, "address": address, "main_address": main_address}
+        )
 
     def accept_from(self, listener: socket.socket, key: bytes, attempt: int) -> None:
         def greet(connection: socket.socket) -> None:
             try:
                 node = authenticate_child(connection, key, attempt)
-                self.add(node, connection, connection.getpeername()[0], connection.getsockname()[0])
+                link = Link(connection, self._spec.timeouts.silence)
+                self.add(node, link, connection.getpeername()[0], connection.getsockname()[0])
             except (NotAuthenticated, OSError):
                 connection.close()
 
@@ -157,10 +161,13 @@ class Coordinator:
         self._links[0].send("mpirun", sockets=[staged[node]["socket"] for node in range(spec.nodes)])
 
     def _watch_ranks(self) -> Failure | None:
-        spec = self._spec
+        spec, timeouts = self._spec, self._spec.timeouts
 
         def failed() -> bool:
             return bool(self._mpi_failure) or any(each.code != 0 for each in self._exits)
+
+        def has_cause() -> bool:
+            return any(each.code and not each.may_be_secondary for each in self._exits)
 
         def all_exited() -> bool:
             return len(self._exits) == spec.world_size
@@ -177,20 +184,20 @@ class Coordinator:
         if not self._wait(lambda: over() or self._started_ranks == spec.world_size, _START_SECONDS):
             started = f"{self._started_ranks} of {spec.world_size} ranks within {_START_SECONDS} s"
             return Failure("transport", f"mpirun started only {started}. The nodes must reach each other on all ports.")
-        self._last_activity = time.monotonic()
-        while not self._wait(over, self._last_activity + spec.stall_timeout - time.monotonic()):
-            if time.monotonic() >= self._last_activity + spec.stall_timeout:
+        self._last_activity = self._events.now()
+        while not self._wait(over, self._last_activity + spec.stall_timeout - self._events.now()):
+            if self._events.now() >= self._last_activity + spec.stall_timeout:
                 message = (
                     f"No rank printed anything or wrote a file for {spec.stall_timeout} s. Their Python stacks are in "
                     "the logs. If so long a silence is normal, raise stall_timeout."
                 )
                 return Failure("stall", message)
         if failed():
-            self._wait(lambda: any(each.code and not each.may_be_secondary for each in self._exits), _CAUSE_SECONDS)
+            self._wait(has_cause, timeouts.cause)
             self._wait(all_exited, 0.3)  # One that failed earlier may be about to report.
         if chief_is_done():
             workers = (spec.nodes - spec.parameter_servers) * spec.ranks_per_node
-            self._wait(lambda: sum(each.rank < workers for each in self._exits) == workers, _AFTER_CHIEF_SECONDS)
+            self._wait(lambda: sum(each.rank < workers for each in self._exits) == workers, timeouts.after_chief)
             self._log.say("The chief has ended, so the parameter servers and any workers are stopped.")
             return None
         if not failed():
@@ -205,18 +212,19 @@ class Coordinator:
         kind = failure.kind if failure else None
         graceful = kind in (None, "cancelled", "timeout", "cost", "idle") or self._draining
         number = signal.SIGABRT if kind == "stall" else signal.SIGTERM
-        grace = GRACE_SECONDS if graceful else _FAULT_GRACE_SECONDS
+        timeouts = self._spec.timeouts
+        grace = timeouts.grace if graceful else timeouts.fault_grace
         if failure and failure.is_interruption:
-            grace = _INTERRUPTION_GRACE_SECONDS
+            grace = timeouts.notice_grace
         self._tell_all("stop", signal=number, grace=grace, succeeded=failure is None, stacks=kind == "idle")
-        self._wait(lambda: not self._yet_to_reply("stopped") or time.monotonic() >= self._give_up_at)
+        self._wait(lambda: not self._yet_to_reply("stopped") or self._events.now() >= self._give_up_at)
         self._tell_all("all_stopped")
-        self._wait(lambda: not self._yet_to_reply("finished") or time.monotonic() >= self._give_up_at)
+        self._wait(lambda: not self._yet_to_reply("finished") or self._events.now() >= self._give_up_at)
         self._tell_all("give_up")
         self._wait(lambda: not self._yet_to_reply("finished"), 2 if self._draining else _ACCOUNT_SECONDS)
 
     def _give_up_in(self, seconds: float) -> None:
-        self._give_up_at = min(self._give_up_at, time.monotonic() + seconds)
+        self._give_up_at = min(self._give_up_at, self._events.now() + seconds)
 
     def _yet_to_reply(self, kind: str) -> set[int]:
         return self._links.keys() - self._replies[kind].keys() - self._replies["finished"].keys() - self._lost.keys()
@@ -247,15 +255,15 @@ class Coordinator:
 
     def _wait(self, done: Callable[[], bool], seconds: float = float("inf")) -> bool:
         """Handle events until `done` holds or time is up. Whatever ends the attempt meanwhile is raised."""
-        deadline = time.monotonic() + seconds
+        deadline = self._events.now() + seconds
         while not done():
-            if self._limit and not self._stopping and time.monotonic() >= self._stop_at:
+            if self._limit and not self._stopping and self._events.now() >= self._stop_at:
                 raise _Ended(self._limit.failure)
-            if time.monotonic() >= deadline:
+            if self._events.now() >= deadline:
                 return False
-            with contextlib.suppress(queue.Empty):
-                if (failure := self._handle(self._events.get(timeout=0.1))) and not self._stopping:
-                    raise _Ended(failure)
+            event = self._events.get(0.1)
+            if event and (failure := self._handle(event)) and not self._stopping:
+                raise _Ended(failure)
         return True
 
     def _handle(self, event: Message) -> Failure | None:
@@ -278,7 +286,7 @@ class Coordinator:
             case "rank_exited":
                 self._exits.append(RankExit(**event["exit"]))
             case "active":
-                self._last_activity = time.monotonic()
+                self._last_activity = self._events.now()
             case "broadcast":
                 self._tell_all(event["kind"], **event["fields"])
             case kind if kind in self.receivers:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from ..contract.attempts import Attempt
 from ..contract.failures import Failure, out_of_money, out_of_time
-from ..contract.spec import OVERRUN_SECONDS, RECORD_SECONDS, SAVING_SECONDS, Spec
+from ..contract.spec import Spec
+from ..contract.timeouts import OVERRUN_SECONDS, RECORD_SECONDS, SAVING_SECONDS
 
 _LEAVING_SECONDS = 30  # Kept back from the overrun, to say what could not be stored and to exit.
 LAST_UPLOAD_SECONDS = OVERRUN_SECONDS - _LEAVING_SECONDS

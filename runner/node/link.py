@@ -13,8 +13,7 @@ from typing import Any
 from ..contract.threads import in_background
 
 Message = dict[str, Any]
-SILENCE_SECONDS = 25
-_BEAT_SECONDS = 2
+_BEATS = 12  # Heartbeats in the time that the other end may be silent.
 _GREETING_SECONDS = 10
 _LONGEST_GREETING = 512
 _LONGEST_MESSAGE = 1 << 22
@@ -78,11 +77,11 @@ def authenticate_to_main(connection: socket.socket, key: bytes, node: int) -> in
 
 
 class Link:
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
+    def __init__(self, connection: socket.socket, silence: float) -> None:
+        self._connection, self._silence = connection, silence
         self._sending = threading.Lock()
         self._lost = threading.Event()
-        connection.settimeout(SILENCE_SECONDS)
+        connection.settimeout(silence)
 
     def listen(self, deliver: Callable[[Message], None]) -> None:
         """Deliver each message, and last one of type "lost"."""
@@ -94,7 +93,7 @@ class Link:
             self._connection.sendall(encode({"type": kind, **fields}))
 
     def _beat(self) -> None:
-        while not self._lost.wait(_BEAT_SECONDS):
+        while not self._lost.wait(self._silence / _BEATS):
             self.send("beat")
 
     def _read(self, deliver: Callable[[Message], None]) -> None:
@@ -105,7 +104,7 @@ class Link:
                     if (message := json.loads(line))["type"] != "beat":
                         deliver(message)
         except TimeoutError:
-            how = f"it was silent for {SILENCE_SECONDS} s"
+            how = f"it was silent for {self._silence:g} s"
         except (OSError, ValueError, KeyError, TypeError):
             how = "its connection broke"
         self._lost.set()

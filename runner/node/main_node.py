@@ -15,13 +15,14 @@ from ..contract.failures import Failure
 from ..contract.losses import earlier_losses
 from ..contract.membership import Membership
 from ..contract.run_folder import LOCK, RESERVE
-from ..contract.spec import RECORD_SECONDS, Spec
+from ..contract.spec import Spec
 from ..contract.stores import FolderStore, Store, store_holding
 from ..contract.threads import in_background
 from .batch_nodes import watch_missing_nodes
 from .coordinator import Coordinator
 from .host import boot_time
 from .limits import remaining
+from .link import Link
 from .log import Log
 from .monitor import Monitor
 from .traceback_requests import TracebackRequests
@@ -51,9 +52,9 @@ class MainNode:
         self._monitor, self._tracebacks = Monitor(spec, attempt, store), TracebackRequests(spec, store)
         self.coordinator.receivers = {"sample": self._monitor.receive, "tracebacks": self._tracebacks.receive}
 
-    def connect_own_node(self) -> socket.socket:
-        """A connection for this node's own supervisor, which joins like any other."""
-        ours, theirs = socket.socketpair()
+    def connect_own_node(self) -> Link:
+        """A link for this node's own supervisor, which joins like any other."""
+        ours, theirs = (Link(end, self._spec.timeouts.silence) for end in socket.socketpair())
         self.coordinator.add(0, ours, "127.0.0.1", "127.0.0.1")
         return theirs
 
@@ -146,7 +147,7 @@ class MainNode:
 
     def _keep_record_fresh(self) -> None:
         while not self._record.ended:
-            time.sleep(RECORD_SECONDS)
+            time.sleep(self._spec.timeouts.record)
             self._try_to_save()
 
     def _try_to_save(self) -> None:

@@ -23,7 +23,7 @@ from ..contract.node_signs import NodeSign
 from ..contract.ports import free_port
 from ..contract.processes import kill_descendants
 from ..contract.run_folder import log_name
-from ..contract.spec import RECORD_SECONDS, Spec
+from ..contract.spec import Spec
 from ..contract.stores import FolderStore, Store, is_transient
 from ..contract.threads import in_background
 from .admission import admitted
@@ -98,7 +98,7 @@ class MemberNode:
         while True:
             with contextlib.suppress(Exception):  # The next one will do.
                 NodeSign(time.time(), from_host(spot_host.INSTANCE_TYPE)).save(self._store, self._entry.number)
-            time.sleep(RECORD_SECONDS)
+            time.sleep(self._spec.timeouts.record)
 
     def _stage(self) -> bool:
         """Fetch the inputs before joining, so that the others train meanwhile. Says whether the node can go on."""

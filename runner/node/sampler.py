@@ -13,7 +13,8 @@ from ..contract.rank_times import RankTime, rank_time
 from ..contract.records import DAMAGE
 from ..contract.samples import LONGEST_PAUSE_SECONDS, Sample
 from ..contract.sizes import show_bytes
-from ..contract.spec import RECORD_SECONDS, Spec
+from ..contract.spec import Spec
+from ..contract.timeouts import RECORD_SECONDS
 from .context import NodeContext
 from .gpus import Gpus
 from .log import Log

@@ -23,7 +23,7 @@ from .unkept import unkept_files
 from .uploads import Uploader
 from .written import File, covers
 
-_LAST_PAUSES = (1, 5, 20)  # Before each further try of the last upload, while the store's errors may pass.
+_LAST_PAUSES = (0, 1, 5, 20)  # Before each try of the last upload, as multiples of its timeout.
 _LOG_SECONDS = 15
 _MOST_COMPARED = 2000  # Files whose hashes go to the main node, which looks for names that several nodes used.
 
@@ -119,8 +119,8 @@ class Saver:
         if self._launched_ns is None:
             return
         with self._uploading:
-            for pause in (0, *_LAST_PAUSES):
-                time.sleep(pause)
+            for pause in _LAST_PAUSES:
+                time.sleep(pause * self._spec.timeouts.upload_retry)
                 try:
                     self._error = None
                     self.run.upload_last(succeeded=succeeded)

@@ -14,9 +14,10 @@ from ..contract.failures import Failure
 from ..contract.ports import free_ports
 from ..contract.processes import kill_descendants
 from ..contract.run_folder import METRICS, TIMES_VARIABLE
-from ..contract.spec import GRACE_SECONDS, Spec
+from ..contract.spec import Spec
 from ..contract.stores import Store, is_transient
 from ..contract.threads import in_background
+from ..contract.timeouts import SHUTDOWN_SECONDS
 from ..contract.tracebacks import Traceback
 from ..errors import RankyardError
 from .context import NodeContext, Peers
@@ -33,9 +34,6 @@ from .sampler import Sampler, times_file
 from .saving import Saver
 from .stacks import Stacks
 from .staging import Workspace
-
-SHUTDOWN_SECONDS = 26  # After SIGTERM, SIGKILL comes in 30 s. The rest is for saying what could not be stored.
-_ORPHAN_GRACE_SECONDS = 5
 
 
 def staging_failure(error: Exception, node: int) -> Failure:
@@ -92,7 +90,7 @@ class Supervisor:
                 case "interrupt":
                     self._link.send("interrupted")
                     in_background(self._give_up_after, SHUTDOWN_SECONDS)
-                    self._begin_to_finish(signal.SIGTERM, GRACE_SECONDS)
+                    self._begin_to_finish(signal.SIGTERM, self._spec.timeouts.grace)
                 case "stop":
                     self._begin_to_finish(message["signal"], message["grace"], message["succeeded"], message["stacks"])
                 case "all_stopped":
@@ -107,7 +105,7 @@ class Supervisor:
                     self._all_stopped.set()
                     if not self._finishing:
                         self._log.say(f"The main node is gone: {message.get('how')}.")
-                    self._begin_to_finish(signal.SIGTERM, _ORPHAN_GRACE_SECONDS)
+                    self._begin_to_finish(signal.SIGTERM, self._spec.timeouts.fault_grace)
         self._ranks.release()
         if self._mpi:
             self._mpi.end()

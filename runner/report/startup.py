@@ -9,7 +9,7 @@ from ..base.units import show_seconds
 from ..contract.attempts import Attempt
 from ..contract.ledger import Ledger
 from ..contract.run_folder import METRICS
-from ..contract.spec import RECORD_SECONDS
+from ..contract.timeouts import RECORD_SECONDS
 
 PARTS = {"queue": "queue", "boot_and_pull": "boot and pull", "staging": "staging", "loading": "loading"}
 # A new instance gets its first job within this. One that had been up for longer was not started for this run.

@@ -2,7 +2,7 @@ import pytest
 
 from rankyard.components.iam.controller_policy import controller_statements
 from rankyard.components.iam.policies import Account
-from rankyard.runner.backends.batch import request
+from rankyard.runner.contract.timeouts import SCALE_VARIABLE
 from tests.stack.calls import check_allowed, recorded_calls
 from tests.support.account import make_stack
 
@@ -15,7 +15,7 @@ def tended_stack(cpu_image, emulator):
 @pytest.fixture
 def faults(tended_stack, emulator, monkeypatch):
     """Sets faults, in an account whose minute is short. Afterwards the controller must have kept to its policy."""
-    monkeypatch.setattr(request, "GATHER_SECONDS", 5)
+    monkeypatch.setenv(SCALE_VARIABLE, "0.3")
     emulator.set_faults(minute=3)
     yield lambda **faults: emulator.set_faults(**{"minute": 3} | faults)
     emulator.set_faults()

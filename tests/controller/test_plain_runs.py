@@ -8,7 +8,6 @@ import boto3
 from rankyard.components.iam.policies import Account
 from rankyard.components.iam.user_policies import submitter_statements
 from rankyard.runner.api import Target, load_job, open_run, plan, submit
-from rankyard.runner.backends.batch import request
 from rankyard.runner.contract.ledger import Ledger
 from rankyard.runner.contract.stores import S3Store
 from tests.stack.calls import check_allowed, recorded_calls
@@ -61,7 +60,7 @@ def test_with_no_client_a_job_falls_back_twice_and_succeeds(tmp_path, tended_sta
 
 
 def test_a_frozen_main_node_is_retried_until_no_attempt_is_left(tmp_path, faults, monkeypatch):
-    monkeypatch.setattr(request, "FROZEN_SECONDS", 15)
+    monkeypatch.setenv("RANKYARD_TIMEOUT_SCALE", "0.1")
     twice, once = (submit(counting(tmp_path, 2, attempts=each), Target(stack="dev")) for each in (2, 1))
     for run in (twice, once):
         is_counting(run)

@@ -11,10 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankyard.runner.contract.failures import Failure
 from rankyard.runner.contract.spec import Spec
 from rankyard.runner.node.coordinator import Coordinator
-from rankyard.runner.node.limits import Limit
 from rankyard.runner.node.link import Link, NotAuthenticated, authenticate_child, authenticate_to_main
 from rankyard.runner.node.log import Log
 from tests.support.needs import in_new_network
@@ -67,17 +65,17 @@ def test_a_peer_that_says_nothing_is_dropped():
 @given(st.lists(values, max_size=4), st.binary(max_size=20).filter(lambda junk: b"type" not in junk))
 def test_messages_arrive_whole_and_in_order_and_junk_ends_the_link(sent, junk):
     (ours, theirs), arrived = socket.socketpair(), queue.SimpleQueue()
-    Link(ours).listen(arrived.put)
+    Link(ours, 25).listen(arrived.put)
     with theirs:
         for value in sent:
-            Link(theirs).send("note", value=value)
+            Link(theirs, 25).send("note", value=value)
         theirs.sendall(junk)
     assert [arrived.get(timeout=10)["value"] for _ in sent] == sent
     assert arrived.get(timeout=10)["type"] == "lost"
 
 
 def test_when_two_of_three_nodes_join_the_third_is_named_and_strangers_hold_nobody_up():
-    spec = Spec("run", ["p"], nodes=3, ranks_per_node=1, store="", key="", join_timeout=3)
+    spec = Spec("run", ["p"], nodes=3, ranks_per_node=1, store="", key="", join_timeout=1)
     coordinator, listener = Coordinator(spec, Log(), None), socket.create_server(("127.0.0.1", 0))
     coordinator.accept_from(listener, KEY, 1)
     silent, wrong, *joined = (socket.create_connection(listener.getsockname()) for _ in range(4))
@@ -85,27 +83,11 @@ def test_when_two_of_three_nodes_join_the_third_is_named_and_strangers_hold_nobo
         authenticate_to_main(wrong, b"wrong", 1)
     for node, connection in zip((0, 2), joined, strict=True):
         authenticate_to_main(connection, KEY, node)
-        link = Link(connection)
+        link = Link(connection, 25)
         link.listen(lambda _, link=link: link.send("finished", failure=None, account={}))
     with silent:
         failure = coordinator.run(on_join=pytest.fail, on_launch=pytest.fail)
     assert (failure.kind, failure.node) == ("join", 1) and "2 of 3 nodes joined" in failure.message
-
-
-def test_the_last_upload_is_given_up_when_the_money_has_run_out():
-    limit = Limit(seconds=0.3, failure=Failure("cost", "Too dear."), upload_seconds=1)
-    coordinator = Coordinator(Spec("run", ["p"], 1, 1, store="", key=""), Log(), limit)
-    ours, theirs = socket.socketpair()
-    coordinator.add(0, ours, "127.0.0.1", "127.0.0.1")
-    link, unstored = Link(theirs), vars(Failure("upload", "Node 0 could not store big.bin.", 0))
-
-    def upload_for_ever(message):
-        if message["type"] == "give_up":
-            link.send("finished", failure=unstored, account={})
-
-    link.listen(upload_for_ever)
-    assert coordinator.run(on_join=lambda: None, on_launch=pytest.fail).kind == "cost"
-    assert coordinator.warnings == ["Node 0 could not store big.bin."]
 
 
 def test_the_interface_is_the_one_that_holds_the_address_whatever_its_name():

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from ...base.aws import Aws
-from ...contract.spec import SAVING_SECONDS
+from ...contract.timeouts import SAVING_SECONDS
 from ...jobs.job import Job
 from ...outputs import PoolOutputs, StackOutputs
 from .capacity_block import CapacityBlock, read_block

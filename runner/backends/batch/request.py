@@ -9,7 +9,8 @@ from ...contract import features
 from ...contract.bootstrap import RETRY_EXIT_CODE
 from ...contract.control_plan import PlannedPool, plans_folder
 from ...contract.prepared import RECIPE_DIGEST
-from ...contract.spec import OVERRUN_SECONDS, Blob, Input, Spec
+from ...contract.spec import Blob, Input, Spec
+from ...contract.timeouts import OVERRUN_SECONDS
 from ...errors import refuse
 from ...jobs.job import MOST_ELASTIC_NODES, BuiltInJob, Job
 from ...outputs import PoolOutputs, StackOutputs, job_owner_tags
@@ -20,8 +21,6 @@ from .account import AccountFacts, account_notices, account_problems
 from .limits import within_limits
 from .uploads import Uploads, is_model
 
-FROZEN_SECONDS = 180  # Well beyond the retries of a call to S3.
-GATHER_SECONDS = 30
 # Batch retries when no rule matches, so the last rule must match everything. It takes five at most.
 _RETRY_RULES = [
     {"onExitCode": str(RETRY_EXIT_CODE), "action": "RETRY"},
@@ -56,7 +55,12 @@ def make_plan(
         batch.control_plan = f"s3://{outputs.bucket}/{plans_folder(outputs.project, outputs.stack)}/{run_id}.json"
         planned = _planned_pool(name, pool, request, facts, spec)
         control = control_for(
-            job, spec, planned, store=spec.store, stop_request=str(spec.stop_request), frozen=FROZEN_SECONDS
+            job,
+            spec,
+            planned,
+            store=spec.store,
+            stop_request=str(spec.stop_request),
+            frozen=spec.timeouts.frozen_on_batch,
         )
     # Should the list of a run's folders be missing, retention keeps all that is below these.
     prepared = {
@@ -102,7 +106,7 @@ def _spec(job: Job, outputs: StackOutputs, run_id: str, uploads: Uploads, facts:
         return Input(address, isinstance(given, Parcel), recipes.get(name), is_model(job, name))
 
     hourly = (facts.price_per_hour or 0) * job.nodes
-    return spec_for(
+    spec = spec_for(
         job,
         run_id,
         ranks_per_node=node.ranks,
@@ -122,8 +126,8 @@ def _spec(job: Job, outputs: StackOutputs, run_id: str, uploads: Uploads, facts:
         is_tended=outputs.controller is not None,
         max_cost=job.max_cost,
         closes_at=facts.block.closes_at if facts.block else None,
-        gather_seconds=GATHER_SECONDS,
     )
+    return replace(spec, gather_seconds=spec.timeouts.gather_on_batch)
 
 
 def _request(

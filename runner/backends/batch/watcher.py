@@ -7,8 +7,8 @@ from typing import Any
 from ...base.aws import Aws
 from ...contract.attempts import read_attempts
 from ...contract.failures import LAST_LINES, Failure
-from ...contract.spec import CANCEL_SECONDS
 from ...contract.stores import Store, store_holding
+from ...contract.timeouts import CANCEL_SECONDS
 from ...controller.batch_jobs import jobs_named
 from ...controller.reports import JobReport, container_fault, failure_of
 from ...errors import RankyardError
