@@ -12,24 +12,26 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from typing import Any
 
 os.environ["MOTO_IAM_LOAD_MANAGED_POLICIES"] = "true"
-
-import time
+os.environ["MOTO_DISABLE_GLOBAL_CORS"] = "true"  # No browser calls it.
 
 import boto3
+from moto.moto_api._internal.models import moto_api_backend
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
-from . import calls, ecr, ecs_exec, events, moto_gaps
+from . import calls, ecr, ecs_exec, events, lazy_data, moto_gaps
 from .batch import ACCOUNT, Json, Refused, require
 from .jobs import BatchWithJobs
 from .names import network
 from .node import Node
 
-gc.set_threshold(200_000)  # moto loads a great many objects, none of them garbage.
+gc.freeze()  # moto has loaded a great many objects, none of them garbage.
+gc.set_threshold(200_000)
 PORT = int(sys.argv[1])
 faults: Json = {}
 regions: dict[str, BatchWithJobs] = {}
@@ -82,7 +84,7 @@ def batch_call(region: str, request: Request) -> Response:
     with _regions:
         if region not in regions:
             bus = events.EventBus(region, faults, f"http://127.0.0.1:{PORT}")
-            regions[region] = BatchWithJobs(region, functools.partial(client, region), faults, url_in_nodes, bus.put)
+            regions[region] = BatchWithJobs(region, functools.partial(client, region), faults, url_in_nodes, bus)
     batch = regions[region]
     body, name = json.loads(request.get_data() or "{}"), request.path.split("/")[2]
     operations = {method.replace("_", ""): method for method in dir(batch)}
@@ -138,7 +140,24 @@ def ecs_call(request: Request) -> Response | None:
         return reply({"__type": refusal.args[0], "message": refusal.args[1]}, 400)
 
 
+def end_all_jobs() -> None:
+    for batch in list(regions.values()):
+        batch.close()
+
+
+def reset() -> Response:
+    """Leaves an empty account, with no job, fault or recorded call."""
+    end_all_jobs()
+    for each in (regions, faults, answered, calls.recorded, events.errors):
+        each.clear()
+    moto_gaps.reset()
+    moto_api_backend.reset()
+    return reply({})
+
+
 def answer(request: Request) -> Response:
+    if request.path == "/_emulator/reset":
+        return reset()
     if request.path == "/_emulator/faults":
         return set_faults(request)
     if request.path == "/_emulator/calls":
@@ -178,15 +197,14 @@ def application(environ: Any, start_response: Any) -> Any:
 def main() -> None:
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     ecr.install()
+    lazy_data.install()
     moto_gaps.install(faults)
     listen("127.0.0.1")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         signal.pause()
     finally:
-        names = [n.name for b in regions.values() for job in b.jobs.values() for n in job.nodes.values()]
-        if names:
-            subprocess.run(["docker", "rm", "-fv", *names, *(f"{n}-pause" for n in names)], capture_output=True)
+        end_all_jobs()
 
 
 main()

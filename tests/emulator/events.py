@@ -71,6 +71,10 @@ class Instance:
         if error := json.loads(self._process.stdout.readline()):
             errors.append(error)
 
+    def close(self) -> None:
+        self._process.communicate()
+        self._folder.cleanup()
+
 
 class EventBus:
     """The faults {"minute": SECONDS} shortens a schedule's minute, and {"noLambda": true} drops every event."""
@@ -79,7 +83,16 @@ class EventBus:
         self._region, self._faults, self._endpoint = region, faults, endpoint
         self._waiting: queue.SimpleQueue[Json] = queue.SimpleQueue()
         self._instances: dict[tuple[str, str], Instance] = {}
-        threading.Thread(target=self._deliver, daemon=True).start()
+        self._is_closed = False
+        self._thread = threading.Thread(target=self._deliver, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._waiting.put({})
+        self._thread.join()
+        for instance in self._instances.values():
+            instance.close()
 
     def put(self, kind: str, detail: Json) -> None:
         event = {"id": str(uuid.uuid4()), "source": "aws.batch", "detail-type": kind, "region": self._region}
@@ -87,7 +100,7 @@ class EventBus:
 
     def _deliver(self) -> None:
         last_tick = time.monotonic()
-        while True:
+        while not self._is_closed:
             if time.monotonic() >= last_tick + self._faults.get("minute", 60):
                 last_tick = time.monotonic()
                 tick = {"source": "aws.events", "detail-type": "Scheduled Event", "detail": {}}

@@ -1,13 +1,15 @@
 """A stack made with a few direct calls, for tests of the runner that need no Pulumi."""
 
+import functools
 import json
 import subprocess
 import uuid
 
 import boto3
+import botocore.session
 import pytest
 
-from rankyard.runner.bundle import CONTROLLER_HANDLER, controller_code
+from rankyard.runner.bundle import CONTROLLER_HANDLER, controller_code, own_code
 from rankyard.runner.contract import features, spot_host
 from rankyard.runner.contract.control_plan import plans_folder
 from rankyard.runner.outputs import ControllerOutputs, NodeShape, PoolOutputs, StackOutputs, outputs_parameter
@@ -147,6 +149,15 @@ def make_stack(local_image=None, *, tended=False, **pool_settings):
         _make_pool(pool, outputs.log_group)
     publish(outputs)
     return outputs
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _work_that_is_the_same_for_each_client():
+    """A command does this once. Tests make thousands of clients in one process, and it would be most of their time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(botocore.session, "create_loader", functools.cache(botocore.session.create_loader))
+        patch.setattr("rankyard.runner.backends.batch.uploads.own_code", functools.cache(own_code))
+        yield
 
 
 @pytest.fixture(scope="module")

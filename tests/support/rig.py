@@ -43,7 +43,7 @@ class Emulator:
         self.port, self.url = port, f"http://127.0.0.1:{port}"
 
     def answers(self):
-        with contextlib.suppress(OSError), urllib.request.urlopen(f"{self.url}/moto-api/"):
+        with contextlib.suppress(OSError), urllib.request.urlopen(f"{self.url}/_emulator/calls"):
             return True
         return False
 
@@ -54,26 +54,47 @@ class Emulator:
     def set_faults(self, **faults):
         urllib.request.urlopen(f"{self.url}/_emulator/faults", json.dumps(faults).encode()).close()
 
+    @contextlib.contextmanager
+    def account(self):
+        """An empty account at $AWS_ENDPOINT_URL. Its jobs are killed, and all else forgotten, as this ends."""
+        try:
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("AWS_ENDPOINT_URL", self.url)
+                yield self
+        finally:
+            urllib.request.urlopen(f"{self.url}/_emulator/reset", b"").close()
+
 
 @contextlib.contextmanager
-def running_emulator():
+def _started_emulator():
     emulator = Emulator(free_port())
     process = subprocess.Popen([sys.executable, "-m", "tests.emulator", str(emulator.port)], cwd=ROOT)
     try:
         wait_until(emulator.answers, 120, "the emulator")
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("AWS_ENDPOINT_URL", emulator.url)
-            yield emulator
+        yield emulator
     finally:
         process.terminate()
         process.wait(60)
 
 
+@contextlib.contextmanager
+def running_emulator():
+    with _started_emulator() as emulator, emulator.account():
+        yield emulator
+
+
+@pytest.fixture(scope="session")
+def emulator_process():
+    """One for each worker, as it takes seconds to start."""
+    with _started_emulator() as emulator:
+        yield emulator
+
+
 @pytest.fixture(scope="module")
-def emulator():
+def emulator(emulator_process):
     """An empty account at $AWS_ENDPOINT_URL. It needs Docker only to run jobs."""
-    with running_emulator() as running:
-        yield running
+    with emulator_process.account():
+        yield emulator_process
 
 
 @pytest.fixture(scope="session")
