@@ -9,7 +9,7 @@ from tests.support.account import make_stack
 
 @pytest.fixture(scope="module")
 def tended_stack(cpu_image, emulator):
-    return make_stack(cpu_image, tended=True, price_per_hour=3.6, boot_seconds=10)
+    return make_stack(cpu_image, tended=True, price_per_hour=3.6, boot_seconds=10, scratch_gib=100)
 
 
 @pytest.fixture

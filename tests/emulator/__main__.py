@@ -1,6 +1,5 @@
 """python -m tests.emulator PORT: serve AWS on 127.0.0.1, and to the nodes on their network's gateway."""
 
-import contextlib
 import functools
 import gc
 import io
@@ -24,7 +23,7 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoReque
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
-from . import calls, ecr, ecs_exec, events, lazy_data, moto_gaps
+from . import calls, chance, ecr, ecs_exec, events, lazy_data, moto_gaps
 from .batch import ACCOUNT, Json, Refused, require
 from .jobs import BatchWithJobs
 from .names import network
@@ -125,6 +124,15 @@ def s3_fault(request: Request) -> Response | None:
     return Response("<Error><Code>InternalError</Code><Message>Please try again.</Message></Error>", 500)
 
 
+def conditional_write(request: Request) -> Response:
+    """Some meet a write that is under way, and must be tried again. {"conflicts": SHARE} says how many."""
+    with _conditional_writes:  # moto checks, and only then writes.
+        if chance.of("conflicts").random() >= faults.get("conflicts", 0.1):
+            return Response.from_app(moto, request.environ, buffered=True)
+    request.get_data()
+    return Response("<Error><Code>ConditionalRequestConflict</Code><Message>Try again.</Message></Error>", 409)
+
+
 def ecs_call(request: Request) -> Response | None:
     """For the tasks of Batch's jobs. {"executeCommand": CODE} has ExecuteCommand fail with that error."""
     service, _, operation = request.headers.get("X-Amz-Target", "").rpartition(".")
@@ -140,16 +148,17 @@ def ecs_call(request: Request) -> Response | None:
         return reply({"__type": refusal.args[0], "message": refusal.args[1]}, 400)
 
 
-def end_all_jobs() -> None:
+def close() -> None:
     for batch in list(regions.values()):
         batch.close()
 
 
 def reset() -> Response:
     """Leaves an empty account, with no job, fault or recorded call."""
-    end_all_jobs()
+    close()
     for each in (regions, faults, answered, calls.recorded, events.errors):
         each.clear()
+    chance.reset()
     moto_gaps.reset()
     moto_api_backend.reset()
     return reply({})
@@ -158,6 +167,10 @@ def reset() -> Response:
 def answer(request: Request) -> Response:
     if request.path == "/_emulator/reset":
         return reset()
+    if request.path == "/_emulator/end-jobs":
+        for batch in list(regions.values()):
+            batch.end_jobs()
+        return reply({})
     if request.path == "/_emulator/faults":
         return set_faults(request)
     if request.path == "/_emulator/calls":
@@ -175,9 +188,9 @@ def answer(request: Request) -> Response:
         return reply({"message": "the emulator has no Pricing API"}, 400, "UnknownOperationException")
     if request.headers.get("X-Amz-Target", "").endswith(".GetAccountPlanState"):
         return reply({"accountId": ACCOUNT, "accountPlanType": "PAID", "accountPlanStatus": "ACTIVE"})
-    is_conditional = request.method == "PUT" and ("If-Match" in request.headers or "If-None-Match" in request.headers)
-    with _conditional_writes if is_conditional else contextlib.nullcontext():  # moto checks, and only then writes.
-        return Response.from_app(moto, request.environ, buffered=True)
+    if request.method == "PUT" and ("If-Match" in request.headers or "If-None-Match" in request.headers):
+        return conditional_write(request)
+    return Response.from_app(moto, request.environ, buffered=True)
 
 
 def application(environ: Any, start_response: Any) -> Any:
@@ -204,7 +217,7 @@ def main() -> None:
     try:
         signal.pause()
     finally:
-        end_all_jobs()
+        close()
 
 
 main()

@@ -90,6 +90,12 @@ def publish(outputs):
     boto3.client("ssm").put_parameter(Name=name, Value=address, Type="String", Overwrite=True)
 
 
+def _mount(container, variable, on_host, in_container):
+    container["environment"].append({"name": variable, "value": in_container})
+    container.setdefault("volumes", []).append({"name": variable, "host": {"sourcePath": on_host}})
+    container.setdefault("mountPoints", []).append({"sourceVolume": variable, "containerPath": in_container})
+
+
 def _make_pool(pool, log_group):
     batch = boto3.client("batch")
     resources = {
@@ -115,10 +121,10 @@ def _make_pool(pool, log_group):
     }
     if pool.shell_policy_arn:
         container["enableExecuteCommand"] = True
+    if pool.scratch_gib:
+        _mount(container, "RANKYARD_SCRATCH", "/mnt/scratch", "/scratch")
     if pool.spot_types:
-        container["environment"].append({"name": spot_host.VARIABLE, "value": spot_host.IN_CONTAINER})
-        container["volumes"] = [{"name": "host", "host": {"sourcePath": spot_host.ON_HOST}}]
-        container["mountPoints"] = [{"sourceVolume": "host", "containerPath": spot_host.IN_CONTAINER}]
+        _mount(container, spot_host.VARIABLE, spot_host.ON_HOST, spot_host.IN_CONTAINER)
         name = pool.job_definition
         batch.register_job_definition(jobDefinitionName=name, type="container", containerProperties=container)
         return

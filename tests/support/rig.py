@@ -54,6 +54,10 @@ class Emulator:
     def set_faults(self, **faults):
         urllib.request.urlopen(f"{self.url}/_emulator/faults", json.dumps(faults).encode()).close()
 
+    def end_jobs(self):
+        """Kills every job and waits for it, as a queued one would hold up those of the next test."""
+        urllib.request.urlopen(f"{self.url}/_emulator/end-jobs", b"").close()
+
     @contextlib.contextmanager
     def account(self):
         """An empty account at $AWS_ENDPOINT_URL. Its jobs are killed, and all else forgotten, as this ends."""
