@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-import time
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..base.units import show_seconds
+from ..contract.clock import time_at
 from ..contract.control_plan import ControlPlan, PlannedPool
 from ..contract.launchers import find_launcher
 from ..contract.spec import Spec
@@ -192,7 +192,7 @@ def record_for(job: Job, spec: Spec, **particular: Any) -> RunRecord:
     return RunRecord(
         id=spec.run_id,
         job=job.model_dump(mode="json", exclude=unused),
-        created=time.time(),
+        created=time_at(spec.store),
         nodes=spec.nodes,
         ranks_per_node=spec.ranks_per_node,
         first_attempt=spec.first_attempt,
@@ -203,5 +203,5 @@ def record_for(job: Job, spec: Spec, **particular: Any) -> RunRecord:
 
 def with_finished_image(plan: Plan, image: str) -> Plan:
     """The plan once its image is ready. The run is dated now, so that the build does not count as time in the queue."""
-    changes = {"digests": plan.record.digests | {"image": image}, "created": time.time()}
+    changes = {"digests": plan.record.digests | {"image": image}, "created": time_at(plan.location)}
     return replace(plan, record=plan.record.model_copy(update=changes))

@@ -2,6 +2,8 @@
 
 import os
 import threading
+import time
+from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +11,8 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
+
+from ..contract.clock import note_reply
 
 # Every way in which a call can fail. The last is what a proxy's error page raises.
 FAILED_CALL = (BotoCoreError, ClientError, ResponseParserError)
@@ -18,11 +22,22 @@ _WITH_RETRIES = Config(
 _WITHOUT_RETRIES = Config(retries={"mode": "standard", "total_max_attempts": 1}, connect_timeout=5, read_timeout=20)
 
 
+def _note_start(context: dict[str, Any], **_: object) -> None:
+    context["rankyard_sent"] = time.time()
+
+
+def _note_date(http_response: Any, context: dict[str, Any], **_: object) -> None:
+    if date := parsedate_tz(http_response.headers.get("Date")):
+        note_reply(mktime_tz(date), context["rankyard_sent"], time.time())
+
+
 class Aws:
     def __init__(self, profile: str | None = None, region: str | None = None) -> None:
         self.profile = profile
         # The aws command honours AWS_REGION; boto3 by itself does not.
         self.session = boto3.Session(profile_name=profile, region_name=region or os.environ.get("AWS_REGION"))
+        self.session.events.register("before-parameter-build", _note_start)
+        self.session.events.register("after-call", _note_date)
         self._clients: dict[tuple[str, str | None, Config], Any] = {}
         self._lock = threading.Lock()  # A session is not thread-safe; its clients are.
 

@@ -1,16 +1,16 @@
 """Whether the stack's controller is at work, going by its alarms."""
 
-import time
 from typing import Any
 
 from ..base.aws import Aws
+from ..contract.clock import aws_time
 from ..outputs import ControllerOutputs
 from .findings import Finding
 
 
 def _is_raised(alarm: dict[str, Any]) -> bool:
     """The one for missing invocations starts out raised, as there were none before the stack was made."""
-    age = time.time() - alarm["AlarmConfigurationUpdatedTimestamp"].timestamp()
+    age = aws_time() - alarm["AlarmConfigurationUpdatedTimestamp"].timestamp()
     return bool(alarm["StateValue"] == "ALARM" and (alarm["MetricName"] != "Invocations" or age > alarm["Period"]))
 
 

@@ -1,6 +1,5 @@
 """A run's readings and its waste, as lines for a terminal."""
 
-import time
 from collections.abc import Sized
 
 from ..base.terminal import printable
@@ -20,11 +19,11 @@ def waste_lines(usage: Usage) -> list[str]:
     return [printable(line) for line in lines]
 
 
-def reading_lines(usage: Usage) -> list[str]:
+def reading_lines(usage: Usage, now: float) -> list[str]:
     """Nothing, unless they are those of an attempt that is running."""
     if not usage.is_live or usage.time is None:
         return []
-    age = max(time.time() - usage.time, 0)
+    age = max(now - usage.time, 0)
     lines = ["", f"As of {show_seconds(age)} ago: {_headline(usage)}"]
     if age > _STALE_SECONDS:
         lines.append("These readings are old. The main node may be frozen, or unable to store them.")

@@ -24,7 +24,7 @@ def status_text(run: Run | Sweep, status: Status) -> str:
     if isinstance(run, Sweep):
         return describe(run, status)
     usage, settings = run.usage(status), printable(f"Settings: {command_for(run)}")
-    return "\n".join([describe(run, status), settings, *waste_lines(usage), *reading_lines(usage)])
+    return "\n".join([describe(run, status), settings, *waste_lines(usage), *reading_lines(usage, run.store.now())])
 
 
 def status_json(run: Run | Sweep, status: Status) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """One pass over one run: look, decide, claim and act. Any number may run at once, and any may die at any point."""
 
-import time
-from collections.abc import Callable
 from typing import Protocol
 
 from ..contract.attempts import read_attempts
@@ -53,14 +51,14 @@ def observe(plan: ControlPlan, ledger: Ledger, store: Store, jobs: JobService, *
     return Observation(reports, jobs.stop_request(), membership=Membership.read(store), signs=known, turn=turn)
 
 
-def tend(plan: ControlPlan, store: Store, jobs: JobService, clock: Callable[[], float] = time.time) -> Ledger:
+def tend(plan: ControlPlan, store: Store, jobs: JobService) -> Ledger:
     actions: list[Action] = []
 
     def claim(stored: Ledger) -> None:
         if stored.verdict:
             actions.clear()
             return
-        decided, actions[:] = decide(plan, stored, observe(plan, stored, store, jobs), clock())
+        decided, actions[:] = decide(plan, stored, observe(plan, stored, store, jobs), store.now())
         vars(stored).update(vars(decided))
 
     ledger = Ledger.update(store, claim)
@@ -69,18 +67,18 @@ def tend(plan: ControlPlan, store: Store, jobs: JobService, clock: Callable[[], 
             case StopJob():
                 jobs.stop(action.job_id, action.reason)
             case SubmitJob():
-                ledger = send(action, store, jobs, clock)
+                ledger = send(action, store, jobs)
     return ledger
 
 
-def send(action: SubmitJob, store: Store, jobs: JobService, clock: Callable[[], float] = time.time) -> Ledger:
+def send(action: SubmitJob, store: Store, jobs: JobService) -> Ledger:
     """Send a job that has been claimed, and note the result."""
     number = action.entry.number
     try:
         job_id = jobs.submit(action.entry, action.attempts)
     except JobRefused as refusal:
         reason = str(refusal)
-        return Ledger.update(store, lambda ledger: _note_refusal(ledger.entry(number), reason, clock()))
+        return Ledger.update(store, lambda ledger: _note_refusal(ledger.entry(number), reason, store.now()))
     ledger = Ledger.update(store, lambda ledger: ledger.name(number, job_id))
     if ledger.entry(number).job_id != job_id:
         jobs.stop(job_id, "A duplicate, which the run does not use.")

@@ -1,7 +1,6 @@
 """Plans a sweep and submits it. Each trial goes the way of any other run."""
 
 import json
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from ..backends.record import new_run_id
 from ..backends.submission import OwnSweep, Submission
 from ..base.memo import remembering
 from ..base.terminal import say
+from ..contract.clock import time_at
 from ..contract.figures import Ranking
 from ..contract.run_folder import require_free
 from ..contract.stores import open_store
@@ -108,7 +108,7 @@ def resolve_sweep(
         id=sweep_id,
         backend=like.backend,
         submitter=like.submitter,
-        created=time.time(),
+        created=time_at(own.location),
         trials=[_entry(plan, each) for plan, each in zip(plans, chosen, strict=True)],
         at_once=at_once,
         stack=like.stack,

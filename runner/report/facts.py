@@ -2,7 +2,6 @@
 
 import contextlib
 import statistics
-import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -137,7 +136,7 @@ def read_facts(run: Run) -> RunFacts:
         saved=status.saved,
         moves=status.moves,
         sizes=sizes(record.created, attempts) if record.min_nodes and attempts else [],
-        spans=timeline(record.created, attempts, status.state, time.time()),
+        spans=timeline(record.created, attempts, status.state, run.store.now()),
         startup=read_startup(record, attempts, Ledger.read(run.store), metrics.times, on_stack=run.backend.on_stack),
         failures={each.attempt: each.failure.message for each in attempts if each.failure},
         summary=summary,

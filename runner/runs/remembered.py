@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 from ..backends.record import RunRecord
 from ..base.folders import state_folder
 from ..base.terminal import say
+from ..contract.clock import time_at
 from ..contract.run_folder import RECORD_NAME, SWEEP, run_in
 from ..contract.stores import FolderStore
 from ..contract.sweeps import SweepRecord
@@ -22,7 +24,7 @@ class ListedRun(BaseModel):
 
     id: str
     location: str
-    created: float = 0
+    created: float = 0  # By this machine's clock, so that its runs are in order wherever they went.
     stack: str | None = None
     region: str | None = None
     profile: str | None = None
@@ -38,7 +40,7 @@ def remember(record: RunRecord | SweepRecord, location: str, profile: str | None
     listed = ListedRun(
         id=record.id,
         location=location,
-        created=record.created,
+        created=record.created + (time.time() - time_at(location)),
         stack=record.stack,
         region=record.region,
         profile=profile,

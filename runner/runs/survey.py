@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from ..contract.clock import aws_time
 from ..contract.run_index import RunSummary
 from ..contract.threads import in_parallel
 from ..errors import RankyardError, did_you_mean
@@ -84,7 +85,7 @@ def survey_runs(
     """
     for state in set(states) - set(STATES):
         raise RankyardError(f"There is no state {state}. {did_you_mean(state, STATES)}")
-    reader, now = SummaryReader(target or Target()), time.time()
+    reader = SummaryReader(target or Target())
     everything = reader.read()
     people = list(map(short_name, reader.own_identities())) if by == "me" else [by or "*"]
     found = [
@@ -93,12 +94,16 @@ def survey_runs(
         if (not name or any(fnmatchcase(each or "", f"{name}*") for each in (run.id, run.sweep)))
         and (not states or run.state in states)
         and (not by or any(fnmatchcase(short_name(run.submitter).lower(), each.lower()) for each in people))
-        and (since is None or run.created >= now - since)
-        and (older_than is None or run.created < now - older_than)
+        and (since is None or _age(run) <= since)
+        and (older_than is None or _age(run) > older_than)
     ]
     found.sort(key=lambda run: -run.created)
     by_person, by_pool = _totals(found, lambda run: short_name(run.submitter)), _totals(found, place_of)
     return Survey(in_parallel(reader.with_metric, found[:limit]), _total(found), by_person, by_pool, reader.open)
+
+
+def _age(run: RunSummary) -> float:
+    return (aws_time() if run.stack else time.time()) - run.created
 
 
 def _total(runs: list[RunSummary]) -> Total:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..contract.clock import aws_time
 from .handle import DeployedService
 
 _POLL_SECONDS = 3
@@ -17,11 +18,12 @@ class ServiceLine(NamedTuple):
 
 
 def service_lines(service: DeployedService, since_seconds: float, *, follow: bool) -> Iterator[ServiceLine]:
-    start = int((time.time() - since_seconds) * 1000)
+    _ = service.aws.caller  # Any reply tells the time, and with --outputs there has been none.
+    start = int((aws_time() - since_seconds) * 1000)
     seen: dict[str, int] = {}
     pages = service.aws.client("logs").get_paginator("filter_log_events")
     while True:
-        asked_at = int(time.time() * 1000)
+        asked_at = int(aws_time() * 1000)
         for page in pages.paginate(
             logGroupName=service.stack.log_group, logStreamNamePrefix="service/", startTime=start
         ):

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ..base.aws import FAILED_CALL
+from ..contract.clock import aws_time
 from ..errors import RankyardError
 from .handle import DeployedService
 
@@ -135,7 +136,7 @@ def _causes(service: DeployedService, described: Any, status: ServiceStatus) -> 
     causes = [_why_it_stopped(service, task) for task in stopped[:1]]
     if len(status.tasks) < status.wanted or any(task.state == "provisioning" for task in status.tasks):
         causes += _why_no_instance(service)
-    since = datetime.now(UTC) - _RECENT
+    since = datetime.fromtimestamp(aws_time(), UTC) - _RECENT
     events = [event["message"] for event in described.get("events", []) if event["createdAt"] > since]
     causes += [message for message in events if any(word in message for word in _TROUBLE)]
     return list(dict.fromkeys(causes))[:_MOST_CAUSES]

@@ -192,7 +192,7 @@ class Run:
     def controller_pass(self, may_crash=True):
         self.world.may_crash = may_crash
         with contextlib.suppress(Crash):
-            tend(self.plan, self.store, self.batch, lambda: self.world.now)
+            tend(self.plan, self.store, self.batch)
         self.world.may_crash = False
 
     def _mishaps(self):

@@ -45,6 +45,9 @@ class MemoryStore(Store):
     def __init__(self, world):
         self.world, self.files = world, {}
 
+    def now(self):
+        return self.world.now
+
     def list(self, prefix=""):
         return {name: Entry(len(content), "") for name, content in self.files.items() if name.startswith(prefix)}
 

@@ -30,7 +30,7 @@ def wait_while_deleting(bucket: S3Store) -> None:
 
     def is_deleting() -> bool:
         mark = bucket.head(DELETING)
-        return bool(mark and time.time() < mark["LastModified"].timestamp() + LONGEST_DELETING_SECONDS)
+        return bool(mark and bucket.now() < mark["LastModified"].timestamp() + LONGEST_DELETING_SECONDS)
 
     if is_deleting():
         say("Waiting, as the stack is deleting old uploads.")

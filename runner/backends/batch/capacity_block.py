@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from ...base.aws import FAILED_CALL, Aws
+from ...contract.clock import aws_time
 from ...errors import RankyardError
 
 # EC2 terminates the instances from 30 minutes before the end. The rest is for the last checkpoint.
@@ -17,7 +18,7 @@ class CapacityBlock:
     closes_at: float  # When a run saves and leaves it.
 
     def notice(self, pool: str, *, is_free: bool) -> str:
-        start = f" starts at {_moment(self.starts_at)}, and" if self.starts_at > time.time() else ""
+        start = f" starts at {_moment(self.starts_at)}, and" if self.starts_at > aws_time() else ""
         paid = " It was paid for in advance, so it adds nothing to the cost." if is_free else ""
         return f"Pool {pool}'s Capacity Block{start} is left, after a checkpoint, at {_moment(self.closes_at)}.{paid}"
 
@@ -38,7 +39,7 @@ def read_block(aws: Aws, block_id: str) -> CapacityBlock:
     if found.get("ReservationType") != "capacity-block":
         raise RankyardError(f"{block_id} is not a Capacity Block. Name it as the pool's capacityReservation instead.")
     block = CapacityBlock(found["StartDate"].timestamp(), found["EndDate"].timestamp() - _CLOSING_SECONDS)
-    if found["State"] not in _USABLE or block.closes_at <= time.time():
+    if found["State"] not in _USABLE or block.closes_at <= aws_time():
         fault = f"is {found['State']}" if found["State"] not in _USABLE else "ends in under 40 minutes"
         raise RankyardError(f"Capacity Block {block_id} {fault}. Use another pool, or give this one another block.")
     return block

@@ -2,7 +2,7 @@
 
 import json
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from ...base.aws import FAILED_CALL, Aws
 from ...base.folders import cache_folder
@@ -30,10 +30,11 @@ def prices_by_type(aws: Aws, pool: PoolOutputs) -> dict[str, float]:
 
 
 def _spot_prices(aws: Aws, pool: PoolOutputs) -> dict[str, float]:
-    """From now on, the history has only the price that is in force."""
+    """The history starts with the price that was then in force. An hour ago is past by any clock that AWS accepts."""
+    since = datetime.now(UTC) - timedelta(hours=1)
     wanted = {"InstanceTypes": pool.spot_types, "ProductDescriptions": ["Linux/UNIX"], "AvailabilityZone": pool.zone}
     try:
-        reply = aws.client_without_retries("ec2").describe_spot_price_history(StartTime=datetime.now(UTC), **wanted)
+        reply = aws.client_without_retries("ec2").describe_spot_price_history(StartTime=since, **wanted)
     except FAILED_CALL:
         return {}
     by_age = sorted(reply["SpotPriceHistory"], key=lambda each: each["Timestamp"])

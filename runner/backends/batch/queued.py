@@ -1,12 +1,12 @@
 """Why a job is still queued: one cause, and what to do about it."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ...base.aws import FAILED_CALL, Aws
 from ...base.units import show_seconds
+from ...contract.clock import aws_time
 from ...controller.batch_jobs import describe_jobs
 from ...outputs import PoolOutputs
 from ..record import RunRecord
@@ -88,7 +88,7 @@ def why_queued(aws: Aws, record: RunRecord, job: Json) -> str:
     if job["status"] == "STARTING":
         return "The main node has its instance, and is pulling the image."
     pool = record.batch.pool
-    evidence = Evidence(time.time() - job["createdAt"] / 1000, job.get("statusReason", ""))
+    evidence = Evidence(aws_time() - job["createdAt"] / 1000, job.get("statusReason", ""))
 
     def read(what: str, ask: Callable[[], Answer]) -> Answer | None:
         try:

@@ -42,7 +42,7 @@ def send_run(aws: Aws, plan: Plan, on_recorded: Callable[[], None]) -> None:
     for definition in filter(None, (each.definition for each in plans)):
         register(aws, definition)
     if plan.control:
-        run.write(Ledger.NAME, dump(plan.control.new_ledger(time.time())))
+        run.write(Ledger.NAME, dump(plan.control.new_ledger(run.now())))
     # Stored before any job can be sent, so that the run can be found and cancelled whenever this process dies.
     run.write(RECORD_NAME, record.to_json())
     on_recorded()

@@ -1,7 +1,5 @@
 """Hands a sweep to the stack's controller."""
 
-import time
-
 from ...base.aws import Aws
 from ...contract.control_plan import OF_A_SWEEP, ControlPlan, plans_folder
 from ...contract.records import dump
@@ -24,7 +22,7 @@ def store_sweep(sweep: SweepRecord, store: S3Store) -> None:
 
 def tend_now(aws: Aws, store: S3Store) -> None:
     """Do what the controller would at its next pass, for the sweep and for the trials that it has admitted."""
-    sweep = tend_sweep(store, TrialsInBucket(store), time.time())
+    sweep = tend_sweep(store, TrialsInBucket(store), store.now())
 
     def tend_trial(run_id: str) -> None:
         if content := _plans(sweep, store).read(f"{run_id}.json"):
@@ -32,4 +30,4 @@ def tend_now(aws: Aws, store: S3Store) -> None:
             tend(plan, S3Store(plan.store, store.client), batch_jobs(aws, plan))
 
     in_parallel(tend_trial, [trial.id for trial in sweep.live])
-    tend_sweep(store, TrialsInBucket(store), time.time())
+    tend_sweep(store, TrialsInBucket(store), store.now())

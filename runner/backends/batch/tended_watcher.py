@@ -1,6 +1,5 @@
 """A run that the controller tends, and that may therefore have had several jobs."""
 
-import time
 from dataclasses import replace
 from functools import cached_property
 
@@ -53,7 +52,7 @@ class TendedWatcher:
             del self._plan  # If the run is not over after all, it is only just being submitted.
             return stored, stored, Observation([])
         seen = observe(plan, stored, self._store, batch_jobs(self._aws, plan), signs=False)
-        return stored, decide(plan, stored, seen, time.time())[0], seen
+        return stored, decide(plan, stored, seen, self._store.now())[0], seen
 
     def _watcher_of(self, entry: JobEntry) -> BatchWatcher:
         """As if that job were the run's only one."""
@@ -76,7 +75,7 @@ class TendedWatcher:
         else:
             job = ledger.jobs[-1]
             status = Status("running" if job.state == "running" else "queued", attempt=job.last_attempt + 1)
-        status = status.with_ledger(replace(ledger, path=stored.path), time.time())
+        status = status.with_ledger(replace(ledger, path=stored.path), self._store.now())
         return status if ledger.jobs else replace(status, cost=0.0)
 
     def _status_with_no_job(self, ledger: Ledger, seen: Observation) -> Status:
@@ -84,7 +83,7 @@ class TendedWatcher:
             return Status.by_verdict(ledger.verdict)
         if seen.turn.waits_for:
             return Status.waiting_for(seen.turn.waits_for, self._record.sweep)
-        if self._plan is None and time.time() > self._record.created + _LONGEST_SUBMISSION_SECONDS:
+        if self._plan is None and self._store.now() > self._record.created + _LONGEST_SUBMISSION_SECONDS:
             return Status.failed(Failure("start", "Its submission was interrupted. Submit it again."), 0)
         return Status("queued")
 
@@ -104,7 +103,7 @@ class TendedWatcher:
         stored, ledger, seen = self._look()
         if seen.turn.waits_for:
             return Status.waiting_for(seen.turn.waits_for, self._record.sweep).reason
-        if (pause := ledger.paused_until - time.time()) > 0:
+        if (pause := ledger.paused_until - self._store.now()) > 0:
             within = show_seconds(pause // 300 * 300 + 300)  # Rounded, as each new wording is printed again.
             return f"It had too few nodes to train on and released them. It queues again within {within}."
         if waiting := [entry for entry in stored.active if entry.job_id and ledger.entry(entry.number).is_live]:
