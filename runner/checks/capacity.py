@@ -54,7 +54,7 @@ def check_quota(aws: Aws, pool: PoolOutputs, nodes: int) -> Finding:
     needed, whole_pool = nodes * pool.node.vcpus, pool.max_nodes * pool.node.vcpus
     if pool.capacity_block:
         try:
-            read_block(aws, pool.capacity_block)
+            read_block(aws, pool)
         except RankyardError as error:
             return Finding.refusal("vCPU quota", error)
         return Finding("vCPU quota", "pass", f"Capacity Block {pool.capacity_block} needs none, and has not ended.")

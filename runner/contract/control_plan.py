@@ -22,6 +22,7 @@ class PlannedPool:
     on_demand_prices: dict[str, float] = field(default_factory=dict)
     boot_seconds: float = 0  # What an instance is taken to need before its container runs.
     closes_at: float | None = None  # When a Capacity Block must be left.
+    opens_at: float = 0  # When it begins.
 
     @property
     def dearest_type(self) -> str | None:

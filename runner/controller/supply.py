@@ -62,7 +62,8 @@ class Supply:
         newest = {entry.slot: entry for entry in ledger.jobs if entry.pool == ledger.pool}
         placed = sum(entry.state in ("starting", "running") for entry in ledger.active)
         for entry in newest.values():
-            is_final = entry.outcome == "unplaced" or (entry.outcome == "refused" and not plan.is_elastic)
+            is_unplaced = entry.outcome == "unplaced" and not self._is_early(entry)
+            is_final = is_unplaced or (entry.outcome == "refused" and not plan.is_elastic)
             if is_final and not entry.dismissal and placed < self._fewest:
                 return Failure("capacity", f"No node could start. (Batch says: {entry.reason})")
         if not plan.is_elastic:
@@ -72,6 +73,14 @@ class Supply:
         if len(taken) + sum(fault is None for fault in faults.values()) < self._fewest:
             return next(filter(None, faults.values()))
         return None
+
+    def _is_early(self, entry: JobEntry) -> bool:
+        """Whether it was sent before its Capacity Block began, so that Batch's word on it may date from then."""
+        return entry.claimed < self._opens_at
+
+    @property
+    def _opens_at(self) -> float:
+        return self._plan.pool(self._ledger.pool).opens_at
 
     def _fruitless(self, slot: int) -> list[JobEntry]:
         """The slot's jobs in this pool that have come and gone since an attempt last started."""
@@ -104,9 +113,9 @@ class Supply:
         if ledger.short_since is None:
             return None
         for entry in ledger.active:
-            if entry.state == "queued" and cannot_be_placed(entry.reason):
+            if entry.state == "queued" and cannot_be_placed(entry.reason) and not self._is_early(entry):
                 return f"Batch says: {entry.reason}"
-        if self._now >= ledger.short_since + self._plan.fallback_after:
+        if self._now >= max(ledger.short_since, self._opens_at) + self._plan.fallback_after:
             return f"It did not get its nodes within {self._plan.fallback_after} s."
         return None
 

@@ -1,11 +1,16 @@
 """What the client plans for the controller, and what it refuses."""
 
 import time
+from dataclasses import replace
 
+import boto3
 import pytest
 
-from rankyard.runner.api import Job, RankyardError, Target, plan
-from tests.support.account import make_stack
+from rankyard.runner.api import Job, RankyardError, Target, plan, submit
+from rankyard.runner.backends.batch.tended_watcher import batch_jobs
+from rankyard.runner.controller.tend import tend
+from tests.support.account import SHAPES, make_stack
+from tests.support.rig import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -81,3 +86,24 @@ def test_a_block_needs_no_quota_costs_nothing_more_and_must_have_time_left(stack
     emulator.set_faults(blockEnds=time.time() + 2000)
     with pytest.raises(RankyardError, match="ends in under 40 minutes"):
         planned(outputs, pool="block")
+
+
+@pytest.mark.parametrize("wrong", [{"zone": "us-east-1b"}, {"node": SHAPES["gpu"]}], ids=["zone", "type"])
+def test_a_block_that_is_not_of_its_pools_zone_and_type_is_refused(stack, emulator, wrong):
+    emulator.set_faults(blockEnds=time.time() + 3600)
+    with pytest.raises(RankyardError, match=r"Give the pool instanceType: m6i\.large and zone: us-east-1a"):
+        planned(changed(stack, "block", **wrong), pool="block,spare")
+
+
+def test_a_run_says_that_it_waits_for_a_block_and_stays_whatever_batch_says(stack, emulator):
+    start = 4_000_000_020
+    emulator.set_faults(blockStarts=start, blockEnds=start + 86400, capacity={"dev-block": 0}, noLambda=True)
+    run = submit(Job(command=["p"], pool="block,spare"), Target(outputs=stack))
+    batch, ids = boto3.client("batch"), [run.record.batch.job_id]
+    wait_until(lambda: batch.describe_jobs(jobs=ids)["jobs"][0].get("statusReason", "").startswith("CAPACITY"))
+    assert (
+        run.status().reason == "In pool block: It waits for Capacity Block cr-0a, which starts at 2096-10-02 07:07 UTC."
+    )
+
+    control = planned(stack, pool="block,spare").control
+    assert tend(replace(control, run_id=run.id), run.store, batch_jobs(Target().aws, control)).pool == "block"

@@ -29,7 +29,7 @@ def read_account_facts(aws: Aws, pool: PoolOutputs) -> AccountFacts:
         quota = threads.submit(pool_quota, aws, pool)
         found = threads.submit(prices_by_type, aws, pool)
         listed = {name: threads.submit(on_demand_price, aws, name) for name in pool.spot_types}
-        block = read_block(aws, pool.capacity_block) if pool.capacity_block else None
+        block = read_block(aws, pool) if pool.capacity_block else None
         caller, prices = aws.caller, found.result()
     on_demand = {name: price for name, asked in listed.items() if (price := asked.result())}
     spot = prices if pool.spot_types else {}

@@ -8,8 +8,10 @@ from ...base.aws import FAILED_CALL, Aws
 from ...base.units import show_seconds
 from ...contract.clock import aws_time
 from ...controller.batch_jobs import describe_jobs
+from ...errors import RankyardError
 from ...outputs import PoolOutputs
 from ..record import RunRecord
+from .capacity_block import read_block
 from .health import environment_health, queue_health
 from .quota import Quota, pool_quota
 
@@ -40,6 +42,7 @@ class Evidence:
     waited: float
     reason: str = ""
     broken: str = ""  # What is wrong with the queue or the compute environment.
+    block: str = ""  # Why the pool's Capacity Block can give no instance now.
     quota: Quota | None = None
     nodes_in_use: int = 0
     running: list[str] = field(default_factory=list)
@@ -53,6 +56,8 @@ def cause(evidence: Evidence, pool_name: str, pool: PoolOutputs, nodes: int) -> 
     names = {"type": pool.node.instance_type, "zone": pool.zone or "its zone", "pool": pool_name}
     if evidence.broken:
         return f"{evidence.broken} Mend that, then bring the stack up again with a refresh."
+    if evidence.block:
+        return evidence.block
     quota, vcpus = evidence.quota, pool.node.vcpus
     if quota and (shortfall := quota.shortfall(nodes * vcpus)):
         return shortfall
@@ -67,7 +72,7 @@ def cause(evidence: Evidence, pool_name: str, pool: PoolOutputs, nodes: int) -> 
     if quota and (shortfall := quota.shortfall((nodes + evidence.nodes_in_use) * vcpus)):
         return f"Other jobs are using the quota: {', '.join(evidence.running)}. With them counted: {shortfall}"
     if pool.capacity_block and not evidence.ahead:
-        return f"No instance of Capacity Block {pool.capacity_block} has come yet. Has it started, and is one free?"
+        return f"No instance of Capacity Block {pool.capacity_block} has come yet. Is one free?"
     if evidence.scaling_error:
         return f"EC2 could not start an instance. Put right what it says: {evidence.scaling_error}"
     if evidence.ahead:
@@ -97,6 +102,7 @@ def why_queued(aws: Aws, record: RunRecord, job: Json) -> str:
             evidence.unread.append(what)
             return None
 
+    evidence.block = _unusable_block(aws, pool) if pool.capacity_block else ""
     evidence.quota = pool_quota(aws, pool)
     if not evidence.quota and not pool.capacity_block:
         evidence.unread.append("the vCPU quota")
@@ -109,6 +115,14 @@ def why_queued(aws: Aws, record: RunRecord, job: Json) -> str:
     waiting.sort(key=lambda each: each["createdAt"])
     evidence.ahead = [each["jobName"] for each in waiting if each["createdAt"] < job["createdAt"]]
     return cause(evidence, record.pool, pool, record.nodes)
+
+
+def _unusable_block(aws: Aws, pool: PoolOutputs) -> str:
+    try:
+        start = read_block(aws, pool).future_start
+    except RankyardError as error:
+        return str(error)
+    return start and f"It waits for Capacity Block {pool.capacity_block}, which starts at {start}."
 
 
 def _listed(aws: Aws, pool: PoolOutputs, *states: str) -> list[Json]:

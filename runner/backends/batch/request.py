@@ -171,7 +171,8 @@ def _planned_pool(
     prices, on_demand = facts.spot_prices, facts.on_demand_prices
     if not pool.spot_types and facts.price_per_hour is not None:
         prices = on_demand = {pool.node.instance_type: facts.price_per_hour}
-    return PlannedPool(name, request, prices, on_demand, pool.boot_seconds, spec.closes_at)
+    opens_at = facts.block.starts_at if facts.block else 0
+    return PlannedPool(name, request, prices, on_demand, pool.boot_seconds, spec.closes_at, opens_at)
 
 
 def with_own_image(plan: Plan, image: str, definition: dict[str, Any] | None) -> Plan:
