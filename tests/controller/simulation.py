@@ -1,6 +1,7 @@
 """One seeded schedule of a run. The controller and every decision of the nodes are the product's own."""
 
 import contextlib
+import json
 
 from rankyard.runner.contract import checkpoints
 from rankyard.runner.contract.attempts import Attempt
@@ -16,7 +17,7 @@ from rankyard.runner.controller.tend import send, tend
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.node.admission import admit
 from rankyard.runner.node.guard import is_replaced, why_end, why_leave, why_stop
-from tests.controller.world import BOOT, TICK, Crash, FakeBatch, MemoryStore, World
+from tests.controller.world import BOOT, HANG, TICK, Crash, FakeBatch, MemoryStore, World
 
 MARGIN_SECONDS = 360  # As docs/capacity.md states it.
 GOAL, STALE_STEP = 10, 999
@@ -164,19 +165,29 @@ class Run:
         nodes = choose([1, 2, 3, 4])
         min_nodes = choose([None, choose(range(1, nodes + 1)), choose(range(1, nodes + 1))])
         max_cost, timeout = choose([None, None, 0.6 * nodes, 0.3 * nodes]), choose([None, None, None, 150])
-        closes_at = choose([None] * 5 + [world.now + 200])
+        soon, later = world.now + 200, world.now + 500
+        block = choose([{}] * 5 + [{"closes_at": soon}, {"opens_at": soon, "closes_at": later}])
         pools = [
-            PlannedPool(name, {}, {"cheap": price, "dear": price + 1}, {}, BOOT, closes_at if name == "a" else None)
+            PlannedPool(name, {}, {"cheap": price, "dear": price + 1}, {}, BOOT, **block if name == "a" else {})
             for name, price in (("a", 2), ("b", 4), ("c", 3))[: choose([1, 2, 3])]
         ]
         self.plan = ControlPlan("run", "", "", pools, nodes, min_nodes, 3, timeout, max_cost, 120, 100, 60)
         limits = {"attempts": 3, "timeout": timeout, "max_cost": max_cost, "min_nodes": min_nodes, "gather_seconds": 30}
         self.spec = Spec("run", [], nodes, 1, "", "", **limits)
         self.store, self.batch = MemoryStore(world), FakeBatch(world, self.plan, self._start_node)
-        self.nodes, self.mains, self.stale_writes = [], {}, 0
+        self.store.on_write = self._check_write
+        self.nodes, self.mains, self.stale_writes, self.lost_races = [], {}, 0, 0
+        self._ids = []  # Of the ledger's jobs, as it was last written.
         self.most_nodes, self._acting = nodes, None
 
+    def _check_write(self, name, content):
+        if name == Ledger.NAME:
+            before, self._ids = self._ids, [entry["job_id"] for entry in json.loads(content)["jobs"]]
+            is_kept = [old in (None, new) for old, new in zip(before, self._ids, strict=False)]
+            assert sum(is_kept) == len(before), "the ledger forgets a job"
+
     def _start_node(self, job):
+        self.lost_races += job.is_terminated
         self.nodes.append((ElasticNode if self.plan.is_elastic else PlainNode)(self, job))
         return self.nodes[-1]
 
@@ -201,11 +212,13 @@ class Run:
             if world.chance(0.03):
                 batch.end_attempt(node.job, None, "Host EC2 (instance i-1) terminated.")
             elif world.chance(0.03):
-                node.wakes_at, node.was_frozen = world.now + world.random.choice([50, 90, 250, 720, 10**9]), True
+                node.wakes_at, node.was_frozen = world.now + world.random.choice([50, 90, 250, 1000, 10**9]), True
             elif self.plan.is_elastic and world.chance(0.03):
                 node.has_notice = True
         if world.chance(0.15):
             batch.capacity[world.random.choice(self.plan.pools).name] = world.random.choice([0, 1, 2, 3, 9, 9])
+        if world.chance(0.05):
+            batch.used_by_others[world.random.choice(self.plan.pools).name] = world.random.choice([0, 0, 2, 4])
         if world.chance(0.004):
             batch.stop_reason = "Cancelled by someone"
         if world.chance(0.004) and (named := [job for job in batch.unfinished if job.is_named]):
@@ -230,12 +243,9 @@ class Run:
         for job in self.batch.jobs.values():
             if job.is_named and job.spans:
                 seconds = sum((self.world.now if stop is None else stop) - start for start, stop in job.spans)
-                hung = max((job.spans[-1][1] or self.world.now) - (job.kill_at - 700) - 60, 0) if self._hung(job) else 0
+                hung = max((job.spans[-1][1] or self.world.now) - (job.kill_at - HANG) - 60, 0) if job.hangs else 0
                 dollars += job.nodes * self.plan.pool(job.pool).prices["cheap"] * (BOOT + seconds - hung) / 3600
         return dollars
-
-    def _hung(self, job):
-        return job.kill_at is not None and job.kill_at - 700 >= job.spans[-1][0]
 
     def play(self):
         """Returns the last ledger."""
@@ -283,6 +293,8 @@ class Run:
             assert self.mains[ledger.verdict.attempt].step >= GOAL
             assert checkpoints.newest_step(self.store) >= GOAL
         assert checkpoints.newest_step(self.store) != STALE_STEP, "an old main node's checkpoint counts"
+        if ledger.path[1:] and not any(entry.outcome == "refused" for entry in ledger.jobs):
+            assert ledger.path[1].since >= self.plan.pools[0].opens_at, "it left a block that had not begun"
         if self.plan.max_cost:
             dearest = max(pool.prices["cheap"] for pool in self.plan.pools)
             margin = self.most_nodes * dearest * MARGIN_SECONDS / 3600

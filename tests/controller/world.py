@@ -13,6 +13,8 @@ from rankyard.runner.controller.tend import JobRefused
 
 TICK = 20  # Seconds.
 BOOT = 60
+MAX_NODES = 5
+HANG = 1100
 
 
 class Crash(Exception):
@@ -44,6 +46,7 @@ class World:
 class MemoryStore(Store):
     def __init__(self, world):
         self.world, self.files = world, {}
+        self.on_write = lambda name, content: None
 
     def now(self):
         return self.world.now
@@ -59,13 +62,14 @@ class MemoryStore(Store):
 
     def write_if(self, name, content, version):
         self.world.between_calls()
-        if self.files.get(name) != version:
+        if self.files.get(name) != version or self.world.chance(0.05):  # The second is S3's 409.
             return False
-        self.files[name] = content
+        self.write(name, content)
         self.world.between_calls()
         return not self.world.chance(0.02)  # The reply was lost, and boto3's second try met its own write.
 
     def write(self, name, content):
+        self.on_write(name, content)
         self.files[name] = content
 
     def delete(self, name):
@@ -83,11 +87,14 @@ class FakeJob:
     attempts: int
     created: float
     listed_at: float
+    behind_until: float  # Until then, the job of another run is ahead of it in the queue.
     state: str = "queued"
     reason: str = ""
+    blocked_since: float | None = None
     runs_at: float = 0
     kill_at: float | None = None
     is_terminated: bool = False
+    hangs: bool = False  # Its host does, so that it takes Batch long to end it.
     spans: list = field(default_factory=list)
     exit_code: int | None = None
     node: object = None  # What runs in its container.
@@ -109,10 +116,13 @@ class FakeJob:
 
 
 class FakeBatch:
+    """Each queue is first in, first out, and only its head is given a reason."""
+
     def __init__(self, world, plan, start_node):
         self.world, self.plan, self._start_node = world, plan, start_node
         self.jobs, self._ids = {}, itertools.count(1)
         self.capacity = {pool.name: world.random.choice([0, 1, 2, 9, 9]) for pool in plan.pools}
+        self.used_by_others = dict.fromkeys(self.capacity, 0)  # Nodes, out of the pool's maxvCpus.
         self.stop_reason = None
         self.has_changed = False
 
@@ -135,7 +145,8 @@ class FakeBatch:
             raise JobRefused("the queue is disabled")
         job_id, listed_at = f"job-{next(self._ids)}", world.now + world.random.choice([0, 0, 30, 200])
         name = self.plan.job_name(entry)
-        self.jobs[job_id] = FakeJob(job_id, name, entry.pool, entry.nodes, attempts, world.now, listed_at)
+        behind_until = world.now + (world.random.choice([60, 300]) if world.chance(0.1) else 0)
+        self.jobs[job_id] = FakeJob(job_id, name, entry.pool, entry.nodes, attempts, world.now, listed_at, behind_until)
         self.has_changed = True
         world.between_calls()
         return job_id
@@ -144,10 +155,10 @@ class FakeBatch:
         self.world.between_calls()
         job = self.jobs[job_id]
         if job.state != "ended" and not job.is_terminated:
-            hangs = job.node and job.node.wakes_at > self.world.now and self.world.chance(0.5)
-            # It may yet start, while it is being cancelled.
+            job.hangs = bool(job.node and job.node.wakes_at > self.world.now and self.world.random.random() < 0.5)
             job.is_terminated, job.reason = True, reason
-            job.kill_at = self.world.now + (700 if hangs else self.world.random.choice([0, TICK]))
+            lags = [0, TICK] if job.node else [0, TICK, 5 * TICK]  # With the last, a queued job may yet start and run.
+            job.kill_at = self.world.now + (HANG if job.hangs else self.world.random.choice(lags))
 
     def stop_request(self):
         return self.stop_reason
@@ -168,25 +179,39 @@ class FakeBatch:
         self.has_changed = True
 
     def tick(self):
-        world = self.world
+        world, blocked = self.world, set()
         for job in self.unfinished:
             before = job.state, job.reason
             if job.kill_at is not None and world.now > job.kill_at:
                 self.end_attempt(job, 137 if job.node else None)
             elif job.state == "queued":
-                self._place(job)
+                if job.pool in blocked or not self._place(job):
+                    blocked.add(job.pool)
             elif job.state == "starting" and world.now >= job.runs_at:
                 job.state, job.node = "running", self._start_node(job)
                 job.spans.append([world.now, None])
             self.has_changed |= before != (job.state, job.reason)
 
     def _place(self, job):
+        """For the head of a queue. Says whether it has its instances."""
         world = self.world
-        in_use = sum(each.nodes for each in self.unfinished if each.pool == job.pool and each.state != "queued")
-        if in_use + job.nodes <= (self.capacity[job.pool] if world.is_stormy else 99):
-            job.state, job.runs_at = "starting", world.now + world.random.choice([0, 0, BOOT])
-            job.reason = job.reason if job.is_terminated else ""
-        elif not job.is_terminated and world.chance(0.2):
-            job.reason = "CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY - none"
-            if world.chance(0.1):
+        nodes = job.nodes + sum(
+            each.nodes for each in self.unfinished if each.pool == job.pool and each.state != "queued"
+        )
+        others, capacity = (self.used_by_others[job.pool], self.capacity[job.pool]) if world.is_stormy else (0, 99)
+        if world.now < job.behind_until or nodes + others > MAX_NODES:
+            return False
+        if nodes > capacity or world.now < self.plan.pool(job.pool).opens_at:
+            self._explain(job)
+            return False
+        job.state, job.runs_at, job.blocked_since = "starting", world.now + world.random.choice([0, 0, BOOT]), None
+        job.reason = job.reason if job.is_terminated else ""
+        return True
+
+    def _explain(self, job):
+        world = self.world
+        job.blocked_since = job.blocked_since or world.now
+        if not job.is_terminated and world.now > job.blocked_since and world.chance(0.3):
+            job.reason = world.random.choice(["CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY - none"] * 2 + ["UNDETERMINED"])
+            if job.reason != "UNDETERMINED" and world.chance(0.1):
                 self.end_attempt(job, 1, f"Canceled by JobStateTimeLimit action due to reason: {job.reason}")
