@@ -58,6 +58,7 @@ class Spec:
     requirements: str | None = None  # The file's name within the source.
     stop_request: str | None = None  # A file at this address cancels the run, and holds the reason.
     features: list[str] | None = None  # The stack's. None when the run is not on a stack.
+    has_scratch_disk: bool = False  # $RANKYARD_SCRATCH is the instance's NVMe, which earlier jobs have used.
     is_tended: bool = False  # The controller keeps a ledger of its jobs.
     max_cost: float | None = None  # Kept by that ledger.
     closes_at: float | None = None  # When the pool's Capacity Block must be left.

@@ -34,6 +34,7 @@ from .log import Log
 from .main_node import MainNode
 from .member import MAIN_IS_GONE_EXIT_CODE, MemberNode, MemberOptions
 from .saving import log_copy
+from .scratch_disk import claim_scratch_disk
 from .supervisor import Supervisor
 
 _LAST_LOG_SECONDS = 10
@@ -93,6 +94,8 @@ def _set_up(arguments: argparse.Namespace, attempt: int, private: Path, store: S
 
 def _run(arguments: argparse.Namespace, private: Path) -> int:
     spec = Spec.from_json(arguments.spec.read_bytes())
+    if spec.has_scratch_disk and not arguments.entry:
+        claim_scratch_disk(Path(os.environ["RANKYARD_SCRATCH"]))  # Until this process ends.
     store, guard, first_attempt = open_store(spec.store), None, 1
     if spec.min_nodes and not arguments.entry:
         options = MemberOptions(arguments.spec, arguments.job, arguments.main, arguments.scratch, arguments.sockets)

@@ -123,6 +123,7 @@ def _spec(job: Job, outputs: StackOutputs, run_id: str, uploads: Uploads, facts:
         prepared_store=f"{bucket}/prepared",
         only_prepares=isinstance(job, BuiltInJob) and job.only_prepares,
         paid_seconds=3600 * job.max_cost / hourly if job.max_cost and hourly else None,
+        has_scratch_disk=outputs.all_pools[outputs.pool_name(job.pool)].scratch_gib > 0,
         is_tended=outputs.controller is not None,
         max_cost=job.max_cost,
         closes_at=facts.block.closes_at if facts.block else None,
