@@ -47,6 +47,7 @@ class Evidence:
     nodes_in_use: int = 0
     running: list[str] = field(default_factory=list)
     ahead: list[str] = field(default_factory=list)
+    reason_of_head: str = ""  # Batch gives a reason only to the first job in a queue, which holds up all the others.
     scaling_error: str = ""
     unread: list[str] = field(default_factory=list)
 
@@ -76,7 +77,9 @@ def cause(evidence: Evidence, pool_name: str, pool: PoolOutputs, nodes: int) -> 
     if evidence.scaling_error:
         return f"EC2 could not start an instance. Put right what it says: {evidence.scaling_error}"
     if evidence.ahead:
-        return f"{len(evidence.ahead)} job(s) are ahead in the queue, first {evidence.ahead[0]}. Wait, or cancel those."
+        said = f" (Batch says of the first: {evidence.reason_of_head})" if evidence.reason_of_head else ""
+        ahead = f"{len(evidence.ahead)} job(s) are ahead in the queue, first {evidence.ahead[0]}."
+        return f"{ahead} Wait, or cancel those.{said}"
     if evidence.waited < _USUAL_START_SECONDS and not evidence.reason:
         return "No fault was found. Batch is probably starting instances, which takes a few minutes."
     said = f" Batch says: {evidence.reason}." if evidence.reason else ""
@@ -114,6 +117,7 @@ def why_queued(aws: Aws, record: RunRecord, job: Json) -> str:
     waiting = read("the queue", lambda: _listed(aws, pool, "RUNNABLE")) or []
     waiting.sort(key=lambda each: each["createdAt"])
     evidence.ahead = [each["jobName"] for each in waiting if each["createdAt"] < job["createdAt"]]
+    evidence.reason_of_head = waiting[0].get("statusReason", "") if evidence.ahead else ""
     return cause(evidence, record.pool, pool, record.nodes)
 
 

@@ -85,16 +85,22 @@ class BatchWatcher:
     def cancel(self, reason: str) -> None:
         """Ask the nodes to stop, as Batch would allow them only 30 s to save. If they do not answer, end the job."""
         job = self._job()
-        if job and not (job["status"] == "RUNNING" and self._ask_to_stop(reason, self._attempts_over(job) + 1)):
+        if not job:
+            return
+        is_asked = self._ask_to_stop(reason)  # Also of a queued job, which may start while Batch is ending it.
+        if not (is_asked and job["status"] == "RUNNING" and self._is_stopping(self._attempts_over(job) + 1)):
             # CancelJob would pass over one that has started, without a word.
             self._aws.client("batch").terminate_job(jobId=job["jobId"], reason=reason)
 
-    def _ask_to_stop(self, reason: str, attempt: int) -> bool:
-        """Whether the main node is stopping the run, and is within its time for that."""
+    def _ask_to_stop(self, reason: str) -> bool:
         if not self._batch.stop_request:
             return False
         folder, name = store_holding(self._batch.stop_request, self._aws.client("s3"))
         folder.write(name, reason.encode())
+        return True
+
+    def _is_stopping(self, attempt: int) -> bool:
+        """Whether the main node is stopping the run, and is within its time for that."""
         deadline = time.monotonic() + _ANSWER_SECONDS
         while time.monotonic() < deadline:
             own = next((each for each in read_attempts(self._store) if each.attempt == attempt), None)

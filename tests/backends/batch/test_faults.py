@@ -22,6 +22,7 @@ time.sleep(300 if attempt == 1 else 0)
 @pytest.fixture(autouse=True)
 def no_faults(batch_stack, emulator):
     yield
+    emulator.end_jobs()
     emulator.set_faults()
 
 

@@ -10,15 +10,23 @@ import pytest
 
 from rankyard.runner.api import Target, load_job, open_run, submit
 from rankyard.runner.contract.checkpoints import newest_step
+from tests.support.account import make_stack
 from tests.support.jobs import SHARDED_TRAINING, log_text, project, read_until, start, undisturbed_weight
 from tests.support.rig import rankyard, wait_until
 
 AWKWARD = ["a b", "$X", ";", "", "Ref::x", "x" * 9000]
 
 
+@pytest.fixture(scope="module")
+def batch_stack(cpu_image, emulator):
+    """With NVMe, so that each job works where the last one did."""
+    return make_stack(cpu_image, scratch_gib=100)
+
+
 @pytest.fixture(autouse=True)
 def no_faults(batch_stack, emulator):
     yield
+    emulator.end_jobs()
     emulator.set_faults()
 
 
@@ -71,6 +79,26 @@ def test_the_contract_holds_on_every_node(tmp_path, batch_stack):
     stored = b"".join(s3.get_object(Bucket=batch_stack.bucket, Key=key)["Body"].read() for key in keys)
     assert b"hunter2" not in stored and b"swordfish" not in stored
     assert rankyard("status", tmp_path / "out").stdout.split()[2] == "succeeded."
+
+
+def test_a_job_finds_nothing_of_the_last_one_on_a_warm_instance(tmp_path):
+    program = """
+    scratch = Path(os.environ["RANKYARD_SCRATCH"])
+    print("found", sum(1 for _ in scratch.glob("left-*")), "among", len(os.listdir(scratch)))
+    (scratch / f"left-{os.environ['RANKYARD_RUN_ID']}").touch()
+    """
+    for _ in range(2):
+        run = submit(load_job(project(tmp_path, program)), Target(stack="dev"))
+        assert run.wait(180).state == "succeeded" and "found 0 among 1" in log_text(run)
+
+
+def test_a_queued_job_that_starts_although_it_was_cancelled_does_not_run_its_program(tmp_path, emulator):
+    emulator.set_faults(runnable="UNDETERMINED", lostRace=True)
+    run = submit(load_job(project(tmp_path, "print('working')")), Target(stack="dev"))
+    run.cancel()
+    status = run.wait(180)
+    assert (status.state, status.attempt) == ("cancelled", 1) and "Cancelled by" in status.reason
+    assert "working" not in log_text(run)
 
 
 def test_a_last_rank_that_exits_3_fails_the_job_and_shows_its_lines(tmp_path, emulator):

@@ -1,7 +1,9 @@
 """The client against the emulated account, with jobs that stay queued. None of this needs Docker."""
 
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import boto3
 import pytest
@@ -10,30 +12,41 @@ from botocore.parsers import ResponseParserError
 
 from rankyard.runner.api import Job, RankyardError, Target, list_runs, load_job, open_run, plan, submit
 from rankyard.runner.backends.batch import submit as sending
+from rankyard.runner.backends.batch.logs import BatchLogs
 from rankyard.runner.base.aws import Aws
 from rankyard.runner.contract.inputs import open_input
 from rankyard.runner.contract.spec import Input
+from rankyard.runner.contract.stores import S3Store, store_holding
 from rankyard.runner.runs.download import download
 from tests.support.account import publish
 from tests.support.commands import rankyard_here
 from tests.support.jobs import project
-from tests.support.rig import rankyard, wait_until
+from tests.support.rig import wait_until
 
 NO_CAPACITY = "CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY - none left"
 
 
 @pytest.fixture(autouse=True)
-def jobs_stay_queued(bare_stack, emulator):
-    emulator.set_faults(runnable=NO_CAPACITY)
+def jobs_stay_queued(bare_stack, emulator, monkeypatch):
+    """Each test has the queue to itself. The client looks and tries again without its pauses."""
+    emulator.set_faults(runnable=NO_CAPACITY, reasonDelay=0)
+    monkeypatch.setattr(sending, "_SEND_PAUSES", (0,) * len(sending._SEND_PAUSES))
+    monkeypatch.setattr(sending, "_LOOK_PAUSES", (0,) * len(sending._LOOK_PAUSES))
+    monkeypatch.setattr(BatchLogs, "pause", 0.02)
+    monkeypatch.setattr(BatchLogs, "lag", 0)
     yield
-    for job in batch_jobs():
-        boto3.client("batch").terminate_job(jobId=job["jobId"], reason="the test is over")
+    emulator.end_jobs()
 
 
 def batch_jobs(name="*"):
     named = [{"name": "JOB_NAME", "values": [name]}]
     pages = boto3.client("batch").get_paginator("list_jobs").paginate(jobQueue="dev-cpu", filters=named)
     return list(pages.search("jobSummaryList"))
+
+
+def head_has_its_reason():
+    waiting = boto3.client("batch").list_jobs(jobQueue="dev-cpu", jobStatus="RUNNABLE")["jobSummaryList"]
+    return any(job.get("statusReason") == NO_CAPACITY for job in waiting)
 
 
 def keys(stack):
@@ -53,7 +66,7 @@ def test_a_dry_run_prints_the_request_and_sends_nothing(tmp_path, bare_stack):
     (tmp_path / "outputs.json").write_text(bare_stack.model_dump_json(), "utf-16")  # As PowerShell's > saves it.
     file, before = project(tmp_path, "", nodes=2, resources={"cpu": 1}), (keys(bare_stack), batch_jobs())
     flags = "--nodes", 3, "--resources", "memory=1Gi", "--dry-run"
-    done = rankyard("run", "-f", file, "--outputs", tmp_path / "outputs.json", *flags)
+    done = rankyard_here("run", "-f", file, "--outputs", tmp_path / "outputs.json", *flags)
 
     overrides = json.loads(done.stdout)["request"]["nodeOverrides"]
     needs = overrides["nodePropertyOverrides"][0]["containerOverrides"]["resourceRequirements"]
@@ -132,7 +145,6 @@ def test_any_failure_once_the_job_is_sent_says_to_see_if_it_started(faults, code
         for event in ("before-call", "after-call"):
             events.register(event, fail)
 
-    monkeypatch.setattr(sending, "_LOOK_PAUSES", (0,))
     with monkeypatch.context() as patch:
         patch.setattr(Aws, "__init__", make_failing_clients)
         done = rankyard_here("run", "--stack=dev", "--detach", "--source", tmp_path, "--", "p")
@@ -185,7 +197,9 @@ def test_a_link_that_stays_behind_is_named(tmp_path):
     assert "gone in input data is a link that leads nowhere, so it stays behind." in notices
 
 
-def test_a_run_from_a_later_release_hides_no_other_on_the_stack(tmp_path, monkeypatch):
+def test_a_run_from_a_later_release_hides_no_other_on_the_stack(tmp_path, monkeypatch, bare_stack):
+    bucket = S3Store(f"s3://{bare_stack.bucket}", boto3.client("s3"))
+    bucket.delete_many(list(bucket.list("runs/")))  # Those of the other tests would only take time to list.
     mine, later = (submit(Job(command=["p"]), Target(stack="dev")) for _ in range(2))
     later.store.write("run.json", b'{"format": 2}')
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
@@ -199,6 +213,7 @@ def test_a_stacks_outputs_are_found_by_its_project_with_no_clone(bare_stack, tmp
     assert json.loads(done.stdout)["bucket"] == bare_stack.bucket
 
 
+@pytest.mark.slow
 def test_fifty_submissions_at_once_under_throttling_are_fifty_jobs(bare_stack, emulator):
     target = Target(outputs=bare_stack)
     emulator.set_faults(runnable=NO_CAPACITY, throttle=10)
@@ -210,11 +225,30 @@ def test_fifty_submissions_at_once_under_throttling_are_fifty_jobs(bare_stack, e
         open_run("many")
 
 
-def test_a_queued_job_says_why_and_the_wait_ends_without_cancelling_it(tmp_path):
-    done = rankyard("run", "-f", project(tmp_path, ""), "--queue-timeout", "5s", env={"RANKYARD_STACK": "dev"})
+def test_a_queued_job_says_why_and_the_wait_ends_without_cancelling_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANKYARD_STACK", "dev")
+    ticks = itertools.count()  # Each look at the run takes a second or two of this clock.
+    clock = SimpleNamespace(monotonic=lambda: next(ticks), sleep=lambda _: wait_until(head_has_its_reason))
+    monkeypatch.setattr("rankyard.runner.runs.run.time", clock)
+    done = rankyard_here("run", "-f", project(tmp_path, ""), "--queue-timeout", "5s")
     assert done.returncode == 124
     assert "AWS has no spare m6i.large in us-east-1a" in done.stderr and "can still start" in done.stderr
-    assert "is queued. AWS has no spare" in rankyard("status", "last").stdout
+    assert "is queued. AWS has no spare" in rankyard_here("status", "last").stdout
+
+
+def test_a_job_behind_a_blocked_one_gives_that_ones_reason():
+    first, second = (submit(Job(command=["p"]), Target(stack="dev")) for _ in range(2))
+    wait_until(head_has_its_reason)
+    reason = second.status().reason
+    assert f"1 job(s) are ahead in the queue, first {first.id}." in reason and NO_CAPACITY in reason
+
+
+def test_a_queued_job_is_also_asked_to_stop_as_it_may_yet_start():
+    run = submit(Job(command=["p"]), Target(stack="dev"))
+    run.cancel()
+    folder, name = store_holding(run.record.batch.stop_request, run.store.client)
+    assert folder.read(name).startswith(b"Cancelled by arn:")
+    assert run.wait(60).state == "cancelled"
 
 
 def test_a_quota_of_zero_refuses_a_job_and_explains_one_that_waits(emulator):
@@ -229,7 +263,7 @@ def test_a_job_that_fails_with_no_stream_and_no_exit_code_gives_batchs_reason():
     run = submit(Job(command=["p"]), Target(stack="dev"))
     reason = "Canceled by JobStateTimeLimit action due to reason: CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY"
     boto3.client("batch").terminate_job(jobId=run.record.batch.job_id, reason=reason)
-    done = rankyard("wait", run.id)
+    done = rankyard_here("wait", run.id)
     assert done.returncode == 1 and f"No node ran. (Batch says: {reason})" in done.stderr
 
 
@@ -240,24 +274,27 @@ def test_a_queued_job_that_a_person_ends_in_the_console_is_cancelled():
     assert status.state == "cancelled" and "Too dear" in status.failure.message
 
 
-def test_another_persons_run_is_cancelled_only_by_force(tmp_path):
+def test_another_persons_run_is_cancelled_only_by_force(tmp_path, monkeypatch):
     run = submit(Job(command=["p"]), Target(stack="dev"))
     run.record.submitter = "arn:aws:iam::123456789012:user/other"
     run.store.write("run.json", run.record.to_json())
-    elsewhere = {"XDG_STATE_HOME": str(tmp_path)}
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
 
-    assert "add --stack" in rankyard("status", run.id, env=elsewhere).stderr
-    assert run.id not in rankyard("status", "last", "--stack", "dev", env=elsewhere).stdout
-    assert "Add --force" in rankyard("cancel", run.id[:-2], "--stack", "dev", env=elsewhere).stderr
-    assert rankyard("cancel", run.id, "--stack", "dev", "--force", env=elsewhere).returncode == 0
+    assert "add --stack" in rankyard_here("status", run.id).stderr
+    assert run.id not in rankyard_here("status", "last", "--stack", "dev").stdout
+    assert "Add --force" in rankyard_here("cancel", run.id[:-2], "--stack", "dev").stderr
+    assert rankyard_here("cancel", run.id, "--stack", "dev", "--force").returncode == 0
     wait_until(lambda: run.status().state == "cancelled")
 
 
-def test_a_stack_that_cannot_be_reached_hides_no_other_run(tmp_path):
+@pytest.mark.slow
+def test_a_stack_that_cannot_be_reached_hides_no_other_run(tmp_path, monkeypatch):
     on_stack = submit(Job(command=["p"]), Target(stack="dev"))
     local = submit(Job(command=["true"]), output=tmp_path / "out")
     local.wait()
-    done = rankyard("jobs", env={"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""})
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    done = rankyard_here("jobs")
     assert done.returncode == 0 and local.id in done.stdout and on_stack.id not in done.stdout
     assert done.stderr.count("The runs on stack rankyard/dev are left out") == 1
 
