@@ -36,8 +36,8 @@ class LocalJobs:
     def run(self) -> Verdict:
         with self._nodes.tidied_afterwards():
             try:
-                send(SubmitJob(Ledger.require(self._store).entry(1), 1), self._store, self)
-                while not (ledger := tend(self._plan, self._store, self)).verdict:
+                send(SubmitJob(Ledger.require(self._store).entry(1), 1), self._store, self, time.time)
+                while not (ledger := tend(self._plan, self._store, self, time.time)).verdict:
                     time.sleep(_PASS_SECONDS)
             finally:
                 stop_all([job.process for job in self._jobs.values()])

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ..base.clock import time_at
 from ..base.units import show_seconds
-from ..contract.clock import time_at
 from ..contract.control_plan import ControlPlan, PlannedPool
 from ..contract.launchers import find_launcher
 from ..contract.spec import Spec

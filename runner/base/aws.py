@@ -12,7 +12,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 
-from ..contract.clock import note_reply
+from .clock import note_reply
 
 # Every way in which a call can fail. The last is what a proxy's error page raises.
 FAILED_CALL = (BotoCoreError, ClientError, ResponseParserError)

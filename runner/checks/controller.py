@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..base.aws import Aws
-from ..contract.clock import aws_time
+from ..base.clock import aws_time
 from ..outputs import ControllerOutputs
 from .findings import Finding
 

@@ -10,6 +10,7 @@ from typing import Any
 import typer
 
 from ..backends.status import INTERRUPTED_EXIT_CODE, Status
+from ..base.clock import time_at
 from ..base.terminal import printable
 from ..experiments.settings import command_for
 from ..runs.run import Run
@@ -24,7 +25,9 @@ def status_text(run: Run | Sweep, status: Status) -> str:
     if isinstance(run, Sweep):
         return describe(run, status)
     usage, settings = run.usage(status), printable(f"Settings: {command_for(run)}")
-    return "\n".join([describe(run, status), settings, *waste_lines(usage), *reading_lines(usage, run.store.now())])
+    return "\n".join(
+        [describe(run, status), settings, *waste_lines(usage), *reading_lines(usage, time_at(run.location))]
+    )
 
 
 def status_json(run: Run | Sweep, status: Status) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..errors import RankyardError
-from .clock import time_at
 from .files import Entry, draft_of, make_room, replacing, scan, sha256_of
 from .transfers import download, transfer_config
 
@@ -48,10 +47,6 @@ class Store(ReadOnlyStore):
 
     address: str  # A path, or an s3:// prefix.
     fence: Callable[[], None] | None = None  # Called before each plain change, to stop a writer that was replaced.
-
-    def now(self) -> float:
-        """What the times in its files are to be compared with."""
-        return time_at(self.address)
 
     def _check_fence(self) -> None:
         if self.fence:

@@ -74,7 +74,7 @@ class _Pass:
         store = S3Store(plan.store, self._plans.client)
         if not store.head(Ledger.NAME):  # It has been deleted.
             return True
-        if not (ledger := tend(plan, store, BatchJobs(plan, *self._clients))).verdict:
+        if not (ledger := tend(plan, store, BatchJobs(plan, *self._clients), time.time)).verdict:
             return False
         self.ended.add(name)
         return conclude_run(plan, store, ledger)

@@ -1,5 +1,6 @@
 """One pass over one run: look, decide, claim and act. Any number may run at once, and any may die at any point."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from ..contract.attempts import read_attempts
@@ -51,14 +52,15 @@ def observe(plan: ControlPlan, ledger: Ledger, store: Store, jobs: JobService, *
     return Observation(reports, jobs.stop_request(), membership=Membership.read(store), signs=known, turn=turn)
 
 
-def tend(plan: ControlPlan, store: Store, jobs: JobService) -> Ledger:
+def tend(plan: ControlPlan, store: Store, jobs: JobService, clock: Callable[[], float]) -> Ledger:
+    """`clock` gives the time that the run's nodes have, which on a stack may not be this machine's."""
     actions: list[Action] = []
 
     def claim(stored: Ledger) -> None:
         if stored.verdict:
             actions.clear()
             return
-        decided, actions[:] = decide(plan, stored, observe(plan, stored, store, jobs), store.now())
+        decided, actions[:] = decide(plan, stored, observe(plan, stored, store, jobs), clock())
         vars(stored).update(vars(decided))
 
     ledger = Ledger.update(store, claim)
@@ -67,18 +69,18 @@ def tend(plan: ControlPlan, store: Store, jobs: JobService) -> Ledger:
             case StopJob():
                 jobs.stop(action.job_id, action.reason)
             case SubmitJob():
-                ledger = send(action, store, jobs)
+                ledger = send(action, store, jobs, clock)
     return ledger
 
 
-def send(action: SubmitJob, store: Store, jobs: JobService) -> Ledger:
+def send(action: SubmitJob, store: Store, jobs: JobService, clock: Callable[[], float]) -> Ledger:
     """Send a job that has been claimed, and note the result."""
     number = action.entry.number
     try:
         job_id = jobs.submit(action.entry, action.attempts)
     except JobRefused as refusal:
         reason = str(refusal)
-        return Ledger.update(store, lambda ledger: _note_refusal(ledger.entry(number), reason, store.now()))
+        return Ledger.update(store, lambda ledger: _note_refusal(ledger.entry(number), reason, clock()))
     ledger = Ledger.update(store, lambda ledger: ledger.name(number, job_id))
     if ledger.entry(number).job_id != job_id:
         jobs.stop(job_id, "A duplicate, which the run does not use.")

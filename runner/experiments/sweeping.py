@@ -10,9 +10,9 @@ from ..backends import backend_named
 from ..backends.plan import Plan
 from ..backends.record import new_run_id
 from ..backends.submission import OwnSweep, Submission
+from ..base.clock import time_at
 from ..base.memo import remembering
 from ..base.terminal import say
-from ..contract.clock import time_at
 from ..contract.figures import Ranking
 from ..contract.run_folder import require_free
 from ..contract.stores import open_store

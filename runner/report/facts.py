@@ -5,6 +5,7 @@ import statistics
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ..base.clock import time_at
 from ..contract.json_values import read_json
 from ..contract.ledger import Ledger
 from ..contract.metrics import Metrics, number, read_metrics
@@ -136,7 +137,7 @@ def read_facts(run: Run) -> RunFacts:
         saved=status.saved,
         moves=status.moves,
         sizes=sizes(record.created, attempts) if record.min_nodes and attempts else [],
-        spans=timeline(record.created, attempts, status.state, run.store.now()),
+        spans=timeline(record.created, attempts, status.state, time_at(run.location)),
         startup=read_startup(record, attempts, Ledger.read(run.store), metrics.times, on_stack=run.backend.on_stack),
         failures={each.attempt: each.failure.message for each in attempts if each.failure},
         summary=summary,

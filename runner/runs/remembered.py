@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from ..backends.record import RunRecord
 from ..base.folders import state_folder
 from ..base.terminal import say
-from ..contract.clock import time_at
 from ..contract.run_folder import RECORD_NAME, SWEEP, run_in
 from ..contract.stores import FolderStore
 from ..contract.sweeps import SweepRecord
@@ -40,7 +39,7 @@ def remember(record: RunRecord | SweepRecord, location: str, profile: str | None
     listed = ListedRun(
         id=record.id,
         location=location,
-        created=record.created + (time.time() - time_at(location)),
+        created=time.time() if record.stack else record.created,
         stack=record.stack,
         region=record.region,
         profile=profile,

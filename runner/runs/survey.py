@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from ..contract.clock import aws_time
+from ..base.clock import aws_time
 from ..contract.run_index import RunSummary
 from ..contract.threads import in_parallel
 from ..errors import RankyardError, did_you_mean

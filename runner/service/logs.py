@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..contract.clock import aws_time
+from ..base.clock import aws_time
 from .handle import DeployedService
 
 _POLL_SECONDS = 3

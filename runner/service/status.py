@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ..base.aws import FAILED_CALL
-from ..contract.clock import aws_time
+from ..base.clock import aws_time
 from ..errors import RankyardError
 from .handle import DeployedService
 

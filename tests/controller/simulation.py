@@ -203,7 +203,7 @@ class Run:
     def controller_pass(self, may_crash=True):
         self.world.may_crash = may_crash
         with contextlib.suppress(Crash):
-            tend(self.plan, self.store, self.batch)
+            tend(self.plan, self.store, self.batch, lambda: self.world.now)
         self.world.may_crash = False
 
     def _mishaps(self):
@@ -254,7 +254,7 @@ class Run:
         self.store.write(Ledger.NAME, dump(ledger))
         world.may_crash = True
         with contextlib.suppress(Crash):  # The client.
-            send(SubmitJob(ledger.entry(1), 1 if self.plan.is_elastic else 3), self.store, batch)
+            send(SubmitJob(ledger.entry(1), 1 if self.plan.is_elastic else 3), self.store, batch, lambda: world.now)
         world.may_crash = False
         world.others = [self.controller_pass, self._another_node_waits]
         for tick in range(_MOST_TICKS):

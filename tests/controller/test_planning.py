@@ -7,8 +7,7 @@ import boto3
 import pytest
 
 from rankyard.runner.api import Job, RankyardError, Target, plan, submit
-from rankyard.runner.backends.batch.tended_watcher import batch_jobs
-from rankyard.runner.controller.tend import tend
+from rankyard.runner.backends.batch.tended_watcher import tend_on_batch
 from tests.support.account import SHAPES, make_stack
 from tests.support.rig import wait_until
 
@@ -106,4 +105,4 @@ def test_a_run_says_that_it_waits_for_a_block_and_stays_whatever_batch_says(stac
     )
 
     control = planned(stack, pool="block,spare").control
-    assert tend(replace(control, run_id=run.id), run.store, batch_jobs(Target().aws, control)).pool == "block"
+    assert tend_on_batch(Target().aws, replace(control, run_id=run.id), run.store).pool == "block"

@@ -48,9 +48,6 @@ class MemoryStore(Store):
         self.world, self.files = world, {}
         self.on_write = lambda name, content: None
 
-    def now(self):
-        return self.world.now
-
     def list(self, prefix=""):
         return {name: Entry(len(content), "") for name, content in self.files.items() if name.startswith(prefix)}
 

@@ -151,10 +151,10 @@ def test_a_large_runs_table_keeps_the_gpus_in_trouble_and_says_what_it_leaves_ou
     record = recorded(0, of, nodes=20)
     record.updated -= 600
     run = open_run(str(stored_run(tmp_path / "large", {"rankyard-usage.json": dump(record)})))
-    text = "\n".join(reading_lines(run.usage(Status("running", attempt=1)), run.store.now()))
+    text = "\n".join(reading_lines(run.usage(Status("running", attempt=1)), time.time()))
     assert "and 4 more nodes" in text and "and 144 more GPUs" in text and "These readings are old" in text
     assert r"<script>alert(1)</script>\x1b[2J" in text
-    assert reading_lines(run.usage(Status("running", attempt=2)), run.store.now()) == []
+    assert reading_lines(run.usage(Status("running", attempt=2)), time.time()) == []
 
 
 def test_the_verdict_status_and_the_report_all_tell_of_waste(tmp_path):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from boto3.exceptions import S3UploadFailedError
 
+from ...base.clock import aws_time
 from ...base.terminal import say
 from ...base.units import MIB
 from ...contract.deleting import DELETING, LONGEST_DELETING_SECONDS
@@ -30,7 +31,7 @@ def wait_while_deleting(bucket: S3Store) -> None:
 
     def is_deleting() -> bool:
         mark = bucket.head(DELETING)
-        return bool(mark and bucket.now() < mark["LastModified"].timestamp() + LONGEST_DELETING_SECONDS)
+        return bool(mark and aws_time() < mark["LastModified"].timestamp() + LONGEST_DELETING_SECONDS)
 
     if is_deleting():
         say("Waiting, as the stack is deleting old uploads.")

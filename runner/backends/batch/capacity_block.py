@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from ...base.aws import FAILED_CALL, Aws
-from ...contract.clock import aws_time
+from ...base.clock import aws_time
 from ...errors import RankyardError
 from ...outputs import PoolOutputs
 

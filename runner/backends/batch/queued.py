@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ...base.aws import FAILED_CALL, Aws
+from ...base.clock import aws_time
 from ...base.units import show_seconds
-from ...contract.clock import aws_time
 from ...controller.batch_jobs import describe_jobs
 from ...errors import RankyardError
 from ...outputs import PoolOutputs

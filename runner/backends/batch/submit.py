@@ -9,6 +9,7 @@ from botocore.exceptions import ClientError, ConnectionError, HTTPClientError, I
 from botocore.parsers import ResponseParserError
 
 from ...base.aws import FAILED_CALL, Aws
+from ...base.clock import aws_time
 from ...base.terminal import say
 from ...contract.control_plan import ControlPlan
 from ...contract.ledger import Ledger
@@ -16,13 +17,12 @@ from ...contract.records import dump
 from ...contract.run_folder import RECORD_NAME
 from ...contract.stores import S3Store, store_holding
 from ...controller.batch_jobs import jobs_named
-from ...controller.tend import tend
 from ...errors import RankyardError
 from ..plan import Plan
 from ..submission import see_if_it_started
 from . import blobs
 from .definitions import register
-from .tended_watcher import batch_jobs
+from .tended_watcher import tend_on_batch
 
 _SEND_PAUSES = (0.5, 1, 2, 4, 8, 16)
 _LOOK_PAUSES = (0.5, 1, 2, 4)  # A new job takes a moment to be listed.
@@ -42,7 +42,7 @@ def send_run(aws: Aws, plan: Plan, on_recorded: Callable[[], None]) -> None:
     for definition in filter(None, (each.definition for each in plans)):
         register(aws, definition)
     if plan.control:
-        run.write(Ledger.NAME, dump(plan.control.new_ledger(run.now())))
+        run.write(Ledger.NAME, dump(plan.control.new_ledger(aws_time())))
     # Stored before any job can be sent, so that the run can be found and cancelled whenever this process dies.
     run.write(RECORD_NAME, record.to_json())
     on_recorded()
@@ -71,7 +71,7 @@ def send_run(aws: Aws, plan: Plan, on_recorded: Callable[[], None]) -> None:
 
 def _send_other_nodes(aws: Aws, control: ControlPlan, run: S3Store) -> None:
     try:
-        tend(control, run, batch_jobs(aws, control))
+        tend_on_batch(aws, control, run)
     except FAILED_CALL as error:
         say(f"The run has started, but not all its nodes were sent ({error}). The controller sends the rest.")
 

@@ -1,14 +1,14 @@
 """Hands a sweep to the stack's controller."""
 
 from ...base.aws import Aws
+from ...base.clock import aws_time
 from ...contract.control_plan import OF_A_SWEEP, ControlPlan, plans_folder
 from ...contract.records import dump
 from ...contract.stores import S3Store
 from ...contract.sweeps import SweepRecord
 from ...contract.threads import in_parallel
 from ...controller.sweeps import TrialsInBucket, tend_sweep
-from ...controller.tend import tend
-from .tended_watcher import batch_jobs
+from .tended_watcher import tend_on_batch
 
 
 def _plans(sweep: SweepRecord, store: S3Store) -> S3Store:
@@ -22,12 +22,12 @@ def store_sweep(sweep: SweepRecord, store: S3Store) -> None:
 
 def tend_now(aws: Aws, store: S3Store) -> None:
     """Do what the controller would at its next pass, for the sweep and for the trials that it has admitted."""
-    sweep = tend_sweep(store, TrialsInBucket(store), store.now())
+    sweep = tend_sweep(store, TrialsInBucket(store), aws_time())
 
     def tend_trial(run_id: str) -> None:
         if content := _plans(sweep, store).read(f"{run_id}.json"):
             plan = ControlPlan.from_json(content)
-            tend(plan, S3Store(plan.store, store.client), batch_jobs(aws, plan))
+            tend_on_batch(aws, plan, S3Store(plan.store, store.client))
 
     in_parallel(tend_trial, [trial.id for trial in sweep.live])
-    tend_sweep(store, TrialsInBucket(store), store.now())
+    tend_sweep(store, TrialsInBucket(store), aws_time())

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ...base.aws import Aws
+from ...base.clock import aws_time
 from ...base.units import show_seconds
 from ...contract.control_plan import ControlPlan
 from ...contract.failures import LAST_LINES, Failure
@@ -23,7 +24,11 @@ from .watcher import BatchWatcher
 _LONGEST_SUBMISSION_SECONDS = 6 * 3600  # A run is dated before its data is uploaded.
 
 
-def batch_jobs(aws: Aws, plan: ControlPlan) -> BatchJobs:
+def tend_on_batch(aws: Aws, plan: ControlPlan, store: Store) -> Ledger:
+    return tend(plan, store, _batch_jobs(aws, plan), aws_time)
+
+
+def _batch_jobs(aws: Aws, plan: ControlPlan) -> BatchJobs:
     return BatchJobs(plan, aws.client("batch"), aws.client_without_retries("batch"), aws.client("s3"))
 
 
@@ -51,8 +56,8 @@ class TendedWatcher:
             stored = Ledger.require(self._store)
             del self._plan  # If the run is not over after all, it is only just being submitted.
             return stored, stored, Observation([])
-        seen = observe(plan, stored, self._store, batch_jobs(self._aws, plan), signs=False)
-        return stored, decide(plan, stored, seen, self._store.now())[0], seen
+        seen = observe(plan, stored, self._store, _batch_jobs(self._aws, plan), signs=False)
+        return stored, decide(plan, stored, seen, aws_time())[0], seen
 
     def _watcher_of(self, entry: JobEntry) -> BatchWatcher:
         """As if that job were the run's only one."""
@@ -75,7 +80,7 @@ class TendedWatcher:
         else:
             job = ledger.jobs[-1]
             status = Status("running" if job.state == "running" else "queued", attempt=job.last_attempt + 1)
-        status = status.with_ledger(replace(ledger, path=stored.path), self._store.now())
+        status = status.with_ledger(replace(ledger, path=stored.path), aws_time())
         return status if ledger.jobs else replace(status, cost=0.0)
 
     def _status_with_no_job(self, ledger: Ledger, seen: Observation) -> Status:
@@ -83,7 +88,7 @@ class TendedWatcher:
             return Status.by_verdict(ledger.verdict)
         if seen.turn.waits_for:
             return Status.waiting_for(seen.turn.waits_for, self._record.sweep)
-        if self._plan is None and self._store.now() > self._record.created + _LONGEST_SUBMISSION_SECONDS:
+        if self._plan is None and aws_time() > self._record.created + _LONGEST_SUBMISSION_SECONDS:
             return Status.failed(Failure("start", "Its submission was interrupted. Submit it again."), 0)
         return Status("queued")
 
@@ -103,7 +108,7 @@ class TendedWatcher:
         stored, ledger, seen = self._look()
         if seen.turn.waits_for:
             return Status.waiting_for(seen.turn.waits_for, self._record.sweep).reason
-        if (pause := ledger.paused_until - self._store.now()) > 0:
+        if (pause := ledger.paused_until - aws_time()) > 0:
             within = show_seconds(pause // 300 * 300 + 300)  # Rounded, as each new wording is printed again.
             return f"It had too few nodes to train on and released them. It queues again within {within}."
         if waiting := [entry for entry in stored.active if entry.job_id and ledger.entry(entry.number).is_live]:
@@ -131,7 +136,7 @@ class TendedWatcher:
     def _tend(self) -> Ledger:
         """Do now what the controller would at its next pass."""
         plan = self._plan
-        return tend(plan, self._store, batch_jobs(self._aws, plan)) if plan else Ledger.require(self._store)
+        return tend_on_batch(self._aws, plan, self._store) if plan else Ledger.require(self._store)
 
     def caller(self) -> str:
         return self._aws.caller

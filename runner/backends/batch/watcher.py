@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...base.aws import Aws
+from ...base.clock import aws_time
 from ...contract.attempts import read_attempts
 from ...contract.failures import LAST_LINES, Failure
 from ...contract.stores import Store, store_holding
@@ -60,7 +61,7 @@ class BatchWatcher:
             return unknown
         if attempts:
             return Status.after(attempts[-1])
-        if self._store.now() < self._record.created + _LISTING_LAG_SECONDS:
+        if aws_time() < self._record.created + _LISTING_LAG_SECONDS:
             return Status("queued", attempt=1)
         return Status.failed(Failure("start", "No node ever started, and Batch has no record of the job."), 0)
 
@@ -105,7 +106,7 @@ class BatchWatcher:
         while time.monotonic() < deadline:
             own = next((each for each in read_attempts(self._store) if each.attempt == attempt), None)
             if own and own.cancelled:
-                return bool(own.ended) or self._store.now() < own.cancelled + CANCEL_SECONDS
+                return bool(own.ended) or aws_time() < own.cancelled + CANCEL_SECONDS
             if own and own.ended:
                 return own.state == "succeeded"
             time.sleep(1)

@@ -9,7 +9,7 @@ import pytest
 from rankyard.runner.api import Job, Run, Target, plan, submit, survey_runs
 from rankyard.runner.backends.batch import blobs
 from rankyard.runner.backends.record import RunRecord
-from rankyard.runner.contract import clock
+from rankyard.runner.base import clock
 from rankyard.runner.contract.deleting import DELETING
 from rankyard.runner.contract.ledger import Ledger
 from rankyard.runner.contract.stores import S3Store
