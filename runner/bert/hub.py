@@ -8,16 +8,19 @@ from .model_files import SMALL_FILES, WEIGHT_FILES
 
 def download_model(name: str, *, weights: bool = True) -> tuple[Path, list[str]]:
     """The model's folder in the hub's cache, and the names of the files in it that rankyard uses."""
-    import httpx
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import errors, snapshot_download
 
     for kind in WEIGHT_FILES if weights else [()]:
         try:
             snapshot = Path(snapshot_download(name, allow_patterns=[*SMALL_FILES, *kind]))
-        except (OSError, ValueError, httpx.HTTPError) as error:
+        except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, errors.HFValidationError) as error:
             raise RankyardError(
                 f"--model is {name}, but that is no folder or run, and the hub did not give it "
                 f"({type(error).__name__}). Check the name and your network; a private model needs `hf auth login`."
+            ) from None
+        except Exception as error:  # The hub lets out those of its HTTP library and of Xet, which differ by release.
+            raise RankyardError(
+                f"The download of {name} from the hub failed ({type(error).__name__}: {error}). Try again."
             ) from None
         if found := [path.name for pattern in kind for path in snapshot.glob(pattern)]:
             break
