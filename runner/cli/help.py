@@ -3,7 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperGroup
+
+from .repeats import EachFlagOnce
 
 _SECTIONS = {
     "Start here": ("train", "run", "init", "stack", "check"),
@@ -22,7 +24,7 @@ class CommandsInSections(TyperGroup):
         _write_flags(self, {}, ctx, formatter)
 
 
-class FlagsInSections(TyperCommand):
+class FlagsInSections(EachFlagOnce):
     """The command's own flags come first, and then each group of them: see `groups.py`."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:

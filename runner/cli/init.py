@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from . import options
+from .repeats import EachFlagOnce
 
 _FROM = "Convert aws-do-docker's config.properties or .env, or Oracle ADS's config.ini or train.yaml. Repeatable."
 
@@ -47,4 +48,4 @@ def init(
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(init)
+    app.command(cls=EachFlagOnce)(init)

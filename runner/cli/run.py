@@ -129,6 +129,8 @@ def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
         name, equals, value = pair.partition("=")
         if not equals:
             raise RankyardError(f"{flag} {pair} has no value. Write it like {flag} {pair}=VALUE.")
+        if name in pairs:
+            raise RankyardError(f"{flag} gives {name} twice. Keep one.")
         pairs[name] = value
     return pairs
 

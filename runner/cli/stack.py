@@ -8,6 +8,7 @@ import typer
 
 from .asking import ask
 from .options import Json, Profile, Yes
+from .repeats import EachFlagOnce
 
 if TYPE_CHECKING:
     from ..outputs import StackOutputs
@@ -35,7 +36,7 @@ def register(app: typer.Typer) -> None:
         ("destroy", destroy),
         ("prove", prove),
     ):
-        group.command(name)(command)
+        group.command(name, cls=EachFlagOnce)(command)
     app.add_typer(group, name="stack", help="Create, change and destroy the infrastructure on AWS.")
 
 

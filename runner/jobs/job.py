@@ -75,7 +75,10 @@ def _pairs(value: Any) -> Any:
     pairs = [part.partition("=") for part in value.split(",") if part.strip()]
     if not all(equals for _, equals, _ in pairs):
         raise ValueError("resources are KEY=VALUE pairs. Write them like cpu=4,memory=16Gi,gpu=1")
-    return {key.strip(): amount.strip() for key, _, amount in pairs}
+    amounts = {key.strip(): amount.strip() for key, _, amount in pairs}
+    if len(amounts) < len(pairs):
+        raise ValueError("a resource is given twice. Keep one")
+    return amounts
 
 
 def _words(value: Any) -> Any:
