@@ -11,6 +11,7 @@ from typing import Any
 from ..contract.prepared import Recipe
 from ..contract.task_metrics import TASK_METRICS
 from ..errors import RankyardError, refuse
+from .input_names import role_of
 from .tasks import TASKS
 
 PROGRAM = ("python3", "-m", "rankyard.runner.bert")
@@ -134,7 +135,7 @@ class Settings:
 
     def for_input(self, name: str) -> "Settings":
         """The settings with which the input `data` or `eval_data` is read."""
-        if name == "data":
+        if role_of(name) == "data":
             return self
         settings = replace(self, split="all" if self.split == "all" else "validation")
         if self.task != "embed":
@@ -160,7 +161,7 @@ class Settings:
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + role_of(name).replace("_", "-")
 
 
 _Rule = tuple[Callable[[Any], object], str]  # A test of the value, and the words that follow "it must be".

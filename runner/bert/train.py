@@ -16,7 +16,7 @@ from .data.holdout import Subset
 from .data.inputs import EvalData, eval_rows, training_rows
 from .data.rng import derive_seed
 from .hardware import dtype_name
-from .loop.checkpoints import CheckpointManager, TrainState, load_checkpoint
+from .loop.checkpoints import CheckpointManager, TrainState, load_optimizer, load_state
 from .loop.evaluations import Evaluations
 from .loop.gradients import SAVE, STOP
 from .loop.loader import BatchLoader
@@ -40,18 +40,20 @@ def train(settings: Settings, world: World) -> int:
     session = Session(settings, world, checkpoint)
     task = make_task(settings.task, session.model_folder, settings)
     rows, eval_data, model = _open_data_and_model(session, task)
-    loader = BatchLoader(rows, settings, world)
+    state, position = load_state(checkpoint) if checkpoint else (TrainState(), None)
+    loader = BatchLoader(rows, settings, world, state.step, position)
     total_steps = loader.total_steps
 
     dtype = session.dtype(training=True)
     forward = session.forward_pass(model, task, training=True)
     train_step = TrainStep(forward, settings, world, dtype)
     optimizer, totals = train_step.optimizer, train_step.reducer.totals
-    state = load_checkpoint(checkpoint, optimizer) if checkpoint else TrainState()
+    if checkpoint:
+        load_optimizer(checkpoint, optimizer)
     evaluations = Evaluations(session, session.forward_pass(model, task), eval_data, loader) if eval_data else None
     best = evaluations.best if evaluations else None
     writer = ModelWriter(model, task, session.vocabulary, settings, session.inputs[0].layout)
-    checkpoints = CheckpointManager(session, model, writer, optimizer, state, best)
+    checkpoints = CheckpointManager(session, model, writer, optimizer, state, loader, best)
 
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
@@ -93,7 +95,7 @@ def train(settings: Settings, world: World) -> int:
         totals[SAVE].fill_(world.rank == 0 and checkpoints.is_due())
         metrics.end_phase("compute")
 
-        lr = learning_rate(settings, step, total_steps)
+        lr = learning_rate(settings, *loader.schedule(step))
         grad_norm = train_step.update(lr, metrics.end_phase)
         metrics.end_step(step, lr, totals, grad_norm)
 

@@ -11,6 +11,7 @@ from ..backends import backend_named
 from ..backends.batch.uploaded import UploadedInput
 from ..base.memo import once
 from ..base.terminal import say
+from ..bert.input_names import Places, as_inputs, names_of, role_of
 from ..bert.model_defaults import usual_split, with_models_defaults
 from ..bert.model_files import (
     require_known_head,
@@ -34,7 +35,7 @@ AnyPath = str | Path
 
 def build_job(
     action: str,
-    data: Mapping[str, AnyPath | None],
+    data: Mapping[str, Places | None],
     name: AnyPath,
     zoo: AnyPath | None,
     given: dict[str, Any],
@@ -45,7 +46,7 @@ def build_job(
     is_resumed: bool = False,
 ) -> BuiltInJob:
     """`uploaded` are those of an earlier run's inputs that are in the bucket already."""
-    uploaded, inputs = uploaded or {}, {role: str(place) for role, place in data.items() if place is not None}
+    uploaded, inputs = uploaded or {}, as_inputs(data)
     if action == "train":
         require_one_evaluation(given, "eval_data" in inputs)
     settings = Settings(**given)  # Refuses bad values before anything is downloaded.
@@ -54,7 +55,7 @@ def build_job(
     places = {role: place for role, place in inputs.items() if role not in uploaded}
     for role, place in places.items():
         if not place.startswith("s3://"):
-            data_files(role, place)  # Refuses a mistyped path before the model is downloaded.
+            data_files(role_of(role), place)  # Refuses a mistyped path before the model is downloaded.
     needs_weights = action != "prepare" and not settings.from_scratch and not settings.model_def
     if "model" in uploaded:
         model = StoredModel(str(name), uploaded["model"])
@@ -71,6 +72,8 @@ def build_job(
     fingerprint = "" if is_unknown else tokenizer_fingerprint(model.read)
     data_read = {}
     if (backend.on_stack or read_data) and not is_unknown:
+        unread = {role_of(name) for name in uploaded}
+        places = {name: place for name, place in places.items() if role_of(name) not in unread}
         data_read = _checked(action, places, settings, model, fingerprint, is_resumed, target if read_data else None)
     prepare_command = _prepare_command(inputs, str(name), settings, target)
     if model.awaited and not model.is_foreseen:
@@ -90,7 +93,7 @@ def build_job(
         prepare_command=prepare_command,
         data_read=data_read,
         batch_shape=(settings.batch_size, settings.max_length) if action == "train" else None,
-        digests=_digests(inputs["data"], uploaded.get("data"), target) if action == "train" else {},
+        digests=_digests(inputs, uploaded, target) if action == "train" else {},
     )
 
 
@@ -116,9 +119,12 @@ def _checked(
     return once(("check", *places.items(), *reading), check)
 
 
-def _digests(data: str, stored: UploadedInput | None, target: Target) -> dict[str, str]:
-    digest = listing_digest(stored.listing) if stored else data_digest(data, target)
-    return {"data": digest} if digest else {}
+def _digests(inputs: Mapping[str, str], uploaded: Mapping[str, UploadedInput], target: Target) -> dict[str, str]:
+    digests = {
+        name: listing_digest(uploaded[name].listing) if name in uploaded else data_digest(inputs[name], target)
+        for name in names_of("data", inputs)
+    }
+    return {name: digest for name, digest in digests.items() if digest}
 
 
 def require_trainer(action: str, target: Target) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base.terminal import say
+from ..bert.input_names import role_of
 from ..bert.model_files import SMALL_FILES
 from ..bert.settings import Settings, flag
 from ..contract.data_files import FileChoice, choose_files, is_hidden
@@ -45,6 +46,8 @@ def check_data(
                 chosen[role] = _with_paths(_choose(role, paths, settings, os.path.isfile(given)), paths)
             elif fetch_with and (fetched := _fetch(role, given, settings, fetch_with, Path(scratch, role))):
                 chosen[role] = fetched
+        unread = {role_of(name) for name in inputs.keys() - chosen.keys()}  # A part of the rows would mislead.
+        chosen = {name: files for name, files in chosen.items() if role_of(name) not in unread}
         if not chosen:
             return {}
         if not all(map(find_spec, ("torch", "transformers", "pyarrow"))):

@@ -2,6 +2,7 @@
 
 from typing import Unpack
 
+from ..bert.input_names import Places
 from ..bert.settings import Settings, flag
 from ..errors import RankyardError
 from ..jobs.job import BuiltInJob
@@ -19,14 +20,22 @@ from .options import (
     given_options,
     require_task,
 )
-from .resuming import carried_over, names_other_data, require_same_data, resumed_options, settings_of
+from .resuming import (
+    carried_over,
+    names_other_data,
+    position_of,
+    require_same_data,
+    resumed_options,
+    settings_of,
+    stored_places,
+)
 from .steps_left import require_steps_left
 
 
 def train_job(
-    data: AnyPath | None = None,
+    data: Places | None = None,
     *,
-    eval_data: AnyPath | None = None,
+    eval_data: Places | None = None,
     model: AnyPath | None = None,
     model_zoo: AnyPath | None = None,
     resume: Run | None = None,
@@ -37,7 +46,7 @@ def train_job(
     """Make a job that trains a model.
 
     Args:
-        data: A file, folder, glob or s3:// address.
+        data: A file, folder, glob or s3:// address, or a list of them.
         eval_data: Data to evaluate on, in the same forms.
         model: A hub name, a folder, a run, a checkpoint or an s3:// prefix. Default: google-bert/bert-base-uncased.
         model_zoo: The folder of code that defines a model of your own, named by `model_def`.
@@ -57,12 +66,13 @@ def train_job(
     earlier = None
     if resume:
         before = settings_of(resume)
-        given = resumed_options(resume, before, given)
+        position = position_of(resume)
+        given = resumed_options(resume, before, given, position)
         new_inputs = names_other_data(resume, {"data": data, "eval_data": eval_data})
-        require_steps_left(resume, before, Settings(**given), new_inputs=new_inputs)
+        require_steps_left(resume, before, Settings(**given), position, new_inputs=new_inputs)
         earlier = StoredInputs(resume, target, flag)
-        data = data or earlier.place("data")
-        eval_data = eval_data or earlier.place("eval_data")
+        data = data or stored_places(resume, earlier, "data")
+        eval_data = eval_data or stored_places(resume, earlier, "eval_data")
         model = model or earlier.place("model")
         model_zoo = model_zoo or earlier.source("--model-zoo")
     require_task(given.get("task"))
@@ -83,12 +93,12 @@ def train_job(
     )
     if not (resume and earlier):
         return job
-    require_same_data(resume, earlier, str(data), job.digests.get("data"))
+    require_same_data(resume, earlier, job, position)
     return job.replace(**carried_over(resume, target))
 
 
 def evaluate_job(
-    data: AnyPath,
+    data: Places,
     *,
     model: AnyPath,
     model_zoo: AnyPath | None = None,
@@ -99,7 +109,7 @@ def evaluate_job(
     """Make a job that measures a model by its task's metrics, into the run's summary.json.
 
     Args:
-        data: A file, folder, glob or s3:// address.
+        data: A file, folder, glob or s3:// address, or a list of them.
         model: A hub name, a folder, a run, a checkpoint or an s3:// prefix. It decides the default task.
         model_zoo: The folder of code that defines a model of your own, named by `model_def`.
         target: Where the job will run, and where a `model` that names a run is looked for.
@@ -117,7 +127,7 @@ def evaluate_job(
 
 
 def predict_job(
-    data: AnyPath,
+    data: Places,
     *,
     model: AnyPath,
     model_zoo: AnyPath | None = None,
@@ -128,7 +138,7 @@ def predict_job(
     """Make a job that answers each row, into the run's predictions.jsonl or predictions.csv.
 
     Args:
-        data: A file, folder, glob or s3:// address.
+        data: A file, folder, glob or s3:// address, or a list of them.
         model: A hub name, a folder, a run, a checkpoint or an s3:// prefix.
         model_zoo: The folder of code that defines a model of your own, named by `model_def`.
         target: Where the job will run, and where a `model` that names a run is looked for.
@@ -146,9 +156,9 @@ def predict_job(
 
 
 def prepare_job(
-    data: AnyPath,
+    data: Places,
     *,
-    eval_data: AnyPath | None = None,
+    eval_data: Places | None = None,
     model: AnyPath | None = None,
     target: Target | None = None,
     read_data: bool = False,
@@ -157,7 +167,7 @@ def prepare_job(
     """Make a job that tokenises data once, into a cache that later jobs use.
 
     Args:
-        data: A file, folder, glob or s3:// address.
+        data: A file, folder, glob or s3:// address, or a list of them.
         eval_data: More data to prepare, in the same forms.
         model: The model whose tokenizer is used. Default: google-bert/bert-base-uncased.
         target: Where the job will run, and where a `model` that names a run is looked for.

@@ -6,8 +6,12 @@ from dataclasses import asdict
 from typing import Any
 
 from ..base.terminal import say
+from ..bert.input_names import Places, as_inputs, names_of
+from ..bert.position import STATE, Position
 from ..bert.settings import PROGRAM, Settings, flag
+from ..contract.checkpoints import whole_checkpoints
 from ..errors import RankyardError
+from ..jobs.job import BuiltInJob
 from ..runs.run import Run
 from ..runs.stored_inputs import StoredInputs
 from ..target import Target
@@ -15,8 +19,14 @@ from .data_digest import are_comparable, listing_digest
 from .options import OPTIONS
 
 _TIED_TO_A_BACKEND = ("pool", "fallback", "image", "resources", "ranks_per_node", "max_cost")
-# A checkpoint's weights, moments or place in the rows would mean something else with another of these.
-_FIXED = ("task", "model_def", "optimizer", "eval_split", "split", "label_names")
+# If any other setting changed, a checkpoint's weights, moments or place in the rows would mean something else.
+_MAY_CHANGE = {
+    *("max_steps", "epochs", "batch_size", "micro_batch_size", "max_length"),
+    *("learning_rate", "warmup_steps", "schedule", "weight_decay", "max_grad_norm"),
+    *("mask_probability", "whole_word_masking", "pooling", "threshold"),
+    *("eval_every", "best", "patience", "checkpoint_every", "keep_checkpoints"),
+    *("precision", "kernels", "gradient_precision", "shard_optimizer"),
+}
 
 
 def action_of(run: Run) -> str | None:
@@ -36,14 +46,28 @@ def settings_of(run: Run) -> Settings:
     return Settings.parse(run.record.job["command"][4:])
 
 
-def resumed_options(run: Run, before: Settings, given: dict[str, Any]) -> dict[str, Any]:
-    earlier = asdict(before)
-    # Another seed would hold out rows that the model has trained on.
-    for name in (*_FIXED, "seed") if before.eval_split else _FIXED:
-        if given.get(name, earlier[name]) != earlier[name]:
+def position_of(run: Run) -> Position | None:
+    """That of its newest checkpoint."""
+    newest = next(whole_checkpoints(run.store), None)
+    state = newest and run.read(newest.folder + STATE)
+    try:
+        return Position.in_state(state) if state else None
+    except ValueError:  # The nodes pass over a damaged checkpoint, and say so.
+        return None
+
+
+def resumed_options(run: Run, before: Settings, given: dict[str, Any], position: Position | None) -> dict[str, Any]:
+    earlier, may_change = asdict(before), set(_MAY_CHANGE)
+    if before.task == "mlm":
+        may_change.remove("max_length")  # The text would be cut into other rows.
+    if not position:
+        may_change.remove("batch_size")  # Only the step tells the place in the rows.
+    for name, value in given.items():
+        if name not in may_change and value != earlier.get(name):
+            had = "none" if earlier.get(name) is None else earlier[name]
             raise RankyardError(
-                f"{flag(name)} is {given[name]}, but run {run.id} had {earlier[name] or 'none'}. "
-                f"To start new training from its weights, use --model {run.id} instead of --resume."
+                f"{flag(name)} is {value}, but run {run.id} had {had}, and its checkpoint depends on that. Leave it "
+                f"out, or start new training from its weights: use --model {run.id} instead of --resume."
             )
     if given.keys() & {"max_steps", "epochs"}:
         earlier["max_steps"] = earlier["epochs"] = None
@@ -52,23 +76,37 @@ def resumed_options(run: Run, before: Settings, given: dict[str, Any]) -> dict[s
     return {name: value for name, value in earlier.items() if value is not None} | given
 
 
-def require_same_data(run: Run, stored: StoredInputs, given: str, digest: str | None) -> None:
-    recorded, copy = run.record.digests.get("data"), stored.stored("data")
-    if not recorded and copy:  # Release 0.1 recorded only what it uploaded.
-        recorded = listing_digest(copy.listing)
-    if not (digest and recorded and are_comparable(digest, recorded)):
-        say(f"{given} cannot be compared with the data of run {run.id}, and is taken to be the same.")
-    elif digest != recorded:
-        way_out = "Leave out --data to use the stored copy" if copy else "Put that data back"
+def stored_places(run: Run, stored: StoredInputs, role: str) -> list[str]:
+    return [place for name in names_of(role, run.record.job["inputs"]) if (place := stored.place(name))]
+
+
+def require_same_data(run: Run, stored: StoredInputs, job: BuiltInJob, position: Position | None) -> None:
+    """What cannot be told here, the trainer tells from the checkpoint's position, before its first step."""
+    before, names = run.record.job["inputs"], names_of("data", job.inputs)
+    problem = None if names == names_of("data", before) else "is not what"
+    for name in names:
+        recorded, digest = run.record.digests.get(name), job.digests.get(name)
+        if not recorded and (copy := stored.stored(name)):  # Release 0.1 recorded only what it uploaded.
+            recorded = listing_digest(copy.listing)
+        if digest and recorded and are_comparable(digest, recorded):
+            problem = "is not what" if digest != recorded else problem
+        elif not position and not _is_at(before.get(name), job.inputs[name]):
+            problem = problem or "cannot be compared with what"
+    if problem:
+        way_out = "Leave out --data to use the stored copy" if stored.stored("data") else "Put that data back"
         raise RankyardError(
-            f"The data at {given} is not what run {run.id} trained on, so its place in the rows would be lost. "
-            f"{way_out}, or start new training from a checkpoint's weights: --model {run.id}/checkpoints/step-N"
+            f"The data at {', '.join(job.inputs[name] for name in names)} {problem} run {run.id} trained on, so its "
+            f"place in the rows would be lost. {way_out}, or start new training from a checkpoint's weights: "
+            f"--model {run.id}/checkpoints/step-N"
         )
 
 
-def names_other_data(run: Run, places: Mapping[str, Any]) -> bool:
-    before = run.record.job["inputs"]
-    return any(before.get(role) not in (str(place), os.path.abspath(place)) for role, place in places.items() if place)
+def _is_at(recorded: str | None, place: str) -> bool:
+    return recorded in (place, os.path.abspath(place))
+
+
+def names_other_data(run: Run, places: Mapping[str, Places | None]) -> bool:
+    return not all(_is_at(run.record.job["inputs"].get(name), place) for name, place in as_inputs(places).items())
 
 
 def carried_over(run: Run, target: Target) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from ..bert.position import Position
 from ..bert.settings import DEFAULT_EPOCHS, Settings
 from ..contract.checkpoints import newest_step
 from ..contract.json_values import read_json
@@ -16,7 +17,9 @@ class NothingLeft(RankyardError):
     """The run has done all that was asked for again."""
 
 
-def require_steps_left(run: Run, before: Settings, now: Settings, *, new_inputs: bool) -> None:
+def require_steps_left(
+    run: Run, before: Settings, now: Settings, position: Position | None, *, new_inputs: bool
+) -> None:
     """A run that stopped at its last step may be resumed, as that evaluates it and writes its model."""
     more = "To train on, raise --max-steps or --epochs."
     summary = _summary_if_finished(run)
@@ -24,13 +27,17 @@ def require_steps_left(run: Run, before: Settings, now: Settings, *, new_inputs:
         step = newest_step(run.store) or 0
         if now.max_steps and now.max_steps < step:
             raise RankyardError(f"--max-steps is {now.max_steps:,}, but run {run.id} is at step {step:,}. {more}")
+        epochs = _with_epochs(now).epochs
+        # Epochs are rounded up to a whole step, so a run may have passed the number that it had itself.
+        if epochs and position and epochs < position.epochs and epochs != _with_epochs(before).epochs:
+            raise RankyardError(f"--epochs is {epochs:g}, but run {run.id} has trained {position.epochs:.3g}. {more}")
         return
     done = summary["steps"]
     if summary.get("stopped_early"):
         if (now.patience or 0) > (before.patience or 0) or now.best != before.best or new_inputs:
             return
         message = f"Nothing is left to train: run {run.id} stopped early at step {done:,}. To go on, raise --patience."
-    elif _may_go_further(before, now, done):
+    elif _may_go_further(before, now, done, position):
         return
     else:
         message = f"Nothing is left to train: run {run.id} finished its {done:,} steps. {more}"
@@ -51,11 +58,10 @@ def _with_epochs(settings: Settings) -> Settings:
     return settings if settings.max_steps else replace(settings, epochs=settings.epochs or DEFAULT_EPOCHS)
 
 
-def _may_go_further(before: Settings, now: Settings, done: int) -> bool:
-    """Only the trainer knows how many steps an epoch has, so a length in epochs is compared with the earlier one."""
+def _may_go_further(before: Settings, now: Settings, done: int, position: Position | None) -> bool:
     if now.max_steps:
         return now.max_steps > done
-    if before.max_steps:
-        return True
-    has_more_epochs = (now.epochs or DEFAULT_EPOCHS) > (before.epochs or DEFAULT_EPOCHS)
-    return has_more_epochs or now.batch_size < before.batch_size or now.max_length < before.max_length
+    epochs = now.epochs or DEFAULT_EPOCHS
+    if position and epochs <= position.epochs:
+        return False
+    return bool(before.max_steps) or epochs > (before.epochs or DEFAULT_EPOCHS)

@@ -6,13 +6,13 @@ from typing import Annotated
 
 from typer import Option
 
-_DATA = "A file, folder, glob or s3:// address: text, CSV, TSV, JSON, Parquet, Arrow, Excel or CoNLL."
+_DATA = "A file, folder, glob or s3:// address: text, CSV, TSV, JSON, Parquet, Arrow, Excel or CoNLL. Repeatable."
 TASKS = "mlm, classify, multilabel, regress, tag or embed"
 _MODEL = "A hub name, a folder, a run or sweep (also an unfinished one), RUN/checkpoints/step-N, or an s3:// prefix."
 
-Data = Annotated[str, Option("--data", help=_DATA)]
-TrainData = Annotated[str | None, Option("--data", help=_DATA)]
-EvalData = Annotated[str | None, Option("--eval-data", help="Data to evaluate on, in the same forms.")]
+Data = Annotated[list[str], Option("--data", help=_DATA)]
+TrainData = Annotated[list[str] | None, Option("--data", help=_DATA)]
+EvalData = Annotated[list[str] | None, Option("--eval-data", help="Data to evaluate on, in the same forms.")]
 Model = Annotated[str, Option("--model", help=_MODEL)]
 BaseModel = Annotated[str | None, Option("--model", help=f"{_MODEL} Default: google-bert/bert-base-uncased.")]
 OtherModel = Annotated[str | None, Option("--model", help=_MODEL)]

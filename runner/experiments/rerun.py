@@ -10,6 +10,7 @@ from ..base.folders import cache_folder
 from ..base.memo import once
 from ..base.terminal import say
 from ..base.validation import checked
+from ..bert.input_names import role_of
 from ..bert.settings import Settings, flag
 from ..bert_jobs.building import build_job
 from ..bert_jobs.options import OPTIONS, as_settings, given_options
@@ -70,12 +71,12 @@ def rerun_job(run: Run, target: Target | None = None, **changes: Any) -> Job:
 
 def _built_in(run: Run, action: str, target: Target, changes: dict[str, Any]) -> Job:
     stored, options = StoredInputs(run, target, flag), built_in_options(run, action)
-    names = [name for name in run.record.job["inputs"] if name not in changes]
+    names = [name for name in run.record.job["inputs"] if role_of(name) not in changes]
     for pair in _EITHER_OR:
         for name, other in (pair, pair[::-1]):
             if name in changes:
                 options.pop(other, None)
-                names = [each for each in names if each != other]
+                names = [each for each in names if role_of(each) != other]
     inputs = {name: _place(run, stored, name) for name in names} | {n: changes.pop(n) for n in _INPUTS if n in changes}
     zoo = changes.pop("model_zoo", None) or _source(run, stored, "--model-zoo", is_written_to=False)
     given = as_settings(action, options | given_options(changes))

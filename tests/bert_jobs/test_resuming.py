@@ -7,8 +7,17 @@ from pathlib import Path
 import boto3
 import pytest
 
-from rankyard.runner.api import Attempt, RankyardError, Target, open_run, plan, submit, train_job
-from rankyard.runner.bert_jobs import steps_left
+from rankyard.runner.api import (
+    Attempt,
+    RankyardError,
+    Target,
+    command_for,
+    open_run,
+    plan,
+    rerun_job,
+    submit,
+    train_job,
+)
 from rankyard.runner.contract.checkpoints import manifest
 from rankyard.runner.contract.stores import FolderStore
 from rankyard.runner.runs.remembered import remember
@@ -16,15 +25,18 @@ from tests.support.commands import rankyard_here
 from tests.support.stored_runs import stored_run
 
 
-def add_checkpoint(store):
+def add_checkpoint(store, with_position=True):
+    """After three epochs. Releases 0.1 and 0.2 stored no position."""
+    position = {"position": {"order": "", "rows": 320, "seen": 960}} if with_position else {}
+    store.write("checkpoints/step-30/state.json", json.dumps({"step": 30} | position).encode())
     store.write(*manifest("checkpoints/step-30/", 30, {"DONE": ""}, node=0, nodes=1, attempt=1, in_source=False))
 
 
-def stopped_here(folder, job):
+def stopped_here(folder, job, **checkpoint):
     """A local run of the job, which stopped at step 30."""
     planned, store = plan(job, output=folder), FolderStore(folder)
     store.write("run.json", planned.record.to_json())
-    add_checkpoint(store)
+    add_checkpoint(store, **checkpoint)
     remember(planned.record, str(folder), None)
     return open_run(folder)
 
@@ -70,13 +82,12 @@ def test_on_another_backend_they_are_fetched(theirs, corpus, capsys):
 
 
 @pytest.mark.parametrize("from_release_0_1", [False, True])
-def test_data_that_is_given_must_be_the_stored_data(theirs, corpus, tmp_path, from_release_0_1, capsys):
+def test_data_that_is_given_must_be_the_stored_data(theirs, corpus, tmp_path, from_release_0_1):
     earlier = open_run(theirs.location)
     if from_release_0_1:
         del earlier.record.digests["data"]
     moved = Path(shutil.copy(corpus, tmp_path / "moved.txt"))
     assert train_job(moved, resume=earlier).inputs["data"] == str(moved)
-    assert "cannot be compared" not in capsys.readouterr().err
     moved.write_text(moved.read_text().replace("cat", "dog"))
     with pytest.raises(RankyardError, match=r"not what run .* trained on.* Leave out --data"):
         train_job(moved, resume=earlier)
@@ -108,31 +119,60 @@ def test_a_local_runs_data_may_not_change_or_go(tiny, corpus, tmp_path):
         train_job(resume=run)
 
 
-def test_nor_may_data_in_s3(bare_stack, tiny, corpus, tmp_path, capsys):
+def test_nor_may_data_in_s3(bare_stack, tiny, corpus, tmp_path):
     s3 = boto3.client("s3")
     s3.put_object(Bucket=bare_stack.bucket, Key="data/1.txt", Body=b"rows")
     run = stopped_here(tmp_path / "run", train_job(f"s3://{bare_stack.bucket}/data", task="mlm", model=tiny))
-    assert train_job(resume=run) and "cannot be compared" not in capsys.readouterr().err
-    assert train_job(corpus, resume=run) and "cannot be compared" in capsys.readouterr().err
+    assert train_job(resume=run)
+    assert train_job(corpus, resume=run), "the trainer compares it"
+    add_checkpoint(run.store, with_position=False)
+    with pytest.raises(RankyardError, match="cannot be compared"):
+        train_job(corpus, resume=run)
     s3.put_object(Bucket=bare_stack.bucket, Key="data/2.txt", Body=b"more")
     with pytest.raises(RankyardError, match="not what run"):
         train_job(resume=run)
 
 
 def test_a_length_must_leave_a_step_to_train(tiny, corpus, tmp_path):
-    from rankyard.runner.bert.loop.loader import DEFAULT_EPOCHS
-
-    assert steps_left.DEFAULT_EPOCHS == DEFAULT_EPOCHS
     run = stopped_here(tmp_path / "run", train_job(corpus, task="mlm", model=tiny))
     assert train_job(resume=run, max_steps=30), "that still writes the model"
     with pytest.raises(RankyardError, match="is at step 30"):
         train_job(resume=run, max_steps=29)
+    with pytest.raises(RankyardError, match=r"--epochs is 2, but run .* has trained 3"):
+        train_job(resume=run, epochs=2)
 
     shutil.copytree(tiny, tmp_path / "run/model")
     run.store.write("summary.json", b'{"steps": 30}')
     Attempt(1, 1, 2, ended=2, state="succeeded").save(run.store)
-    for options in ({}, {"epochs": 3}, {"epochs": 1}, {"max_steps": 30}, {"batch_size": 64}):
+    for options in ({}, {"epochs": 3}, {"epochs": 1}, {"max_steps": 30}, {"batch_size": 64}, {"batch_size": 8}):
         with pytest.raises(RankyardError, match="Nothing is left"):
             train_job(resume=run, **options)
-    for options in ({"epochs": 4}, {"max_steps": 31}, {"batch_size": 8}):
+    for options in ({"epochs": 4}, {"max_steps": 31}):
         assert train_job(resume=run, **options)
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"max_length": 16}, {"text_column": "2"}, {"skip_bad_rows": True}])
+def test_a_change_that_would_lose_the_place_in_the_rows_is_refused(tiny, corpus, tmp_path, change):
+    run = stopped_here(tmp_path / "run", train_job(corpus, task="mlm", model=tiny))
+    with pytest.raises(RankyardError, match="its checkpoint depends on that"):
+        train_job(resume=run, **change)
+
+
+def test_the_batch_size_may_change_only_if_the_checkpoint_holds_its_place(tiny, corpus, tmp_path):
+    run = stopped_here(tmp_path / "run", train_job(corpus, task="mlm", model=tiny, epochs=5))
+    assert "--batch-size=8" in train_job(resume=run, batch_size=8).command
+    add_checkpoint(run.store, with_position=False)
+    with pytest.raises(RankyardError, match=r"--batch-size is 8, but run .* had 32"):
+        train_job(resume=run, batch_size=8)
+
+
+def test_data_in_several_places_is_all_taken_over_and_all_compared(tiny, corpus, tmp_path):
+    (more := tmp_path / "more.txt").write_text("more rows\n")
+    run = stopped_here(tmp_path / "run", train_job([corpus, more], task="mlm", model=tiny))
+    assert train_job(resume=run).inputs == run.record.job["inputs"]
+    assert f"--data {corpus} --data {more}" in command_for(run)
+    assert rerun_job(run).inputs == run.record.job["inputs"]
+    assert rerun_job(run, data=more).inputs == {"data": str(more), "model": str(tiny)}
+    for other in ([corpus], [more, corpus]):
+        with pytest.raises(RankyardError, match="not what run"):
+            train_job(other, resume=run)

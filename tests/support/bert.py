@@ -11,6 +11,7 @@ from unittest import mock
 
 import pytest
 
+from rankyard.runner.bert.input_names import as_inputs
 from rankyard.runner.contract.ports import free_port
 from tests.support.tiny_model import make_tiny_model
 
@@ -70,8 +71,8 @@ def _split_options(folder, options):
     from rankyard.runner.bert.settings import Settings
 
     variables = {"RANKYARD_RUN_DIR": folder, "RANKYARD_CHECKPOINT": options.pop("checkpoint", None)}
-    for name in ("data", "eval_data", "model"):
-        variables[f"RANKYARD_INPUT_{name.upper()}"] = options.pop(name, None)
+    inputs = as_inputs({role: options.pop(role, None) for role in ("data", "eval_data", "model")})
+    variables |= {f"RANKYARD_INPUT_{name.upper()}": place for name, place in inputs.items()}
     return {name: str(value) for name, value in variables.items() if value}, Settings(**options)
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from ...contract.files import remembered_sha256
 from ...contract.prepared import PREPARED_MARKER, is_intact
 from ...errors import RankyardError
+from ..input_names import names_of
 from ..reading.files import Source, find_sources, sources_at
 from ..settings import Settings, flag
 from ..tasks.task import Task
@@ -27,18 +28,23 @@ _PROGRESS_SECONDS = 15
 
 @dataclass(frozen=True)
 class PreparedInput:
-    shards: list[Shard]  # In the order of their sources' names.
+    shards: list[Shard]  # In the order of their inputs, and within one of their sources' names.
     facts: InputFacts
 
+    @classmethod
+    def joined(cls, parts: Sequence["PreparedInput"]) -> "PreparedInput":
+        shards = [shard for part in parts for shard in part.shards]
+        return cls(shards, InputFacts.joined([part.facts for part in parts]))
+
     def fingerprint(self) -> str:
-        """Changes when the rows do."""
+        """Changes when the rows do, or their tokens."""
         return hashlib.sha256(
             b"".join((each.folder / PREPARED_MARKER).read_bytes() for each in self.shards)
         ).hexdigest()
 
 
-def has_input(name: str) -> bool:
-    return f"RANKYARD_INPUT_{name.upper()}" in os.environ
+def has_input(role: str) -> bool:
+    return f"RANKYARD_INPUT_{role.upper()}" in os.environ
 
 
 def is_staged(name: str) -> bool:
@@ -46,8 +52,13 @@ def is_staged(name: str) -> bool:
     return f"RANKYARD_PREPARED_{name.upper()}" in os.environ
 
 
-def prepare_input(name: str, task: Task, vocabulary: Vocabulary, settings: Settings) -> PreparedInput:
-    """Prepare the job's input of this name. Ranks that share a disk do the work once."""
+def prepare_input(role: str, task: Task, vocabulary: Vocabulary, settings: Settings) -> PreparedInput:
+    """Prepare all of the job's `data`, or of its `eval_data`. Ranks that share a disk do the work once."""
+    names = names_of(role, (name.partition("RANKYARD_INPUT_")[2].lower() for name in os.environ))
+    return PreparedInput.joined([_prepare_one(name, task, vocabulary, settings) for name in names])
+
+
+def _prepare_one(name: str, task: Task, vocabulary: Vocabulary, settings: Settings) -> PreparedInput:
     settings = settings.for_input(name)
     raw = Path(os.environ[f"RANKYARD_INPUT_{name.upper()}"])
     if not is_staged(name):

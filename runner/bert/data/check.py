@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import RankyardError
+from ..input_names import by_role
 from ..reading.files import Source, sources_at
 from ..reading.report import Reading
 from ..reading.rows import read_rows
@@ -64,17 +65,17 @@ def _read(
         return facts
 
     new_facts: _StoredFacts = {name: {} for name in inputs}
-    found = [
-        InputFacts(name, [read(name, source) for source in sources], passed_over)
+    found = {
+        name: InputFacts(name, [read(name, source) for source in sources], passed_over)
         for name, (sources, passed_over) in inputs.items()
-    ]
-    return found, new_facts
+    }
+    return [InputFacts.joined(parts) for parts in by_role(found).values()], new_facts
 
 
 def _prepare(inputs: _Inputs, folder: Path, settings: Settings, action: str) -> list[InputFacts]:
     """Into this machine's cache, so that only new files are tokenised for the next check."""
     from ..tasks.registry import make_task
-    from .cache import prepare_sources
+    from .cache import PreparedInput, prepare_sources
     from .inputs import eval_rows, training_rows
 
     task, vocabulary = make_task(settings.task, folder, settings), Vocabulary(folder)
@@ -83,11 +84,15 @@ def _prepare(inputs: _Inputs, folder: Path, settings: Settings, action: str) -> 
         knows_labels = "data" in inputs
     else:
         knows_labels = action == "evaluate" and (bool(task.known_labels) or not task.head.endswith("Classification"))
+    prepared = {
+        name: prepare_sources(name, sources, passed_over, task, vocabulary, settings.for_input(name))
+        for name, (sources, passed_over) in inputs.items()
+    }
     found = []
-    for name, (sources, passed_over) in inputs.items():
-        data = prepare_sources(name, sources, passed_over, task, vocabulary, settings.for_input(name))
+    for role, parts in by_role(prepared).items():
+        data = PreparedInput.joined(parts)
         found.append(data.facts)
-        if action == "train" and name == "data":
+        if action == "train" and role == "data":
             task.adapt_to(data.facts)
             training_rows(data, task, vocabulary, settings)
         elif knows_labels:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...errors import RankyardError
+from ..input_names import role_of
 from ..reading.report import Reading, Row
 from .encoding import EncodedRow
 
@@ -65,6 +66,18 @@ class InputFacts:
     # The model's name for each label in the files. None means that its rows have no label, and are skipped.
     matched: dict[str, str | None] = field(default_factory=dict)
     held_out: int = 0
+
+    @classmethod
+    def joined(cls, parts: Sequence["InputFacts"]) -> "InputFacts":
+        """Of the inputs of one role. A source whose name an earlier input has too is told apart by a number."""
+        whole = cls(role_of(parts[0].name), [], {})
+        for number, part in enumerate(parts, 1):
+            taken = {source.name for source in whole.sources}
+            for source in part.sources:
+                source.name += f" ({number})" if source.name in taken else ""
+            whole.sources += part.sources
+            whole.passed_over |= part.passed_over
+        return whole
 
     @cached_property
     def labels(self) -> dict[str, LabelUse]:

@@ -12,6 +12,7 @@ DONE           the hashes of the others, written last
 Masked LM needs only the tokens. Rows to predict need only the texts, as they are tokenised as the server does it.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...contract.prepared import PREPARED_MARKER
 from ..reading.report import Row
 from .encoding import EncodedRow, Place, Tokens
 from .facts import SourceFacts
@@ -57,6 +59,14 @@ class Shard:
         """All rows' labels as indices of `label_names`, and where each row's labels start, with the end."""
         labels = _mapped(self.folder, "labels.bin", LABEL) if self.facts.labels else np.empty(0, LABEL)
         return labels, _mapped(self.folder, "rows.bin", ROW)["labels"]
+
+    def content_hashes(self) -> list[str]:
+        """Of what its rows say, however long a row may be. Packed text has only its tokens."""
+        hashes = json.loads((self.folder / PREPARED_MARKER).read_bytes())
+        if "texts.jsonl" not in hashes:
+            return [hashes["tokens.bin"]]
+        scores = hashlib.sha256(_mapped(self.folder, "rows.bin", ROW)["score"].tobytes()).hexdigest()
+        return [hashes["texts.jsonl"], hashes.get("labels.bin", ""), scores, *self.label_names]
 
     def row(self, number: int) -> EncodedRow:
         starts, ends = _mapped(self.folder, "rows.bin", ROW)[number : number + 2].tolist()

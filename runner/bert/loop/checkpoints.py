@@ -8,7 +8,9 @@ import copy
 import json
 import shutil
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -18,11 +20,13 @@ from torch import Tensor
 
 from ...errors import RankyardError
 from ..model.saving import ModelWriter, snapshot, write_tensors
+from ..position import STATE, Position
 from ..session import Session
 from .best import BestStep
+from .loader import BatchLoader
 from .optimizer import Optimizer
 
-FORMAT = 1
+FORMAT = 2
 INTERVAL_SECONDS = 600
 
 
@@ -37,20 +41,29 @@ class TrainState:
     seconds: float = 0.0
 
 
-def load_checkpoint(folder: Path, optimizer: Optimizer) -> TrainState:
-    """Load the optimizer's state, and return the run's. The weights are loaded as any model's are."""
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
     try:
-        saved = json.loads((folder / "state.json").read_text())
-        if (found := saved.pop("format")) > FORMAT:
-            raise RankyardError(
-                f"{folder.name} has format {found}, but this rankyard reads {FORMAT}. Upgrade rankyard."
-            )
-        optimizer.load_state_dict(safetensors.torch.load_file(folder / "optimizer.safetensors"))
+        yield
     except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise RankyardError(
             f"{folder.name} is not a checkpoint of `rankyard train` ({error}). Resume another."
         ) from None
-    return TrainState(**saved)
+
+
+def load_state(folder: Path) -> tuple[TrainState, Position | None]:
+    with _reading(folder):
+        saved = json.loads(content := (folder / STATE).read_bytes())
+    if (found := saved.pop("format")) > FORMAT:
+        raise RankyardError(f"{folder.name} has format {found}, but this rankyard reads {FORMAT}. Upgrade rankyard.")
+    saved.pop("position", None)
+    return TrainState(**saved), Position.in_state(content)
+
+
+def load_optimizer(folder: Path, optimizer: Optimizer) -> None:
+    """The weights are loaded as any model's are."""
+    with _reading(folder):
+        optimizer.load_state_dict(safetensors.torch.load_file(folder / "optimizer.safetensors"))
 
 
 class CheckpointManager:
@@ -63,6 +76,7 @@ class CheckpointManager:
         writer: ModelWriter,
         optimizer: Optimizer,
         state: TrainState,
+        loader: BatchLoader,
         best: BestStep | None,
     ) -> None:
         self.folder = session.folder / "checkpoints"
@@ -70,6 +84,7 @@ class CheckpointManager:
         self.writer = writer
         self.optimizer = optimizer
         self.state = state
+        self.loader = loader
         self.best = best
         self.keep = session.settings.keep_checkpoints
         self._is_writer = session.world.rank == 0
@@ -92,7 +107,8 @@ class CheckpointManager:
         optimizer_state = self.optimizer.snapshot()
         if self._is_writer:
             weights, best = snapshot(self.model.state_dict()), copy.copy(self.best)
-            self._writing = self._thread.submit(self._write, asdict(self.state), weights, optimizer_state, best)
+            state = asdict(self.state) | {"position": asdict(self.loader.position_after(self.state.step))}
+            self._writing = self._thread.submit(self._write, state, weights, optimizer_state, best)
 
     def wait(self) -> None:
         """Wait for the checkpoint that is being written, and raise its error if it has one."""
@@ -113,7 +129,7 @@ class CheckpointManager:
         try:
             self.writer.write(weights, unfinished)
             write_tensors(optimizer_state, unfinished / "optimizer.safetensors")
-            (unfinished / "state.json").write_text(json.dumps({"format": FORMAT, **state}))
+            (unfinished / STATE).write_text(json.dumps({"format": FORMAT, **state}))
             if best:
                 best.write(unfinished, state["step"])
         except (OSError, safetensors.SafetensorError) as error:
