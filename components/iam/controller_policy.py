@@ -33,7 +33,7 @@ def controller_statements(stack: StackOutputs, kms_keys: Sequence[str | None], a
     for_secrets = {"StringLike": {"kms:ViaService": ["ssm.*.amazonaws.com", "secretsmanager.*.amazonaws.com"]}}
     return [
         *allow(["batch:DescribeJobs", "batch:ListJobs"], ["*"]),  # IAM cannot limit these to a resource.
-        *job_control_statements(stack, account, untagged_too=False),
+        *job_control_statements(stack, account),
         *allow(["s3:GetObject"], [plans, f"{bucket}/blobs/stops/*", *written, *(f"{bucket}/runs/*/{n}" for n in read)]),
         *allow(["s3:PutObject"], written),
         *allow(["s3:DeleteObject"], [plans]),

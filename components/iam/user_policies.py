@@ -1,6 +1,5 @@
 """The policies for people: to submit jobs, to bring their own images, and to operate the service."""
 
-import os
 from collections.abc import Sequence
 
 import pulumi
@@ -64,23 +63,23 @@ def submitter_statements(stack: StackOutputs, account: Account, kms_keys: Sequen
     return needed
 
 
-def job_control_statements(stack: StackOutputs, account: Account, *, untagged_too: bool) -> list[Statement]:
-    """Allow submitting to the stack's pools, and ending its jobs. Those of release 0.1 have no tags to tell by."""
+def job_control_statements(stack: StackOutputs, account: Account) -> list[Statement]:
+    """Allow submitting to the stack's pools, and ending the jobs that have its tags."""
     pools, jobs = stack.all_pools.values(), account.arn("batch", "job/*")
     queues = [account.arn("batch", f"job-queue/{pool.queue}") for pool in pools]
     # One pattern covers the bare name, its revisions, and the definitions that are derived from it.
     definitions = [account.arn("batch", f"job-definition/{pool.job_definition}*") for pool in pools]
     ours = job_owner_tags(stack)
     has_our_tags = {f"aws:ResourceTag/{key}": value for key, value in ours.items()}
-    # A Deny would do too, but would hold against a person's other stacks as well.
-    not_anothers = {"StringEqualsIfExists": has_our_tags}
-    # "If exists", as AWS does not say that it gives the request's tags for the queue and the definition too.
-    as_ours = {"StringEqualsIfExists": has_our_tags | {f"aws:RequestTag/{key}": value for key, value in ours.items()}}
+    gets_our_tags = {f"aws:RequestTag/{key}": value for key, value in ours.items()}
     return [
-        *allow(["batch:SubmitJob"], [*queues, *definitions, jobs]),
-        *allow(["batch:TerminateJob"], [jobs], not_anothers if untagged_too else {"StringEquals": has_our_tags}),
-        # A tagged SubmitJob needs it on the queue and the definition too. One pattern for each keeps the policy small.
-        *allow(["batch:TagResource"], [*_as_one(queues), *_as_one(definitions), jobs], as_ours),
+        # A tagged SubmitJob needs TagResource on all that it names. "If exists", as AWS does not say that it gives
+        # the request's tags for the queue and the definition too.
+        *allow(["batch:SubmitJob", "batch:TagResource"], queues + definitions, {"StringEqualsIfExists": gets_our_tags}),
+        *allow(["batch:SubmitJob"], [jobs]),
+        # The job that is being submitted has no tags yet.
+        *allow(["batch:TagResource"], [jobs], {"StringEquals": gets_our_tags, "StringEqualsIfExists": has_our_tags}),
+        *allow(["batch:TerminateJob"], [jobs], {"StringEquals": has_our_tags}),
     ]
 
 
@@ -94,6 +93,7 @@ def _submitting(stack: StackOutputs, account: Account, kms_keys: Sequence[str | 
     bucket = account.s3_arn(stack.bucket)
     parameter = account.arn("ssm", f"parameter{outputs_parameter(stack.project, stack.stack)}")
     iam = f"arn:{account.partition}:iam::{account.id}"
+    own_user = [f"{iam}:user/{path}${{aws:username}}" for path in ("", "*/")]
     own = [f"{bucket}/{plans_folder(stack.project, stack.stack)}/*", f"{bucket}/{INDEX}"]
     records = (RECORD_NAME, LEDGER, SWEEP)
     written = [f"{bucket}/blobs/*", *own, *(f"{bucket}/runs/*/{name}" for name in records)]
@@ -101,7 +101,7 @@ def _submitting(stack: StackOutputs, account: Account, kms_keys: Sequence[str | 
         *allow(_ACCOUNT_WIDE_READS, ["*"]),
         *allow(["ssm:GetParameter"], [parameter]),
         *allow(["sns:ListSubscriptionsByTopic"], [stack.alerts_topic_arn] if stack.alerts_topic_arn else []),
-        *job_control_statements(stack, account, untagged_too=True),
+        *job_control_statements(stack, account),
         *allow(["logs:GetLogEvents"], [account.arn("logs", f"log-group:{stack.log_group}:*")]),
         *allow(["s3:ListBucket"], [bucket]),
         *allow(["s3:GetObject"], [*own, *(f"{bucket}/{folder}/*" for folder in _FOLDERS)]),
@@ -111,7 +111,7 @@ def _submitting(stack: StackOutputs, account: Account, kms_keys: Sequence[str | 
         *use_keys_through_s3(kms_keys),
         *allow(_READ_IMAGES, [_repository(stack, account)]),
         # `rankyard check` asks IAM about the caller, and a policy has no way to say "my own role".
-        *allow(["iam:GetRole", "iam:SimulatePrincipalPolicy"], [f"{iam}:role/*", f"{iam}:user/*${{aws:username}}"]),
+        *allow(["iam:GetRole", "iam:SimulatePrincipalPolicy"], [f"{iam}:role/*", *own_user]),
     ]
 
 
@@ -155,10 +155,6 @@ def operator_statements(stack: StackOutputs, account: Account) -> list[Statement
         *allow(["sqs:SendMessage"], queue),
         *allow(moving, dead_letters),
     ]
-
-
-def _as_one(arns: list[str]) -> list[str]:
-    return [os.path.commonprefix(arns).rstrip("*") + "*"] if arns else []  # noqa: RUF071 - these are no paths
 
 
 def size_problems(prefix: str, pools: Sequence[str], account: Account) -> list[str]:

@@ -28,7 +28,8 @@ def check_permissions(aws: Aws, stack: StackOutputs, pool: PoolOutputs, *, own_i
     denied: dict[str, None] = {}
     for action, resource in _needed(partition, stack, pool, own_image):
         context = {"aws:RequestedRegion": stack.region, "iam:PassedToService": "batch.amazonaws.com"}
-        context |= {f"aws:RequestTag/{key}": value for key, value in job_owner_tags(stack).items()}
+        for key, value in job_owner_tags(stack).items():  # The job is submitted with them, and then has them.
+            context |= {f"aws:RequestTag/{key}": value, f"aws:ResourceTag/{key}": value}
         results = aws.client("iam").simulate_principal_policy(
             PolicySourceArn=principal,
             ActionNames=[action],

@@ -43,7 +43,9 @@ class World:
             policy = json.loads(
                 document(submitter_statements(self.stack, Account(self.stack.account, "us-east-1"), []))
             )
-            allowed = allows(policy, context["asked"]["ActionNames"][0], context["asked"]["ResourceArns"][0])
+            asked = context["asked"]
+            given = {each["ContextKeyName"]: each["ContextKeyValues"][0] for each in asked["ContextEntries"]}
+            allowed = allows(policy, asked["ActionNames"][0], asked["ResourceArns"][0], given)
             results = [{"EvalDecision": "allowed" if allowed else "implicitDeny"}]
             return SimpleNamespace(status_code=200), {"EvaluationResults": results}
         return (SimpleNamespace(status_code=200), self.replies[model.name]) if model.name in self.replies else None

@@ -190,19 +190,27 @@ def test_the_model_before_stays_readable_and_is_what_a_rollback_returns_to():
     assert StackOutputs.parse(deployed.result, "").service.previous_version.model == "s3://second/model/"
 
 
-def test_submitters_stop_and_tag_only_their_stacks_jobs_and_untagged_ones(company):
+def test_submitters_stop_only_their_stacks_jobs_and_tag_nothing_of_another_stack(company):
     policy = company.one("Policy", "submitter").json("policy")
 
     def tags(kind, stack):
         return {f"aws:{kind}Tag/rankyard:project": "rankyard", f"aws:{kind}Tag/rankyard:stack": stack}
 
-    for on_job, allowed in (({}, True), (tags("Resource", "prod"), True), (tags("Resource", "dev"), False)):
-        assert allows(policy, "batch:TerminateJob", JOB, on_job) == allowed
-        assert allows(policy, "batch:TagResource", JOB, on_job | tags("Request", "prod")) == allowed
-    assert not allows(policy, "batch:TagResource", JOB, tags("Request", "dev"))
+    on_jobs = ({}, tags("Resource", "prod"), tags("Resource", "dev"))
+    assert [allows(policy, "batch:TerminateJob", JOB, each) for each in on_jobs] == [False, True, False]
+    tagging = [allows(policy, "batch:TagResource", JOB, each | tags("Request", "prod")) for each in on_jobs]
+    assert tagging == [True, True, False]
+    assert not any(allows(policy, "batch:TagResource", JOB, each) for each in ({}, tags("Request", "dev")))
     queue = JOB.replace("job/1", f"job-queue/{company.result['pools']['gpu']['queue']}")
     assert allows(policy, "batch:TagResource", queue, tags("Request", "prod"))
+    assert not allows(policy, "batch:TagResource", queue.replace("-gpu-", "-theirs-"), tags("Request", "prod"))
     assert allows(policy, "ecr:GetAuthorizationToken", "*")
+
+
+def test_a_user_asks_iam_about_no_other_user(company):
+    policy = json.loads(company.one("Policy", "submitter")["policy"].replace("${aws:username}", "anna"))
+    users = [f"arn:aws:iam::{ACCOUNT}:user/{name}" for name in ("anna", "ml/anna", "joanna")]
+    assert [allows(policy, "iam:SimulatePrincipalPolicy", user) for user in users] == [True, True, False]
 
 
 def test_builders_cannot_ask_for_privileged_and_the_fleet_reads_no_parameter(company):

@@ -13,6 +13,7 @@ import pytest
 
 from tests.stack.calls import check_allowed, managed_statements, recorded_calls, role_statements
 from tests.stack.projects import Project, built_on, inventory
+from tests.support.iam import allows
 from tests.support.releases import Environment
 from tests.support.rig import ROOT
 from tests.upgrade.users import TOKEN, TRAINING, User, check_failed, check_nodes_ran, check_resumed, check_stopped
@@ -83,7 +84,12 @@ class Team:
 
     def check_calls_of(self, user):
         expected = {"batch:SubmitJob", "batch:TerminateJob", "logs:GetLogEvents", "s3:PutObject", "s3:GetObject"}
-        check_allowed(recorded_calls(self._emulator, self._keys[user]), self._submitter, expected)
+        calls = recorded_calls(self._emulator, self._keys[user])
+        if user is self.old and "features" in self.outputs:  # Its jobs have no tags, so it may not end them.
+            expected.remove(ending := "batch:TerminateJob")
+            assert not any(allows({"Statement": self._submitter}, *call) for call in calls if call[0] == ending)
+            calls = [call for call in calls if call[0] != ending]
+        check_allowed(calls, self._submitter, expected)
 
     def check_calls_of_nodes(self):
         calls = recorded_calls(self._emulator, "node")[self._earlier_node_calls :]
@@ -210,7 +216,7 @@ def after(upgrade, project, emulator, old, new, tmp_path_factory):
     return team
 
 
-def test_an_old_client_keeps_within_the_new_stacks_policy(after):
+def test_an_old_client_keeps_within_the_new_stacks_policy_except_to_cancel(after):
     after.check_calls_of(after.old)
 
 
