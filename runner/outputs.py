@@ -16,6 +16,11 @@ def outputs_parameter(project: str, stack: str) -> str:
     return f"/rankyard/{project}/{stack}/outputs"
 
 
+def granted_prefix(grant: str) -> str:
+    """How all that is within a grant of `access` starts. s3://data/corpus is a folder, and s3://data/corpus* is not."""
+    return grant[:-1] if grant.endswith("*") else grant.removesuffix("/") + "/"
+
+
 def camel_key(field: str) -> str:
     return to_camel(field).replace("Gib", "GiB").replace("Mib", "MiB")
 
@@ -54,7 +59,7 @@ class PoolOutputs(_Record):
     security_group_ids: list[str] = []  # The groups that the nodes' own network interfaces get.
     job_role_arn: str = ""
     execution_role_arn: str = ""
-    readable: list[str] = []  # s3:// prefixes outside the stack's bucket that jobs may read.
+    readable: list[str] = []  # What jobs may read outside the stack's bucket, as `access` grants it.
     has_extra_policies: bool = False  # If so, the client cannot tell what else the job role may read.
     shared_folder: str | None = None
     price_per_hour: float | None = None

@@ -5,16 +5,17 @@ from typing import Annotated
 
 from pydantic import Field
 
+from ...runner.outputs import granted_prefix
 from ..inputs import OrOutput, is_known
 from ..settings import ComponentSettings, KmsKeyArn, PolicyArn, matching
 from .policies import MOST_IN_ROLE, Account, Statement, allow, document, use_keys
 
-# IAM would read * ? and ${ as patterns, and so grant more than the address says.
-S3Prefix = Annotated[
+# IAM would read any other * or a ? or ${ as a pattern, and so grant more than the address says.
+S3Grant = Annotated[
     str,
     matching(
-        r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[^*?$]*)?",
-        "a grant is a bucket or a prefix, with no wildcard. Write it like s3://my-data/corpus/",
+        r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[^*?$]*\*?)?",
+        "a grant is a bucket, a folder or a file, with no wildcard but a last *. Write it like s3://my-data/corpus/",
     ),
 ]
 _OWN_GRANTS = 2000  # Characters that the role needs for the stack itself.
@@ -23,10 +24,10 @@ _OWN_GRANTS = 2000  # Characters that the role needs for the stack itself.
 class AccessSettings(ComponentSettings):
     """Configures which of your own data a pool's jobs, or the service's tasks, may use."""
 
-    read: list[OrOutput[S3Prefix]] = Field(
-        [], description="s3:// prefixes to list and read. End a folder with a slash."
+    read: list[OrOutput[S3Grant]] = Field(
+        [], description="s3:// buckets, folders or files to list and read. A last `*` grants all that starts so."
     )
-    write: list[OrOutput[S3Prefix]] = Field([], description="s3:// prefixes to list, read, write and delete in.")
+    write: list[OrOutput[S3Grant]] = Field([], description="The same, to also write and delete.")
     kms_keys: list[OrOutput[KmsKeyArn]] = Field(
         [], description="ARNs of the KMS keys that encrypt that data, or secrets."
     )
@@ -34,7 +35,7 @@ class AccessSettings(ComponentSettings):
 
     @property
     def readable(self) -> list[str]:
-        """Every prefix that may be read: those of `read` and of `write`, each once."""
+        """Every address that may be read: those of `read` and of `write`, each once."""
         return list(dict.fromkeys([*self.read, *self.write]))
 
 
@@ -54,13 +55,13 @@ def access_problems(access: AccessSettings, key: str) -> list[str]:
         return []
     return [
         f"{key} makes a policy of {size:,} characters, but IAM leaves room for {MOST_IN_ROLE - _OWN_GRANTS:,}. "
-        f"Grant fewer and shorter prefixes, or move some to a policy of your own under {key}.policies."
+        f"Grant fewer and shorter addresses, or move some to a policy of your own under {key}.policies."
     ]
 
 
 def read_statements(addresses: Sequence[str], account: Account) -> list[Statement]:
     prefixes: dict[str, list[str]] = {}
-    for bucket, prefix in map(_split, dict.fromkeys(addresses)):
+    for bucket, prefix in map(_split, dict.fromkeys(map(granted_prefix, addresses))):
         prefixes.setdefault(bucket, []).append(f"{prefix}*")
     statements = allow(["s3:GetObject"], _objects(addresses, account))
     alike: dict[tuple[str, ...], list[str]] = {}  # One statement serves these buckets, as a policy's size is limited.
@@ -72,7 +73,10 @@ def read_statements(addresses: Sequence[str], account: Account) -> list[Statemen
 
 
 def _objects(addresses: Sequence[str], account: Account) -> list[str]:
-    return [account.s3_arn(f"{bucket}/{prefix}*") for bucket, prefix in map(_split, addresses)]
+    patterns = [f"{granted_prefix(address)}*" for address in addresses]
+    # An address that does not say that it is a folder may be a file.
+    patterns += [address for address in addresses if _split(address)[1] and not address.endswith(("/", "*"))]
+    return [account.s3_arn(pattern.removeprefix("s3://")) for pattern in patterns]
 
 
 def _split(address: str) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from ...contract.sizes import show_bytes
 from ...contract.variables import names_in
 from ...jobs.command import texts_of
 from ...jobs.job import BuiltInJob, Job
-from ...outputs import StackOutputs
+from ...outputs import StackOutputs, granted_prefix
 from .disk import InputSize, input_bytes, room_for_work, to_prepare
 
 LARGEST_UNPREPARED_ON_GPUS = 2 * GIB
@@ -71,7 +71,7 @@ def is_granted(address: str, outputs: StackOutputs, pool: str) -> bool:
     own = [f"s3://{outputs.bucket}/{folder}/" for folder in ("blobs", "prepared", "runs")]
     wildcard = WILDCARD.search(address)
     fixed = address[: wildcard.start()] if wildcard else address + "/"
-    return any(fixed.startswith(prefix) for prefix in own + outputs.all_pools[pool].readable)
+    return any(fixed.startswith(granted_prefix(grant)) for grant in own + outputs.all_pools[pool].readable)
 
 
 def access_problems(job: Job, outputs: StackOutputs) -> list[str]:
