@@ -20,9 +20,9 @@ from ..iam.policies import (
     Statement,
     describe_nodes,
     document,
+    job_secret_statements,
     job_statements,
     mount_file_system,
-    read_secrets,
     use_keys,
 )
 from ..iam.role import Role
@@ -54,7 +54,7 @@ class BatchPool(Component):
         bucket: The name of the bucket that holds runs.
         log_group: The name of the log group that jobs write to.
         bucket_kms_key: The ARN of the bucket's KMS key, if it has one.
-        secrets_prefix: Jobs may read the secrets and parameters whose names start so. Default: none.
+        secrets_prefix: Jobs may read the secrets and parameters whose names start so, but no webhook. Default: none.
         file_system_id: The EFS file system to mount, which `settings.shared_folder` needs.
         after: A pool whose compute environment is made first. In a new account, the first has Batch make its own
             role, and a second that starts meanwhile may fail.
@@ -247,7 +247,7 @@ class BatchPool(Component):
         def statements(known: dict[str, Any]) -> list[Statement]:
             granted = [*job_statements(known["bucket"], account), *describe_nodes(), *use_keys([known["key"]])]
             if known["secrets"]:
-                granted += read_secrets(known["secrets"], account)
+                granted += job_secret_statements(known["secrets"], account)
             if known["file_system"]:
                 granted += mount_file_system(known["file_system"], account)
             if self.settings.shell:

@@ -8,6 +8,7 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
+from ...runner.contract.deliveries import webhook_prefix
 from ...runner.contract.run_folder import NEVER_WRITTEN_BY_JOBS
 
 Statement = dict[str, Any]
@@ -64,6 +65,12 @@ def read_secrets(prefix: str, account: Account) -> list[Statement]:
         *allow(["secretsmanager:GetSecretValue"], secrets),
         *allow(["ssm:GetParameter"], [account.arn("ssm", f"parameter/{name}*")]),
     ]
+
+
+def job_secret_statements(prefix: str, account: Account) -> list[Statement]:
+    """Allow reading the stack's secrets, except for the webhooks' addresses, which are the controller's."""
+    webhooks = read_secrets(webhook_prefix(prefix), account)
+    return [*read_secrets(prefix, account), *(statement | {"Effect": "Deny"} for statement in webhooks)]
 
 
 def job_statements(bucket: str, account: Account) -> list[Statement]:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ...base.units import GIB, parse_mebibytes
+from ...contract.deliveries import webhook_prefix
 from ...contract.inputs import WILDCARD
 from ...contract.secrets import parse_reference
 from ...contract.sizes import show_bytes
@@ -92,6 +93,11 @@ def access_problems(job: Job, outputs: StackOutputs) -> list[str]:
             found.append(
                 f"secrets.{variable} is {text}, but the stack allows only names that start with {prefix or 'nothing'}. "
                 "Store it under that prefix, or change secretsPrefix."
+            )
+        elif reference.name.lstrip("/").startswith(webhook_prefix(prefix)):
+            found.append(
+                f"secrets.{variable} is {text}, but only the controller may read names that start with "
+                f"{webhook_prefix(prefix)}. Store the job's secret under another name."
             )
     return found
 

@@ -81,6 +81,7 @@ def test_the_summary_gives_cost_and_limits():
         ({"inputs": {"data": "s3://theirs/data-2/x"}}, "pools.cpu.access.read"),
         ({"inputs": {"data": "s3://theirs/data*"}}, "pools.cpu.access.read"),
         ({"secrets": {"T": "ssm:/other/token"}}, "start with rankyard/dev/"),
+        ({"secrets": {"T": "ssm:/rankyard/dev/webhook-ana"}}, "only the controller may read"),
         ({"secrets": {"T": "hunter2"}}, "^secrets.T is not a reference"),
         ({"inputs": {"data": "s3://theirs/data"}, "size": InputSize(300 * GIB)}, "need 300 GiB.*rootVolumeGiB"),
         (TOKENISED | {"pool": "gpu", "size": InputSize(3 * GIB), "prepare_command": "do this"}, "sit idle.*do this"),

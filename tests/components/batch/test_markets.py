@@ -70,6 +70,18 @@ def test_the_controller_reads_no_model_and_no_job_can_change_what_it_goes_by(sta
     assert not any(allows(job, "s3:PutObject", f"{bucket}/{key}") for key in (plan, "runs/a/rankyard-jobs.json"))
 
 
+def test_only_the_controller_reads_a_webhooks_address(stack):
+    controller, job = (stack.one("RolePolicy", name).json("policy") for name in ("controller", "spot-job"))
+    for action, kind in (
+        ("ssm:GetParameter", "ssm:us-east-1:123456789012:parameter/"),
+        ("secretsmanager:GetSecretValue", "secretsmanager:us-east-1:123456789012:secret:"),
+        ("secretsmanager:GetSecretValue", "secretsmanager:us-east-1:123456789012:secret:/"),
+    ):
+        arns = [f"arn:aws:{kind}rankyard/dev/{name}" for name in ("webhook", "webhook-ana", "hub-token")]
+        assert [allows(controller, action, arn) for arn in arns] == [True, True, False]
+        assert [allows(job, action, arn) for arn in arns] == [False, False, True]
+
+
 def test_only_retention_may_delete_and_only_the_kinds_that_have_an_age(stack):
     assert not stack.all("Function", "retention")
     kept = deploy_stack({"pools": {"warm": POOLS["warm"]}, "retention": {"checkpoints": "14d"}})
