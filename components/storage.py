@@ -19,6 +19,29 @@ BucketName = Annotated[
         "a bucket's name is 3 to 63 lower-case letters, digits, dots and hyphens. Write it like my-runs, with no s3://",
     ),
 ]
+# A file that is replaced or deleted is billed until its old version expires.
+_VERSION_DAYS, _NEWEST_VERSIONS = 3, 10
+_LIFECYCLE: list[aws.s3.BucketLifecycleConfigurationRuleArgsDict] = [
+    {  # A node that is lost during an upload leaves parts, which are billed and which no listing shows.
+        "id": "abort-unfinished-uploads",
+        "status": "Enabled",
+        "filter": {"prefix": ""},
+        "abort_incomplete_multipart_upload": {"days_after_initiation": 7},
+    },
+    {
+        "id": "expire-old-versions",
+        "status": "Enabled",
+        "filter": {"prefix": ""},
+        "noncurrent_version_expiration": {"noncurrent_days": _VERSION_DAYS},
+        "expiration": {"expired_object_delete_marker": True},
+    },
+    {  # A log is sent again every few seconds. One day is the least that S3 takes.
+        "id": "expire-surplus-versions",
+        "status": "Enabled",
+        "filter": {"prefix": ""},
+        "noncurrent_version_expiration": {"noncurrent_days": 1, "newer_noncurrent_versions": _NEWEST_VERSIONS},
+    },
+]
 _RETENTIONS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653)
 
 
@@ -50,6 +73,8 @@ class StorageSettings(ComponentSettings):
 class Storage(Component):
     """A private, encrypted bucket for runs, or your own, together with a CloudWatch log group.
 
+    A bucket that it creates keeps what is overwritten or deleted for three days.
+
     Args:
         name: The prefix of the resources' names.
         settings: Which bucket to use, its key, and how long logs are kept. Default: a new bucket.
@@ -80,9 +105,15 @@ class Storage(Component):
         self.kms_key = settings.kms_key
         if not settings.existing:
             fate = "delete" if delete_data else "keep"
-            self.bucket_name = self._create_bucket(
-                f"{name}-runs", settings, self.child(retain_on_delete=not delete_data)
+            created = self._create_bucket(f"{name}-runs", settings, self.child(retain_on_delete=not delete_data))
+            versioning = aws.s3.BucketVersioning(
+                f"{name}-runs",
+                bucket=created,
+                versioning_configuration={"status": "Enabled"},
+                # Deleting it would only suspend versions, in a bucket that is being either deleted or handed over.
+                opts=self.child(retain_on_delete=True),
             )
+            self.bucket_name = depending_on(created, versioning)
         elif would_be_deleted("bucket", settings.name, self.lookup()):
             # It is being handed over. It stays in the program for this one update, which marks it to be kept.
             fate = "existing"
@@ -130,19 +161,8 @@ class Storage(Component):
         policy = aws.s3.BucketPolicy(
             name, bucket=depending_on(self.bucket.bucket, private), policy=tls_only, opts=data_options
         )
-        # A node that is lost during an upload leaves parts, which are billed and which no listing shows.
         self.lifecycle = aws.s3.BucketLifecycleConfiguration(
-            name,
-            bucket=self.bucket.bucket,
-            rules=[
-                {
-                    "id": "abort-unfinished-uploads",
-                    "status": "Enabled",
-                    "filter": {"prefix": ""},
-                    "abort_incomplete_multipart_upload": {"days_after_initiation": 7},
-                }
-            ],
-            opts=data_options,
+            name, bucket=self.bucket.bucket, rules=_LIFECYCLE, opts=data_options
         )
         return depending_on(self.bucket.bucket, private, encrypted, policy)
 

@@ -72,9 +72,13 @@ def test_handing_over_marks_everything_as_kept_before_the_program_lets_go_of_it(
             if each.type.startswith(("aws:s3/", "aws:ecr/")) and "Object" not in each.type
         ]
 
-    assert [each.urn for each in of_the_stores(second)] and {each.urn for each in of_the_stores(second)} == {
-        each.urn for each in of_the_stores(first)
-    }
+    # Versions are neither turned on nor off in a bucket that is now the user's.
+    deletable = {each.urn for each in of_the_stores(first) if not each.request.retainOnDelete}
+    assert deletable and {each.urn for each in of_the_stores(second)} == deletable
+    assert (
+        not second.all("BucketVersioning")
+        and "rules" in second.one("BucketLifecycleConfiguration").request.ignoreChanges
+    )
     assert all(each.request.retainOnDelete for each in of_the_stores(second))
     assert not second.one("Bucket")["forceDestroy"] and second.result["bucket"] == first.result["bucket"]
     assert of_the_stores(edit(second, handed)) == []

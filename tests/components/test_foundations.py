@@ -195,6 +195,18 @@ def test_the_bucket_is_private_encrypted_and_tls_only():
     assert deployed.one("LogGroup")["retentionInDays"] == 90
 
 
+def test_old_versions_are_kept_for_days_and_no_rule_expires_a_current_file():
+    deployed = deploy(lambda: ry.Storage("s").bucket_name)
+    assert deployed.one("BucketVersioning")["versioningConfiguration"] == {"status": "Enabled"}
+    rules = deployed.one("BucketLifecycleConfiguration")["rules"]
+    assert all((rule["status"], rule["filter"]) == ("Enabled", {"prefix": ""}) for rule in rules)
+    assert [rule[key] for rule in rules for key in ("noncurrentVersionExpiration", "expiration") if key in rule] == [
+        {"noncurrentDays": 3},
+        {"expiredObjectDeleteMarker": True},
+        {"noncurrentDays": 1, "newerNoncurrentVersions": 10},
+    ]
+
+
 @pytest.mark.parametrize("delete_data", [False, True])
 def test_data_outlives_the_stack_with_its_protections_unless_permitted(delete_data):
     def program():
@@ -204,7 +216,7 @@ def test_data_outlives_the_stack_with_its_protections_unless_permitted(delete_da
     deployed = deploy(program)
     kept = {r.type.rpartition(":")[2] for r in deployed.resources if r.request.retainOnDelete}
     bucket = {r.type.rpartition(":")[2] for r in deployed.resources if r.type.startswith("aws:s3/")}
-    assert kept == (set() if delete_data else {*bucket, "FileSystem", "FileSystemPolicy"})
+    assert kept == ({"BucketVersioning"} if delete_data else {*bucket, "FileSystem", "FileSystemPolicy"})
     assert deployed.one("Bucket")["forceDestroy"] is delete_data
 
 

@@ -137,11 +137,20 @@ def test_deploy_names_the_run_in_the_stacks_file_and_rollback_returns_to_the_mod
     assert images_in_use(prod.api.outputs()) == {first.image, deployed["image"]}  # The service's, and the pool's.
 
 
-def test_destroy_leaves_nothing_when_permitted_even_with_protected_instances(prod):
+def test_a_model_that_was_overwritten_and_then_deleted_comes_back_as_the_manual_says(prod):
+    s3, model = boto3.client("s3"), {"Bucket": prod.deployed.bucket, "Key": "runs/a/model/model.safetensors"}
+    for content in (b"weights", b"rubbish"):
+        s3.put_object(**model, Body=content)
+    s3.delete_object(**model)
+    _, first = s3.list_object_versions(Bucket=model["Bucket"], Prefix=model["Key"])["Versions"]
+    s3.copy_object(**model, CopySource=model | {"VersionId": first["VersionId"]})
+    assert s3.get_object(**model)["Body"].read() == b"weights"
+
+
+def test_destroy_leaves_nothing_when_permitted_even_with_protected_instances_and_old_versions(prod):
     groups, name = boto3.client("autoscaling"), prod.deployed.cluster.auto_scaling_group
     instances = [found["InstanceId"] for found in groups.describe_auto_scaling_instances()["AutoScalingInstances"]]
     assert instances
     groups.set_instance_protection(AutoScalingGroupName=name, InstanceIds=instances, ProtectedFromScaleIn=True)
-    boto3.client("s3").put_object(Bucket=prod.deployed.bucket, Key="runs/a/model/config.json", Body=b"{}")
     prod.pulumi("destroy", "--yes", "--skip-preview")
     assert inventory() == prod.empty_account
