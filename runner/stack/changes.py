@@ -6,6 +6,8 @@ from typing import Any
 
 from pulumi.automation import DiagnosticEvent, EngineEvent, StepEventMetadata
 
+from .urns import Urn
+
 _DOING = {"create": "creating", "update": "updating", "replace": "replacing", "delete": "deleting", "keep": "keeping"}
 _DONE = {"create": "created", "update": "updated", "replace": "replaced", "delete": "deleted", "keep": "kept"}
 
@@ -27,12 +29,12 @@ class Change:
     @property
     def kind(self) -> str:
         """The resource's Pulumi type, such as aws:batch/jobQueue:JobQueue."""
-        return self.urn.split("::")[2].rpartition("$")[2]
+        return Urn.parse(self.urn).type
 
     @property
     def resource(self) -> str:
         """The resource's short type and its name, such as "JobQueue rankyard-dev-gpu"."""
-        return f"{self.kind.rpartition(':')[2]} {self.urn.rpartition('::')[2]}"
+        return f"{self.kind.rpartition(':')[2]} {Urn.parse(self.urn).name}"
 
     def __str__(self) -> str:
         line = f"{self.operation:<7} {self.resource}"

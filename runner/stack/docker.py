@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..images.engine import docker
+from .urns import is_ours
 
 
 def docker_variables() -> dict[str, str]:
@@ -19,7 +20,7 @@ def docker_variables() -> dict[str, str]:
 def without_images(deployment: Mapping[str, Any]) -> dict[str, Any] | None:
     """The state without our built images, or None if it has none. Deleting one does nothing but ping Docker."""
     resources = deployment.get("resources") or []
-    gone = {each["urn"] for each in resources if each["type"].startswith("docker:") and "::rankyard:" in each["urn"]}
+    gone = {each["urn"] for each in resources if each["type"].startswith("docker:") and is_ours(each["urn"])}
     if not any(each["type"].startswith("docker:") and each["urn"] not in gone for each in resources):
         gone |= {each["urn"] for each in resources if each["type"] == "pulumi:providers:docker"}
     if not gone:

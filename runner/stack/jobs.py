@@ -6,10 +6,11 @@ from ..base.aws import Aws
 from ..errors import RankyardError
 from .changes import Change
 from .state import Queue, State
+from .urns import Urn
 
 _STARTED = ("STARTING", "RUNNING")
 _UNFINISHED = ("SUBMITTED", "PENDING", "RUNNABLE", *_STARTED)
-_SHARED_BY_POOLS = tuple(f"::rankyard:index:{kind}$" for kind in ("Network", "Storage", "Registry", "SharedFolder"))
+_SHARED_BY_POOLS = {"Network", "Storage", "Registry", "SharedFolder"}
 # Batch replaces the instances for any other change to a compute environment.
 _SCALING_ONLY = ("computeResources.maxVcpus", "computeResources.minVcpus", "tags", "updatePolicy")
 
@@ -22,7 +23,7 @@ def states_at_risk(queue: Queue, changes: Sequence[Change], state: State) -> tup
         if change.kind.endswith(":Parameter"):  # It only records an AMI or a store, for the next deploy.
             continue
         if change.operation in ("delete", "keep", "replace") and not change.kind.endswith(":JobDefinition"):
-            if in_pool or any(part in change.urn for part in _SHARED_BY_POOLS):
+            if in_pool or Urn.parse(change.urn).components & _SHARED_BY_POOLS:
                 return _UNFINISHED
         elif in_pool and _replaces_instances(change):
             at_risk = _STARTED  # A waiting job just starts on the new instances, which may be why they change.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..outputs import outputs_parameter
+from .urns import is_ours
 
 _DATA = {"aws:s3/bucket:Bucket": "bucket", "aws:efs/fileSystem:FileSystem": "EFS file system"}
 DATA_KINDS = _DATA | {"aws:ecr/repository:Repository": "repository"}
@@ -70,7 +71,7 @@ class State:
 
     def ours(self, urn: str) -> Mapping[str, Any] | None:
         """The resource, if it is in one of rankyard's components."""
-        return next((each for each in self.resources if each["urn"] == urn and "::rankyard:" in urn), None)
+        return next((each for each in self.resources if each["urn"] == urn and is_ours(urn)), None)
 
     def published_as(self) -> str | None:
         """The stack's name when its outputs were last published. None if they never were."""
@@ -85,6 +86,4 @@ class State:
 
     def _of_type(self, kind: str) -> list[Mapping[str, Any]]:
         """The resources of this type in rankyard's components, without any that the user has added to the program."""
-        return [
-            resource for resource in self.resources if resource["type"] == kind and "::rankyard:" in resource["urn"]
-        ]
+        return [resource for resource in self.resources if resource["type"] == kind and is_ours(resource["urn"])]

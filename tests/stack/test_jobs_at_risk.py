@@ -41,6 +41,7 @@ def shared(component, kind):
         (Change("delete", ROLE), True, True),
         (Change("replace", shared("Network", "aws:ec2/vpc:Vpc")), True, True),
         (Change("keep", shared("Storage", "aws:s3/bucket:Bucket")), True, True),
+        (Change("delete", "urn:pulumi:dev::p::acme:ml:Platform$rankyard:index:Network$aws:ec2/vpc:Vpc::x"), True, True),
         (Change("delete", shared("Service", "aws:ecs/service:Service")), False, False),
     ],
 )

@@ -3,7 +3,7 @@
 import pytest
 
 from rankyard.runner.errors import RankyardError
-from rankyard.runner.stack import Change, docker
+from rankyard.runner.stack import Change, Kept, docker
 from rankyard.runner.stack.data_guard import refuse_to_lose
 from rankyard.runner.stack.drift import drift
 from rankyard.runner.stack.failures import explain
@@ -14,9 +14,9 @@ from rankyard.runner.stack.state import State
 from tests.support.pulumi_mocks import INSTANCE_TYPES, OWN_VPC, committed_config, deploy_stack
 
 
-def resource(kind, name, **more):
+def resource(kind, name, inside="rankyard:index:X$", **more):
     return {
-        "urn": f"urn:pulumi:dev::p::rankyard:index:X${kind}::{name}",
+        "urn": f"urn:pulumi:dev::rankyard::{inside}{kind}::{name}",
         "type": kind,
         "id": name,
         "custom": True,
@@ -30,8 +30,9 @@ def resource(kind, name, **more):
 @pytest.mark.parametrize(
     ("operation", "is_kept"), [("delete", False), ("replace", False), ("keep", True), ("replace", True)]
 )
-def test_only_the_new_configuration_lets_data_go(kind, operation, is_kept):
-    store = resource(kind, "runs", retainOnDelete=is_kept)
+@pytest.mark.parametrize("inside", ["rankyard:index:X$", "acme:ml:Platform$rankyard:index:X$"])
+def test_only_the_new_configuration_lets_data_go(kind, operation, is_kept, inside):
+    store = resource(kind, "runs", inside, retainOnDelete=is_kept)
 
     def is_refused(**permits):
         permits = {"delete_data": False, "leave_behind": [], "in_use": []} | permits
@@ -43,6 +44,14 @@ def test_only_the_new_configuration_lets_data_go(kind, operation, is_kept):
 
     assert is_refused() and is_refused(leave_behind=["other"]) and not is_refused(delete_data=True)
     assert is_refused(leave_behind=["runs"]) == is_refused(in_use=["runs"]) == (not is_kept)
+
+
+def test_ours_is_what_lies_in_our_components_whatever_the_project_and_the_resource_are_called():
+    bucket = "aws:s3/bucket:Bucket"
+    nested = resource(bucket, "a::b", "acme:ml:Platform$rankyard:index:Storage$")
+    theirs = [resource(bucket, "theirs", ""), resource(bucket, "x::rankyard:index:Storage$y", "acme:ml:Platform$")]
+    assert State([nested, *theirs]).data(kept=False) == [Kept("bucket", "a::b")]
+    assert Change("delete", nested["urn"]).resource == "Bucket a::b"
 
 
 def test_a_renamed_stack_must_say_what_it_was_called():
@@ -97,7 +106,7 @@ def test_the_idle_cost_follows_the_plan_and_an_unknown_price_is_not_zero():
 
 def test_a_destroy_is_given_a_state_with_nothing_of_dockers():
     image, provider = (
-        resource("docker:index/image:Image", "i"),
+        resource("docker:index/image:Image", "i", "acme:ml:Platform$rankyard:index:Image$"),
         {"urn": "urn:provider", "type": "pulumi:providers:docker"},
     )
     user = resource(
@@ -105,10 +114,10 @@ def test_a_destroy_is_given_a_state_with_nothing_of_dockers():
     )
     left = docker.without_images({"manifest": 1, "resources": [provider, image, user]})
     assert left == {"manifest": 1, "resources": [user | {"dependencies": ["urn:a"], "propertyDependencies": {"p": []}}]}
-    own = {"urn": "urn:mine", "type": "docker:index/container:Container"}
+    own = resource("docker:index/container:Container", "mine", "")
     assert [each["urn"] for each in docker.without_images({"resources": [provider, image, own]})["resources"]] == [
         "urn:provider",
-        "urn:mine",
+        own["urn"],
     ]
 
 
