@@ -80,7 +80,7 @@ def _parse(content: bytes, source: str) -> StackOutputs:
     try:
         return StackOutputs.parse(json.loads(content), source)
     except ValueError:
-        raise RankyardError(f"{source} is not JSON. Write it with: pulumi stack output --json") from None
+        raise RankyardError(f"{source} is not JSON. Write it with: pulumi stack output --json --stack STACK") from None
 
 
 def _find(aws: "Aws", name: str) -> StackOutputs:
@@ -100,5 +100,7 @@ def _find(aws: "Aws", name: str) -> StackOutputs:
     address = aws.client("ssm").get_parameter(Name=outputs_parameter(*matches[0].split("/")))["Parameter"]["Value"]
     folder, _, key = address.rpartition("/")
     if (content := S3Store(folder, aws.client("s3")).read(key)) is None:
-        raise RankyardError(f"Stack {name}'s outputs are missing from {address}. Run `pulumi up --refresh`.")
+        raise RankyardError(
+            f"Stack {name}'s outputs are missing from {address}. Run `pulumi up --refresh --stack STACK`."
+        )
     return _parse(content, f"Stack {name}'s outputs file")

@@ -88,7 +88,9 @@ def check_bucket(aws: Aws, stack: StackOutputs) -> Finding:
         s3.put_object(Bucket=stack.bucket, Key=key, Body=_TEST_BLOB)
         s3.get_object(Bucket=stack.bucket, Key=key)["Body"].read()
     except s3.exceptions.NoSuchBucket:
-        return Finding("Bucket", "fail", f"s3://{stack.bucket} no longer exists.", "Run `pulumi up --refresh`.")
+        return Finding(
+            "Bucket", "fail", f"s3://{stack.bucket} no longer exists.", "Run `pulumi up --refresh --stack STACK`."
+        )
     except ClientError as error:
         if not is_denied(error):
             raise

@@ -8,7 +8,7 @@ from ..errors import RankyardError
 from ..outputs import PoolOutputs
 from .findings import Finding
 
-_RESTORE = "Run `pulumi up --refresh` to restore it."
+_RESTORE = "Run `pulumi up --refresh --stack STACK` to restore it."
 
 
 def check_queue(aws: Aws, pool: PoolOutputs) -> Finding:
@@ -21,7 +21,7 @@ def check_environment(aws: Aws, pool: PoolOutputs) -> Finding:
 
 def _health_finding(what: str, name: str, health: Health) -> Finding:
     if health.fault:
-        remedy = "Put that right, then run `pulumi up --refresh`." if health.is_invalid else _RESTORE
+        remedy = "Put that right, then run `pulumi up --refresh --stack STACK`." if health.is_invalid else _RESTORE
         return Finding(what, "fail", f"{name} {health.fault}.", remedy)
     if health.activity:
         return Finding(what, "warn", f"{name} is {health.activity}.", "Wait a few minutes, and check again.")
@@ -44,7 +44,10 @@ def check_zone(aws: Aws, pool: PoolOutputs, pool_name: str) -> Finding:
         return Finding("Instance type", "pass", f"{pool.zone} offers {kind}.")
     if not pool.zone:
         return Finding(
-            "Instance type", "unknown", "The stack's outputs name no zone.", "Run `pulumi up` to renew them."
+            "Instance type",
+            "unknown",
+            "The stack's outputs name no zone.",
+            "Run `pulumi up --stack STACK` to renew them.",
         )
     way_out = f"zone to one of {', '.join(zones)}" if zones else f"instanceType to one that {aws.region} offers"
     return Finding("Instance type", "fail", f"{pool.zone} does not offer {kind}.", f"Set pools.{pool_name}.{way_out}.")

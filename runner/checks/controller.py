@@ -17,7 +17,9 @@ def _is_raised(alarm: dict[str, Any]) -> bool:
 def check_controller(aws: Aws, controller: ControllerOutputs, log_group: str) -> Finding:
     alarms = aws.pages("cloudwatch", "describe_alarms", "MetricAlarms", AlarmNames=controller.alarms)
     if len(alarms) < len(controller.alarms):
-        return Finding("Controller", "warn", "One of its alarms has been deleted.", "Run `pulumi up --refresh`.")
+        return Finding(
+            "Controller", "warn", "One of its alarms has been deleted.", "Run `pulumi up --refresh --stack STACK`."
+        )
     if raised := [alarm["AlarmDescription"] for alarm in alarms if _is_raised(alarm)]:
         remedy = f"Look for {controller.function} among the streams of the log group {log_group}."
         return Finding("Controller", "warn", " ".join(raised), remedy)  # Plain jobs run all the same.

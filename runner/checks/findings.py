@@ -44,7 +44,7 @@ def guarded(name: str, check: Callable[[], Finding | Iterable[Finding]]) -> list
             remedy = "Ask to be given the stack's submitterPolicyArn, and for a service its operatorPolicyArn."
             findings.append(Finding(name, "unknown", f"AWS denied the call {error.operation_name}.", remedy))
         else:
-            remedy = "Check again. If this stays, run `pulumi refresh` and `pulumi up`."
+            remedy = "Check again. If this stays, run `pulumi refresh --stack STACK` and `pulumi up --stack STACK`."
             findings.append(Finding(name, "unknown", str(error), remedy))
     except ResponseParserError:
         remedy = "Check any proxy, then check again."

@@ -11,13 +11,18 @@ from .routes import Record, describe
 
 _NAME = "Node to node"
 _DIRECTIONS = {"IpPermissions": "inbound", "IpPermissionsEgress": "outbound"}
-_RESTORE = "For the stack's own group, `pulumi up --refresh` restores it."
+_RESTORE = "For the stack's own group, `pulumi up --refresh --stack STACK` restores it."
 
 
 def check_security_groups(aws: Aws, pool: PoolOutputs) -> Iterator[Finding]:
     ids = pool.security_group_ids
     if not ids:
-        yield Finding(_NAME, "unknown", "The stack's outputs name no security group.", "Run `pulumi up` to renew them.")
+        yield Finding(
+            _NAME,
+            "unknown",
+            "The stack's outputs name no security group.",
+            "Run `pulumi up --stack STACK` to renew them.",
+        )
         return
     groups = describe(aws, "describe_security_groups", "SecurityGroups", "group-id", ids)
     if gone := sorted(set(ids) - {group["GroupId"] for group in groups}):
@@ -56,7 +61,12 @@ def _check_efa(aws: Aws, pool: PoolOutputs) -> Finding:
     template = environments[0]["computeResources"].get("launchTemplate", {}) if environments else {}
     interfaces = [face for face in _interfaces(aws, template) if face.get("InterfaceType", "").startswith("efa")]
     if not interfaces:
-        return Finding("EFA", "fail", "The pool's launch template has no EFA interface.", "Run `pulumi up --refresh`.")
+        return Finding(
+            "EFA",
+            "fail",
+            "The pool's launch template has no EFA interface.",
+            "Run `pulumi up --refresh --stack STACK`.",
+        )
     for ids in {tuple(interface.get("Groups", [])) for interface in interfaces}:
         groups = describe(aws, "describe_security_groups", "SecurityGroups", "group-id", list(ids)) if ids else []
         for key, direction in _DIRECTIONS.items():

@@ -10,7 +10,7 @@ from .findings import Finding
 _NAME = "Route out"
 _ANYWHERE = "0.0.0.0/0"
 _SERVICES = ("ecs", "ecs-agent", "ecs-telemetry", "ecr.api", "ecr.dkr", "logs", "s3")
-_RESTORE = "In the stack's own VPC, `pulumi up --refresh` restores it."
+_RESTORE = "In the stack's own VPC, `pulumi up --refresh --stack STACK` restores it."
 Record = dict[str, Any]
 
 
@@ -22,7 +22,9 @@ def describe(aws: Aws, operation: str, key: str, where: str, values: list[str]) 
 
 def check_routes(aws: Aws, pool: PoolOutputs) -> Iterator[Finding]:
     if not pool.subnet_ids:
-        yield Finding(_NAME, "unknown", "The stack's outputs name no subnet.", "Run `pulumi up` to renew them.")
+        yield Finding(
+            _NAME, "unknown", "The stack's outputs name no subnet.", "Run `pulumi up --stack STACK` to renew them."
+        )
     for subnet_id in pool.subnet_ids:
         if not (subnets := describe(aws, "describe_subnets", "Subnets", "subnet-id", [subnet_id])):
             yield Finding(_NAME, "fail", f"The subnet {subnet_id} no longer exists.", _RESTORE)

@@ -16,6 +16,16 @@ from .failures import NO_CLI, explain
 from .profiles import profile_variables
 
 
+class _Workspace(automation.LocalWorkspace):
+    """Leaves the selected stack alone, as a bare `pulumi destroy` goes by it. Each of our calls names its stack."""
+
+    def select_stack(self, stack_name: str) -> None:
+        self._run_pulumi_cmd_sync(["stack", "--show-name", "--stack", stack_name])  # Raises if there is none.
+
+    def create_stack(self, stack_name: str) -> None:
+        self._run_pulumi_cmd_sync(["stack", "init", stack_name, "--no-select"])
+
+
 def open_workspace(folder: Path, profile: str | None) -> automation.LocalWorkspace:
     if not shutil.which("pulumi"):
         raise RankyardError(NO_CLI)
@@ -23,7 +33,7 @@ def open_workspace(folder: Path, profile: str | None) -> automation.LocalWorkspa
     variables = {"PULUMI_PYTHON_CMD": sys.executable, **docker_variables()}
     if profile:
         variables |= profile_variables(profile)
-    return automation.LocalWorkspace(work_dir=str(folder), env_vars=variables)
+    return _Workspace(work_dir=str(folder), env_vars=variables)
 
 
 @contextlib.contextmanager

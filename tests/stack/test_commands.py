@@ -121,6 +121,16 @@ def test_outputs_of_what_is_not_there(dev, name, expected):
         Stack(name, dev.folder).outputs()
 
 
+def test_neither_creating_nor_reading_a_stack_selects_it(dev):
+    (dev.folder / "Pulumi.other.yaml").write_text("config: {aws:region: us-east-1}")
+    other = Stack("other", dev.folder)
+    other.set_config("deleteData", "true")
+    with pytest.raises(RankyardError, match="has no outputs"):
+        other.outputs()
+    listed = json.loads(subprocess.check_output(["pulumi", "stack", "ls", "--json"], cwd=dev.folder))
+    assert {each["name"]: each["current"] for each in listed}.items() >= {"dev": True, "other": False}.items()
+
+
 def test_bad_configuration_is_one_message(pulumi_cli, tmp_path):
     faulty = Project(tmp_path, "faulty")
     shutil.copy(tmp_path / "Pulumi.dev.yaml", tmp_path / "Pulumi.faulty.yaml")

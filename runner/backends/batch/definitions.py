@@ -15,7 +15,9 @@ def derived_definition(aws: Aws, pool: PoolOutputs, image: str) -> dict[str, Any
     """The RegisterJobDefinition request. Its name covers all its content, so a change to the pool gives a new one."""
     revisions = _active(aws, pool.job_definition)
     if not revisions:
-        raise RankyardError(f"The job definition {pool.job_definition} is not active. Run `pulumi up` to restore it.")
+        raise RankyardError(
+            f"The job definition {pool.job_definition} is not active. Run `pulumi up --stack STACK` to restore it."
+        )
     newest = max(revisions, key=lambda definition: definition["revision"])
     accepted = aws.client("batch").meta.service_model.operation_model("RegisterJobDefinition").input_shape.members
     request = {key: value for key, value in newest.items() if key in accepted and value not in ({}, [])}
