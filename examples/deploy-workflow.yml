@@ -34,6 +34,7 @@ jobs:
         with:
           python-version: "3.12"
       - uses: pulumi/actions@v6 # With no command, it only installs the CLI.
+      # If the project has a stack-requirements.txt, install that instead.
       - run: python -m venv .venv && .venv/bin/pip install --requirement requirements.txt
       - uses: aws-actions/configure-aws-credentials@v4
         with:

@@ -4,18 +4,28 @@ import base64
 import hashlib
 import io
 import json
+import os
+import re
 import zipfile
 from importlib import metadata
 from pathlib import Path
+
+from ..errors import RankyardError
+from .project import REQUIREMENTS, REQUIREMENTS_APART
 
 _PACKAGES = ("components", "runner")
 _RUNNER = Path(__file__).resolve().parents[1]
 # A newer one of these may plan changes that nobody asked for.
 _PINNED = ("pulumi", "pulumi-aws", "pulumi-docker", "pydantic", "boto3")
+# The lines that `requirement_files` writes, in any release. The user may add others around them.
+_OUR_LINES = re.compile(
+    rb"(?m)^(# rankyard was installed .*\n)?(\./vendor/rankyard-\S+\[infra\]|rankyard\[infra\] @ \S+)\r?\n"
+    + b"".join(rb"%s==\S+\r?$\n?" % name.encode() for name in _PINNED)
+)
 
 
-def requirement_files() -> dict[str, bytes]:
-    """requirements.txt, with a wheel beside it unless rankyard came from an address that others can reach."""
+def requirement_files(folder: Path) -> dict[str, bytes]:
+    """The project's requirements, with a wheel unless rankyard came from an address that others can reach."""
     # In a clone, the egg-info that the build left behind would be found first. No wheel can be made from that.
     installed = next(each for each in metadata.distributions(name="rankyard") if each.read_text("METADATA"))
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
@@ -30,7 +40,20 @@ def requirement_files() -> dict[str, bytes]:
         digest = origin.get("archive_info", {}).get("hashes", {}).get("sha256")
         lines = [f"rankyard[infra] @ {url}" + (f"#sha256={digest}" if digest else "")]
     lines += [f"{name}=={metadata.version(name)}" for name in _PINNED]
-    return {"requirements.txt": "".join(f"{line}\n" for line in lines).encode(), **files}
+    return _placed("".join(f"{line}\n" for line in lines).encode(), folder) | files
+
+
+def _placed(ours: bytes, folder: Path) -> dict[str, bytes]:
+    """Our lines take the place of our earlier ones, or else get a new file. No other line is touched."""
+    for name in (REQUIREMENTS_APART, REQUIREMENTS):
+        if (path := folder / name).is_file() and (earlier := _OUR_LINES.search(text := path.read_bytes())):
+            return {name: text[: earlier.start()] + ours + text[earlier.end() :]}
+    for name in (REQUIREMENTS, REQUIREMENTS_APART):
+        if not os.path.lexists(folder / name):
+            return {name: ours}
+    raise RankyardError(
+        f"{folder} has its own {REQUIREMENTS} and {REQUIREMENTS_APART}, so nothing was written. Rename the second."
+    )
 
 
 def _wheel(installed: metadata.Distribution) -> bytes:

@@ -10,6 +10,8 @@ import yaml
 
 from ..errors import RankyardError
 
+REQUIREMENTS = "requirements.txt"  # Pulumi installs it into a virtualenv that is missing.
+REQUIREMENTS_APART = "stack-requirements.txt"  # Takes its place in a folder whose requirements.txt is the user's.
 _CLONE = Path(__file__).resolve().parents[2]
 _MAPS_OF_TEXT = ("tags", "environment", "buildArgs")
 
@@ -63,17 +65,18 @@ def require_environment(folder: Path, virtualenv: str | None, progress: Callable
     """Refuse a virtualenv in which the program would fail on its first import. Pulumi fills one that is missing."""
     if not virtualenv:
         return
-    environment, has_requirements = folder / virtualenv, (folder / "requirements.txt").is_file()
-    if not environment.is_dir() and has_requirements:
-        progress(f"There is no {virtualenv}, so Pulumi first installs requirements.txt there.")
+    environment = folder / virtualenv
+    requirements = next((name for name in (REQUIREMENTS_APART, REQUIREMENTS) if (folder / name).is_file()), None)
+    if not environment.is_dir() and requirements == REQUIREMENTS:
+        progress(f"There is no {virtualenv}, so Pulumi first installs {REQUIREMENTS} there.")
         return
     if not environment.is_dir():
-        fault = "there is no such folder"
+        fault, make = "there is no such folder", f"python3 -m venv {virtualenv} && "
     elif _lacks_rankyard(environment / "bin/python"):
-        fault = "rankyard[infra] is not installed there"
+        fault, make = "rankyard[infra] is not installed there", ""
     else:
         return
-    to_fill = f"Run `{virtualenv}/bin/pip install -r requirements.txt`, or point" if has_requirements else "Point"
+    to_fill = f"Run `{make}{virtualenv}/bin/pip install -r {requirements}`, or point" if requirements else "Point"
     raise RankyardError(
         f"{folder / 'Pulumi.yaml'} uses the virtualenv {virtualenv}, but {fault}. "
         f"{to_fill} runtime.options.virtualenv at one with rankyard[infra], such as {sys.prefix}."

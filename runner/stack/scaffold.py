@@ -11,7 +11,7 @@ import yaml
 
 from ..errors import RankyardError
 from .origin import requirement_files
-from .project import find_project, project_name
+from .project import REQUIREMENTS, REQUIREMENTS_APART, find_project, project_name
 
 _TEMPLATE = Path(__file__).parent / "template"
 _SCHEMA = "stack.schema.json"
@@ -28,7 +28,8 @@ def init_project(
 ) -> list[Path]:
     """Write a Pulumi project: Pulumi.yaml, the program, the stacks dev and prod, and pinned requirements.
 
-    A README and a .gitignore are added unless the folder has its own.
+    A README and a .gitignore are added unless the folder has its own. So is requirements.txt: beside the folder's
+    own, the project's requirements go in stack-requirements.txt.
 
     Args:
         folder: Where to write it. It is created if it does not exist.
@@ -52,15 +53,16 @@ def init_project(
     if region and not re.fullmatch(r"[a-z]+(-[a-z]+)+-\d+", region):
         raise RankyardError(f"The region is {region!r}, but a region is named like us-east-1. Pass one with --region.")
 
-    files = {"Pulumi.yaml": _project_file(name), **_generated(name)}
+    files = {"Pulumi.yaml": _project_file(name), **_generated(name, folder)}
     for template in sorted(_TEMPLATE.glob("Pulumi.*.yaml")):
         # A stack's keys carry the project's name.
         text = re.sub(r"(?m)^  rankyard:", f"  {name}:", template.read_text())
         text = text.replace("us-east-1", region or "us-east-1").replace("docs/configuration.md", _SCHEMA)
         files[template.name] = f"# yaml-language-server: $schema={_SCHEMA}\n{text}".encode()
-    if not force and (
-        taken := [file for file in files if file != "requirements.txt" and os.path.lexists(folder / file)]
-    ):
+    taken = [
+        file for file in files if file not in (REQUIREMENTS, REQUIREMENTS_APART) and os.path.lexists(folder / file)
+    ]
+    if taken and not force:
         raise RankyardError(f"{folder} already has {', '.join(taken)}. Choose another folder, or pass --force.")
     return _write(folder, files, name)
 
@@ -81,14 +83,15 @@ def update_project(folder: str | Path | None = None) -> list[Path]:
     if (project / "runner/stack/template").is_dir():
         raise RankyardError(f"{project} is rankyard's own clone, which git renews. Name your project with --dir.")
     name = project_name(project)
-    files = _generated(name)
+    files = _generated(name, project)
     program = project / "__main__.py"
     written = program.read_bytes().replace(b"\r\n", b"\n") if program.exists() else files["__main__.py"]
     if written != files["__main__.py"] and hashlib.sha256(written).hexdigest() not in _RELEASED_PROGRAMS:
         files["__main__.py.new"] = files.pop("__main__.py")
-    text = (project / "Pulumi.yaml").read_text()
-    if (relative := re.sub(r"(?m)^(\s+virtualenv:) /.*$", r"\1 .venv", text)) != text:
-        files["Pulumi.yaml"] = relative.encode()
+    # Release 0.1 wrote a path on its own machine. A file that differs in any other way is the user's.
+    relative, count = re.subn(r"(?m)^(\s+virtualenv:) /.*$", r"\1 .venv", (project / "Pulumi.yaml").read_text())
+    if count and relative.encode() == _project_file(name):
+        files["Pulumi.yaml"] = _project_file(name)
     return _write(project, files, name)
 
 
@@ -98,34 +101,32 @@ def _project_file(name: str) -> bytes:
     return yaml.safe_dump(project, sort_keys=False).encode()
 
 
-def _generated(name: str) -> dict[str, bytes]:
+def _generated(name: str, folder: Path) -> dict[str, bytes]:
     """The files that follow rankyard's release."""
+    return {
+        "__main__.py": (_TEMPLATE / "main.py.txt").read_bytes(),
+        _SCHEMA: _schema(name),
+        **requirement_files(folder),
+    }
+
+
+def _schema(name: str) -> bytes:
     # In a process of its own, since the components rest on the runner and not the other way round.
     command = [sys.executable, "-P", "-m", "rankyard.components.schema", name]
-    schema = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-    return {"__main__.py": (_TEMPLATE / "main.py.txt").read_bytes(), _SCHEMA: schema, **requirement_files()}
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
 
 
 def _write(folder: Path, files: dict[str, bytes], name: str) -> list[Path]:
+    requirements = REQUIREMENTS_APART if REQUIREMENTS_APART in files else REQUIREMENTS
     for file, template in _COURTESIES.items():
         if not os.path.lexists(folder / file):
-            files[file] = (_TEMPLATE / template).read_text().replace("PROJECT", name).encode()
-    if (folder / "requirements.txt").exists():
-        files["requirements.txt"] = _with_own_lines(
-            files["requirements.txt"], (folder / "requirements.txt").read_bytes()
-        )
+            text = (_TEMPLATE / template).read_text()
+            files[file] = text.replace(REQUIREMENTS, requirements).replace("PROJECT", name).encode()
     for file, content in files.items():
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (folder / file).unlink(missing_ok=True)  # A link may lead to a file of the user's.
         (folder / file).write_bytes(content)
-    # So that the first `up` has nothing to install. A teammate's clone gets its own from requirements.txt.
+    # So that the first `up` has nothing to install. A teammate's clone gets its own from the requirements.
     if sys.prefix != sys.base_prefix and not os.path.lexists(folder / ".venv"):
         (folder / ".venv").symlink_to(sys.prefix, target_is_directory=True)
     return [folder / file for file in files]
-
-
-def _with_own_lines(ours: bytes, present: bytes) -> bytes:
-    """Our requirements, and then the user's for any other package."""
-    of_ours = re.compile(
-        rb"(# |\./vendor/)?(rankyard|pulumi|pulumi[-_]aws|pulumi[-_]docker|pydantic|boto3)(?![\w]|-[a-z])"
-    )
-    return ours + b"".join(line + b"\n" for line in present.splitlines() if not of_ours.match(line))

@@ -1,8 +1,10 @@
 """What `stack init` writes can be installed elsewhere, and `--update` renews it without losing an edit."""
 
+import functools
 import hashlib
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,17 +13,28 @@ import jsonschema
 import pytest
 import yaml
 
+from rankyard.runner.errors import RankyardError
 from rankyard.runner.stack import init_project, scaffold, update_project
+from rankyard.runner.stack.project import require_environment
 
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    """A new project. Its schema, which takes a process and seconds to make, then serves for the others too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scaffold, "_schema", functools.cache(scaffold._schema))
+        init_project(folder := tmp_path_factory.mktemp("infra"), name="team")
+        yield folder
+
+
 @pytest.fixture
-def project(tmp_path):
-    init_project(tmp_path / "infra", name="team")
-    return tmp_path / "infra"
+def project(written, tmp_path):
+    return shutil.copytree(written, tmp_path / "infra", symlinks=True)
 
 
+@pytest.mark.slow
 def test_the_wheel_installs_and_holds_what_a_deploy_needs(project, tmp_path):
     (wheel,) = (project / "vendor").iterdir()
     assert f"./vendor/{wheel.name}[infra]" in (project / "requirements.txt").read_text().splitlines()
@@ -59,12 +72,54 @@ def test_an_update_changes_nothing_that_is_current(project):
 
 
 def test_an_update_keeps_the_users_program_stacks_and_requirements(project):
-    edits = {"__main__.py": "print('mine')\n", "Pulumi.dev.yaml": "# mine\n", "requirements.txt": "pulumi-random==4\n"}
+    edits = {"__main__.py": "print('mine')\n", "Pulumi.dev.yaml": "# mine\n", "requirements.txt": "boto3[crt]\n"}
     for name, line in edits.items():
         (project / name).write_text((project / name).read_text() + line)
     update_project(project)
     assert all((project / name).read_text().count(line) == 1 for name, line in edits.items())
     assert "mine" not in (project / "__main__.py.new").read_text()
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+def test_a_requirements_file_of_the_users_is_never_edited(written, tmp_path, is_link):
+    folder, theirs = tmp_path / "code", b"pydantic>=2\r\nboto3==1.40.0\npulumi\n# rankyard runs this\ntorch"
+    folder.mkdir()
+    (original := tmp_path / "shared.txt" if is_link else folder / "requirements.txt").write_bytes(theirs)
+    if is_link:
+        (folder / "requirements.txt").symlink_to(original)
+    init_project(folder, name="team", force=True)
+    update_project(folder)
+    assert (folder / "requirements.txt").read_bytes() == original.read_bytes() == theirs
+    assert (folder / "stack-requirements.txt").read_bytes() == (written / "requirements.txt").read_bytes()
+    assert "-r stack-requirements.txt" in (folder / "README.md").read_text()
+    # In a teammate's clone, Pulumi would install the wrong file.
+    with pytest.raises(RankyardError, match=r"venv missing && missing/bin/pip install -r stack-requirements\.txt"):
+        require_environment(folder, "missing", print)
+
+
+def test_with_no_place_for_the_requirements_nothing_is_written(written, tmp_path):
+    for name in ("requirements.txt", "stack-requirements.txt"):
+        (tmp_path / name).write_text("boto3\n")
+    with pytest.raises(RankyardError, match="Rename the second"):
+        init_project(tmp_path, name="team", force=True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["boto3\n"] * 2
+
+
+def test_an_update_renews_only_the_lines_that_an_earlier_release_wrote(project):
+    file = project / "requirements.txt"
+    pins = [f"{name}==1.0" for name in ("pulumi", "pulumi-aws", "pulumi-docker", "pydantic", "boto3")]
+    todays, earlier = file.read_bytes(), "\r\n".join(["rankyard[infra] @ git+https://example.com/r@0123abc", *pins, ""])
+    file.write_bytes(b"--prefer-binary\r\n" + earlier.encode() + b"pydantic[email]\r\n")
+    update_project(project)
+    assert file.read_bytes() == b"--prefer-binary\r\n" + todays + b"pydantic[email]\r\n"
+
+
+def test_an_update_leaves_a_pulumi_yaml_of_the_users(project):
+    (settings := project / "Pulumi.yaml").write_text(
+        theirs := "name: team\nruntime:\n  name: python\n  options:\n    virtualenv: /opt/company/venv\n"
+    )
+    update_project(project)
+    assert settings.read_text() == theirs
 
 
 def test_an_update_replaces_the_first_releases_program_and_its_absolute_path(project):
