@@ -8,7 +8,7 @@ settings = ry.load_settings(program=2)
 name, tags = ry.stack_name(), ry.stack_tags(settings)
 
 network = ry.Network(name, settings.network, tags=tags)
-registry = ry.Registry(name, settings.registry, tags=tags)
+registry = ry.Registry(name, settings.registry, delete_data=settings.delete_data, tags=tags)
 storage = ry.Storage(name, settings.storage, delete_data=settings.delete_data, tags=tags)
 images = ry.Images(name, registry)
 alerts = ry.Alerts(name, settings.alerts, budget=settings.budget, tags=tags) if settings.alerts else None

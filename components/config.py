@@ -61,10 +61,11 @@ class StackSettings(EcsSettings, RoleSettings):
         None, description="Jobs may read the secrets and parameters whose names start so. Default: PROJECT/STACK/."
     )
     delete_data: bool = Field(
-        False, description="Let a destroy, or an edit, delete the bucket, the EFS file system and pushed images."
+        False,
+        description="Let a destroy, or an edit, delete the bucket, pushed images, the EFS file system and queues.",
     )
     leave_behind: list[str] = Field(
-        [], description="Buckets, repositories, file systems and keys that the stack may stop using. They are kept."
+        [], description="Buckets, repositories, file systems, queues and keys that the stack may stop using. They stay."
     )
     limits: LimitSettings | None = Field(None, description="A default and a greatest time and cost for each run.")
     alerts: AlertSettings | None = Field(None, description="Where the budget and the service report trouble.")

@@ -6,25 +6,33 @@ from typing import TYPE_CHECKING
 
 from ..runner.outputs import StackOutputs
 from .deployed import DataRecord
+from .ecs.work_queue import QueueSettings
 from .registry import RegistrySettings
 from .storage import StorageSettings
 
 if TYPE_CHECKING:
     from .config import StackSettings
 
-_HOLDS = {"bucket": "runs and models", "repository": "pushed images", "file-system": "shared folder"}
+_HOLDS = {
+    "bucket": "runs and models",
+    "repository": "pushed images",
+    "file-system": "shared folder",
+    "queue": "requests and dead letters",
+}
 
 
 def data_problems(
     settings: "StackSettings", records: list[DataRecord], outputs: StackOutputs | None, prefix: str
 ) -> list[str]:
     """`prefix` starts the names of the stack's resources."""
-    if not records and outputs:
-        records = list(_first_release_records(outputs, settings, prefix))
+    if outputs and all(each.kind == "queue" for each in records):
+        records = [*records, *_first_release_records(outputs, settings, prefix)]
     found = []
     for before in records:
         if before.kind == "file-system":
             found += _file_system_problems(before, settings)
+        elif before.kind == "queue":
+            found += _queue_problems(before, settings) if before.component == f"{prefix}-service-requests" else []
         elif before.kind == "repository":
             found += _store_problems(before, "registry", settings.registry, settings)
         else:
@@ -44,7 +52,7 @@ def _first_release_records(outputs: StackOutputs, settings: "StackSettings", pre
 
 
 def _store_problems(
-    before: DataRecord, key: str, now: StorageSettings | RegistrySettings, settings: "StackSettings"
+    before: DataRecord, key: str, now: StorageSettings | RegistrySettings | QueueSettings, settings: "StackSettings"
 ) -> list[str]:
     if now.name == before.name and before.fate == "existing" and not now.existing:
         return [f"{key}.existing is gone, but the {before.kind} {before.name} cannot be made again. Put that key back."]
@@ -54,6 +62,15 @@ def _store_problems(
     back = f"set it to {before.name}" if before.given_name else "remove it"
     to_keep = f"deploy {key}.name: {before.name} with {key}.existing: true"
     return _loss_problems(before, change, back, to_keep, settings)
+
+
+def _queue_problems(before: DataRecord, settings: "StackSettings") -> list[str]:
+    now = settings.service.queue if settings.service else None
+    if before.fate == "existing" and not (now and now.name == before.name):
+        return []  # The stack only took requests from it, and no run depends on it.
+    if now is None:
+        return _loss_problems(before, "service.queue is gone", "put that back", "deploy deleteData: false", settings)
+    return _store_problems(before, "service.queue", now, settings)
 
 
 def _file_system_problems(before: DataRecord, settings: "StackSettings") -> list[str]:

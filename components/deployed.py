@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from ..runner.outputs import StackOutputs, outputs_parameter
 
-Kind = Literal["bucket", "repository", "file-system"]
+Kind = Literal["bucket", "repository", "file-system", "queue"]
+Fate = Literal["delete", "keep", "existing"]
 
 
 class DataRecord(BaseModel):
@@ -19,8 +20,13 @@ class DataRecord(BaseModel):
     name: str
     given_name: str | None = None  # The settings' own. None if Pulumi chose it.
     # What Pulumi does to it once the program no longer has it. Release 0.1 left no record, so there it is unknown.
-    fate: Literal["delete", "keep", "existing"] | None = None
+    fate: Fate | None = None
     kms_key: str | None = None
+    component: str | None = None  # A queue's, since a program may have others beside its service's.
+
+
+def fate_of(*, existing: bool, delete_data: bool) -> Fate:
+    return "existing" if existing else "delete" if delete_data else "keep"
 
 
 def _parameters(folder: str, opts: pulumi.InvokeOptions | None) -> dict[str, str]:
@@ -50,7 +56,20 @@ def deployed_outputs(opts: pulumi.InvokeOptions | None = None) -> StackOutputs |
 
 
 def data_records(opts: pulumi.InvokeOptions | None = None) -> list[DataRecord]:
-    return [DataRecord.model_validate_json(value) for value in _parameters(_data_folder(), opts).values()]
+    records = [DataRecord.model_validate_json(value) for value in _parameters(_data_folder(), opts).values()]
+    if all(each.kind != "queue" for each in records):
+        records += _unrecorded_queue(deployed_outputs(opts))
+    return records
+
+
+def _unrecorded_queue(outputs: StackOutputs | None) -> list[DataRecord]:
+    """Releases before 0.3 left no record of the service's queue, and deleted one that they had made."""
+    if not (outputs and (service := outputs.service) and service.queue_url):
+        return []
+    name, component = service.queue_url.rpartition("/")[2], f"{service.name.rpartition('-')[0]}-requests"
+    given_name = None if name.rpartition("-")[0] == component else name
+    fate = fate_of(existing=not service.dead_letter_queue_url, delete_data=True)
+    return [DataRecord(kind="queue", name=name, given_name=given_name, fate=fate, component=component)]
 
 
 def would_be_deleted(kind: Kind, name: pulumi.Input[str] | None, opts: pulumi.InvokeOptions | None) -> bool:
@@ -68,6 +87,6 @@ def record_data(
         name=f"{_data_folder()}/{re.sub(r'[^A-Za-z0-9_.-]', '-', name)}-{kind}",
         type="String",
         description="Lets the next deploy refuse an edit that would lose this data",
-        insecure_value=record.apply(lambda known: known.model_dump_json()),
+        insecure_value=record.apply(lambda known: known.model_dump_json(exclude_none=True)),
         opts=opts,
     )

@@ -8,7 +8,7 @@ import pulumi_aws as aws
 from pydantic import Field, model_validator
 
 from .component import Component, Tags
-from .deployed import record_data, would_be_deleted
+from .deployed import fate_of, record_data, would_be_deleted
 from .inputs import OrOutput, is_known
 from .settings import ComponentSettings, matching
 
@@ -54,11 +54,11 @@ class RegistrySettings(ComponentSettings):
 class Registry(Component):
     """An encrypted ECR repository that scans images and expires build caches, or your own, which is only looked up.
 
-    Destroying a repository that this component created deletes its images too.
-
     Args:
         name: The prefix of the resources' names.
         settings: Which repository to use. Default: a new one with a unique name.
+        delete_data: Whether a destroy deletes a repository that this component created, with its images. By default
+            it is kept, as a run can be repeated only with its image.
         tags: Tags for every resource that takes them.
         opts: Pulumi's resource options.
 
@@ -75,30 +75,31 @@ class Registry(Component):
         name: str,
         settings: RegistrySettings | None = None,
         *,
+        delete_data: bool = False,
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("Registry", name, tags, opts)
         settings = settings or RegistrySettings()
+        fate = fate_of(existing=settings.existing, delete_data=delete_data)
         # One that is being handed over stays in the program for this one update, which marks it to be kept.
         if settings.existing and not would_be_deleted("repository", settings.name, self.lookup()):
             found = aws.ecr.get_repository_output(name=settings.name, opts=self.lookup())
             self.url, self.arn = found.repository_url, found.arn
         else:
-            data_options = self.child(retain_on_delete=settings.existing)
+            data_options = self.child(retain_on_delete=fate != "delete")
             self.repository = aws.ecr.Repository(
                 name,
                 name=settings.name,
                 encryption_configurations=[{"encryption_type": "AES256"}],
                 image_scanning_configuration={"scan_on_push": True},
-                force_delete=not settings.existing,  # Images can be built again, and a destroy must not stop halfway.
+                force_delete=fate == "delete",
                 opts=data_options,
             )
             rules = json.dumps({"rules": [_EXPIRE_BUILD_CACHES]})
             aws.ecr.LifecyclePolicy(name, repository=self.repository.name, policy=rules, opts=data_options)
             self.url, self.arn = self.repository.repository_url, self.repository.arn
         repository = self.url.apply(lambda url: url.partition("/")[2])
-        fate = "existing" if settings.existing else "delete"
         record_data(name, "repository", repository, self.child(), given_name=settings.name, fate=fate)
         self.register_outputs({"url": self.url})
 

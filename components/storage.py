@@ -7,7 +7,7 @@ import pulumi_aws as aws
 from pydantic import Field, field_validator, model_validator
 
 from .component import Component, Tags, depending_on
-from .deployed import record_data, would_be_deleted
+from .deployed import fate_of, record_data, would_be_deleted
 from .iam.policies import document
 from .inputs import OrOutput, is_known
 from .settings import ComponentSettings, KmsKeyArn, matching
@@ -85,6 +85,7 @@ class Storage(Component):
 
     Attributes:
         bucket_name: The bucket's name.
+        delete_data: As given. `build_ecs` goes by it for the service's queue.
         kms_key: The ARN of the bucket's KMS key, or None if S3 manages the keys.
         log_group_name: The log group's name.
     """
@@ -102,9 +103,8 @@ class Storage(Component):
     ) -> None:
         super().__init__("Storage", name, tags, opts)
         settings = settings or StorageSettings()
-        self.kms_key = settings.kms_key
+        self.kms_key, self.delete_data = settings.kms_key, delete_data
         if not settings.existing:
-            fate = "delete" if delete_data else "keep"
             created = self._create_bucket(f"{name}-runs", settings, self.child(retain_on_delete=not delete_data))
             versioning = aws.s3.BucketVersioning(
                 f"{name}-runs",
@@ -116,12 +116,11 @@ class Storage(Component):
             self.bucket_name = depending_on(created, versioning)
         elif would_be_deleted("bucket", settings.name, self.lookup()):
             # It is being handed over. It stays in the program for this one update, which marks it to be kept.
-            fate = "existing"
             kept = self.child(retain_on_delete=True, ignore_changes=["rules"])
             self.bucket_name = self._create_bucket(f"{name}-runs", settings, kept)
         else:
-            fate = "existing"
             self.bucket_name = pulumi.Output.from_input(settings.name or "")
+        fate = fate_of(existing=settings.existing, delete_data=delete_data)
         facts = {"given_name": settings.name, "fate": fate, "kms_key": settings.kms_key}
         record_data(name, "bucket", self.bucket_name, self.child(), **facts)
         self.log_group = aws.cloudwatch.LogGroup(name, retention_in_days=settings.log_retention_days, opts=self.child())

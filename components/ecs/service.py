@@ -53,6 +53,7 @@ class Service(Component):
         log_group: The name of the log group that tasks write to.
         bucket_kms_key: The ARN of the bucket's KMS key, if it has one.
         alerts_topic_arn: The SNS topic to tell of dead letters, unhealthy tasks and failed rollouts.
+        delete_data: Whether a destroy deletes the queues that it created, with their messages. Default: no.
         roles: The permissions boundary and the path of its IAM roles.
         tags: Tags for every resource that takes them.
         opts: Pulumi's resource options.
@@ -88,6 +89,7 @@ class Service(Component):
         log_group: pulumi.Input[str],
         bucket_kms_key: pulumi.Input[str] | None = None,
         alerts_topic_arn: pulumi.Input[str] | None = None,
+        delete_data: bool = False,
         roles: RoleSettings | None = None,
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
@@ -113,7 +115,7 @@ class Service(Component):
                 opts=self.child(),
             )
         if settings.queue:
-            self.queue = WorkQueue(f"{name}-requests", settings.queue, opts=self.child())
+            self.queue = WorkQueue(f"{name}-requests", settings.queue, delete_data=delete_data, opts=self.child())
         self._queue_url = self.queue.url if self.queue else None
         self._results = pulumi.Output.concat("s3://", bucket, "/", results_prefix(name)) if self.queue else None
 

@@ -61,7 +61,7 @@ def build_ecs(
         name: The prefix of the resources' names.
         settings: The stack's settings, of which `fleet` and `service` are used.
         network: The network that instances and tasks join.
-        storage: The bucket and the log group that the service uses.
+        storage: The bucket and the log group that the service uses. A destroy keeps its queue if it keeps those runs.
         images: The stack's images, which supply the service's.
         alerts: Where to tell of dead letters, unhealthy tasks and failed rollouts.
         roles: The permissions boundary and the path of the IAM roles.
@@ -94,6 +94,7 @@ def build_ecs(
         bucket_kms_key=storage.kms_key,
         log_group=storage.log_group_name,
         alerts_topic_arn=alerts.topic_arn if alerts else None,
+        delete_data=storage.delete_data,
         roles=roles,
         tags=tags,
         opts=opts,

@@ -8,6 +8,7 @@ import pulumi_aws as aws
 from pydantic import Field, model_validator
 
 from ..component import Component, Tags
+from ..deployed import fate_of, record_data, would_be_deleted
 from ..errors import refuse
 from ..inputs import OrOutput, is_known
 from ..settings import ComponentSettings, Seconds, matching
@@ -54,6 +55,8 @@ class WorkQueue(Component):
     Args:
         name: The prefix of the resources' names.
         settings: Which queue to use, and how it retries. Default: a new one with a unique name.
+        delete_data: Whether a destroy deletes the queues that this component created, with their messages. By default
+            they are kept.
         tags: Tags for every resource that takes them.
         opts: Pulumi's resource options.
 
@@ -77,23 +80,30 @@ class WorkQueue(Component):
         name: str,
         settings: QueueSettings | None = None,
         *,
+        delete_data: bool = False,
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("WorkQueue", name, tags, opts)
         settings = settings or QueueSettings()
         refuse(queue_problems(settings, "queue", self.lookup()))
-        if settings.existing:
+        fate = fate_of(existing=settings.existing, delete_data=delete_data)
+        # One that is being handed over stays in the program for this one update, which marks it to be kept.
+        if settings.existing and not would_be_deleted("queue", settings.name, self.lookup()):
             found = aws.sqs.get_queue_output(name=settings.name, opts=self.lookup())
             self.name, self.url, self.arn = found.name, found.url, found.arn
         else:
-            self._create(name, settings)
+            self._create(name, settings, is_kept=fate != "delete")
+        record_data(name, "queue", self.name, self.child(), given_name=settings.name, fate=fate, component=name)
         self.register_outputs({"url": self.url})
 
-    def _create(self, name: str, settings: QueueSettings) -> None:
+    def _create(self, name: str, settings: QueueSettings, *, is_kept: bool) -> None:
         # A message keeps its age when it moves, so the dead-letter queue must keep it longer.
         self.dead_letters = aws.sqs.Queue(
-            f"{name}-dead-letters", message_retention_seconds=14 * _DAY, sqs_managed_sse_enabled=True, opts=self.child()
+            f"{name}-dead-letters",
+            message_retention_seconds=14 * _DAY,
+            sqs_managed_sse_enabled=True,
+            opts=self.child(retain_on_delete=is_kept),
         )
         self.queue = aws.sqs.Queue(
             name,
@@ -107,7 +117,11 @@ class WorkQueue(Component):
                     {"deadLetterTargetArn": arn, "maxReceiveCount": settings.attempts}, separators=(",", ":")
                 )
             ),
-            opts=self.child(),
+            opts=self.child(
+                retain_on_delete=is_kept,
+                # The settings of an existing queue cannot give these, so they would go back to their defaults.
+                ignore_changes=["visibilityTimeoutSeconds", "redrivePolicy"] if settings.existing else None,
+            ),
         )
         self.name, self.url, self.arn = self.queue.name, self.queue.url, self.queue.arn
         self.dead_letter_url = self.dead_letters.url

@@ -15,7 +15,7 @@ from .findings import Finding
 
 _NAME = "Image"
 # A refresh does not notice that an image was deleted.
-_RESTORE = "Push it again: `pulumi up --replace URN --stack STACK`, with the image's URN from `pulumi stack --show-urns --stack STACK`."
+_RESTORE = "Push it again: `pulumi up --stack STACK --replace URN`. `pulumi stack --show-urns` lists the URNs."
 
 
 @dataclass(frozen=True)

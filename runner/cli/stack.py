@@ -168,20 +168,21 @@ def destroy(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Delete a stack's resources. Its runs are kept, unless deleteData is true."""
+    """Delete a stack's resources. Its runs and images are kept, unless deleteData is true."""
     import dataclasses
     import json
 
     def confirm(kept: "list[Kept]") -> None:
-        data = " and ".join(f"the {store}" for store in kept) or "no bucket or file system that it made"
-        ask(f"Destroy {name}? This deletes its images and logs, and keeps {data}.")
+        data = ", ".join(f"the {store}" for store in kept) or "no runs, images or other data of its own"
+        ask(f"Destroy {name}? This deletes its log group, and keeps {data}.")
 
     kept = open_stack(name, folder, profile).destroy(force=force, confirm=None if yes else confirm)
     if as_json:
         print(json.dumps({"kept": [dataclasses.asdict(store) for store in kept]}, indent=2))
     elif kept:
         for store in kept:
-            print(f"Kept the {store}, which is still billed.")
+            print(f"Kept the {store}.")
+        print("What is stored there is still billed.")
     else:
         print("Nothing that it made was kept.")
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from ..errors import RankyardError
 from .changes import Change
-from .state import DATA_KINDS, State
+from .state import DATA_KINDS, State, store_of
 
 
 def refuse_to_lose(
@@ -26,15 +26,15 @@ def refuse_to_lose(
             continue
         if delete_data or (resource := state.ours(change.urn)) is None:
             continue
-        store = f"the {DATA_KINDS[change.kind]} {resource['id']}"
+        store = f"the {store_of(resource)}"
         if not resource.get("retainOnDelete"):
             lost.append(f"delete {store}")
-        elif resource["id"] not in (*leave_behind, *in_use):
+        elif state.names_with(resource).isdisjoint([*leave_behind, *in_use]):
             lost.append(f"leave behind {store}")
     if lost:
         raise RankyardError(
-            f"This change would {' and '.join(lost)}, so nothing was changed. If the stack was last deployed by "
-            "release 0.1, run `up` once without the edit. To keep a bucket or repository that would be deleted, first "
-            "deploy its name with existing: true, under storage or registry. To go on without what would be left "
-            "behind, add its name to leaveBehind. To let data be deleted, set deleteData: true."
+            f"This change would {' and '.join(lost)}, so nothing was changed. If the stack was last deployed by an "
+            "earlier release, run `up` once without the edit. To keep a bucket, repository or queue that would be "
+            "deleted, first deploy its name with existing: true. To go on without what would be left behind, add its "
+            "name to leaveBehind. To let data be deleted, set deleteData: true."
         )

@@ -19,6 +19,7 @@ _SCHEMA = "stack.schema.json"
 _RELEASED_PROGRAMS = (
     "d0bd9161fd18b4f57ac6236774e192e80833101b5a7e999083e3008fe4cf118b",
     "f8a1b76b2fbb614eb9671227629f994eab3419f6b631cad3b25c90dc7c325d88",
+    "61d91f4017cabca4c231fb7774b7a832687a338130a3468cb01ba0a609ad9e7c",
 )
 _COURTESIES = {"README.md": "README.md.txt", ".gitignore": "gitignore.txt"}  # A folder may well have its own.
 

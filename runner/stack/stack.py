@@ -175,7 +175,7 @@ class Stack:
         return self._outputs(self._select())
 
     def destroy(self, *, force: bool = False, confirm: Callable[[list[Kept]], object] | None = None) -> list[Kept]:
-        """Delete the stack's resources. Its bucket and file system are kept, unless it was deployed with deleteData.
+        """Delete the stack's resources. Its runs, images and other data are kept, unless it has deleteData.
 
         Args:
             force: Whether to go on even if jobs are waiting or running.
@@ -210,6 +210,7 @@ class Stack:
             refuse_anothers(self._aws(), project_name(self.folder), self._short_name)
         recorder = self._run(stack.preview, planning=True)
         stores = [settings.get(key) or {} for key in ("storage", "registry")]
+        stores.append((settings.get("service") or {}).get("queue") or {})
         refuse_to_lose(
             recorder.changes,
             state,
@@ -311,6 +312,8 @@ class Stack:
         """Pulumi destroys by its state and never reads the setting, so the two must agree."""
         wanted = _is_true(self._own_settings().get("deleteData"))
         surprising = state.data(kept=wanted)  # Kept although it should be deleted, or the reverse.
+        if wanted:  # Or the stack of a program that does not pass the setting on to these could never be destroyed.
+            surprising = [store for store in surprising if store.kind not in ("repository", "queue")]
         if surprising:
             raise RankyardError(
                 f"deleteData is {str(wanted).lower()}, but that has not been deployed, so a destroy would "

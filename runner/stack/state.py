@@ -8,17 +8,21 @@ from typing import Any
 from ..outputs import outputs_parameter
 from .urns import is_ours
 
-_DATA = {"aws:s3/bucket:Bucket": "bucket", "aws:efs/fileSystem:FileSystem": "EFS file system"}
-DATA_KINDS = _DATA | {"aws:ecr/repository:Repository": "repository"}
+DATA_KINDS = {
+    "aws:s3/bucket:Bucket": "bucket",
+    "aws:ecr/repository:Repository": "repository",
+    "aws:efs/fileSystem:FileSystem": "EFS file system",
+    "aws:sqs/queue:Queue": "queue",
+}
 
 
 @dataclass(frozen=True)
 class Kept:
-    """A store of data that outlives its stack, and goes on being billed.
+    """A store of data that outlives its stack. What it holds goes on being billed.
 
     Attributes:
-        kind: "bucket" or "EFS file system".
-        name: The bucket's name, or the file system's id.
+        kind: "bucket", "repository", "EFS file system" or "queue".
+        name: Its name, or the file system's id.
     """
 
     kind: str
@@ -26,6 +30,11 @@ class Kept:
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
+
+
+def store_of(resource: Mapping[str, Any]) -> Kept:
+    kind = DATA_KINDS[resource["type"]]
+    return Kept(kind, resource["id"].rpartition("/")[2] if kind == "queue" else resource["id"])  # Its id is its URL.
 
 
 @dataclass(frozen=True)
@@ -63,15 +72,21 @@ class State:
     def data(self, *, kept: bool) -> list[Kept]:
         """The stores of data that a destroy would keep, or else those that it would delete."""
         stores = []
-        for resource_type, kind in _DATA.items():
+        for resource_type in DATA_KINDS:
             for resource in self._of_type(resource_type):
                 if resource.get("retainOnDelete", False) == kept:
-                    stores.append(Kept(kind, resource["id"]))
+                    stores.append(store_of(resource))
         return stores
 
     def ours(self, urn: str) -> Mapping[str, Any] | None:
         """The resource, if it is in one of rankyard's components."""
         return next((each for each in self.resources if each["urn"] == urn and is_ours(urn)), None)
+
+    def names_with(self, store: Mapping[str, Any]) -> set[str]:
+        """The names of the store and of those that share its fate, as a queue's dead letters do."""
+        return {
+            store_of(each).name for each in self._of_type(store["type"]) if each.get("parent") == store.get("parent")
+        }
 
     def published_as(self) -> str | None:
         """The stack's name when its outputs were last published. None if they never were."""

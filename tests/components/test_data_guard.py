@@ -4,19 +4,26 @@ from itertools import permutations
 
 import pytest
 
+from rankyard import components as ry
 from rankyard.components import SettingsError
 from rankyard.components.config import parse_settings
 from rankyard.components.data_guard import data_problems
 from rankyard.components.deployed import DataRecord
 from rankyard.runner.outputs import StackOutputs
-from tests.support.pulumi_mocks import ACCOUNT, REGION, as_deployed, deploy_stack
+from tests.support.pulumi_mocks import ACCOUNT, REGION, as_deployed, deploy, deploy_stack
 
 OWN = {"storage": "rankyard-dev-runs-1234567", "registry": "rankyard-dev-1234567"}
+REQUESTS = "rankyard-dev-service-requests"
+QUEUE = f"{REQUESTS}-1234567"
 KINDS = {"storage": "bucket", "registry": "repository"}
 KEY, OTHER_KEY = (f"arn:aws:kms:{REGION}:{ACCOUNT}:key/{name}" for name in ("one", "other"))
 SHARING = {"pools": {"a": {"instanceType": "m6i.large", "sharedFolder": True, "image": "ready@sha256:" + "0" * 64}}}
 NOT_SHARING = {"pools": {"a": SHARING["pools"]["a"] | {"sharedFolder": False}}}
 FOUND = {"getBucket": lambda args: args, "getRepositories": lambda _: {"names": [*OWN.values(), "one", "two"]}}
+FOUND |= {
+    "getQueues": lambda args: {"queueUrls": [f"https://sqs/1/{args['queueNamePrefix']}"]},
+    "getQueue": lambda args: args | {"url": f"https://sqs/1/{args['name']}", "arn": "arn:queue"},
+}
 
 
 def edit(before, config):
@@ -53,7 +60,7 @@ def test_a_store_is_left_only_if_the_new_configuration_permits_it(key, was_delet
         if new.get("name") == name:
             assert ("cannot be made again" in found) if old.get("existing") else not found
             continue
-        is_deleted = not old.get("existing") and (was_deleting or key == "registry")
+        is_deleted = not old.get("existing") and was_deleting
         assert f"would {'delete' if is_deleted else 'leave behind'} the {KINDS[key]} {name}" in found
         assert bool(problems(before, {key: new, "leaveBehind": [name]})) == is_deleted
         assert problems(before, {key: new, "leaveBehind": ["another"]})
@@ -102,6 +109,51 @@ def test_the_shared_folder_is_guarded_too(was_deleting):
         assert not problems(before, config | {"deleteData": True})
     settings = parse_settings(SHARING | {"sharedFileSystemId": "fs-0a", "deleteData": True})[0]
     assert "is the stack's own" in data_problems(settings, [record.model_copy(update={"name": "fs-0a"})], None, "")[0]
+
+
+def queue_alone(settings, name=REQUESTS, look_ups=None, **options):
+    return deploy(
+        lambda: ry.WorkQueue(name, ry.QueueSettings(**settings), **options).url, look_ups=FOUND | (look_ups or {})
+    )
+
+
+def serving(queue):
+    return {"fleet": {}, "service": {"queue": queue}}
+
+
+@pytest.mark.parametrize("was_deleting", [False, True])
+@pytest.mark.parametrize("old", [{}, {"name": "one"}])
+def test_the_services_queue_is_guarded_too(old, was_deleting):
+    before, name = queue_alone(old, delete_data=was_deleting), old.get("name", QUEUE)
+    assert not problems(before, serving(old)) and not problems(before, serving({"name": name, "existing": True}))
+    for config in (serving({"name": "two"}), serving({"name": "two", "existing": True}), serving(None), {}):
+        assert f"would {'delete' if was_deleting else 'leave behind'} the queue {name}" in problems(before, config)
+        assert bool(problems(before, config | {"leaveBehind": [name]})) == was_deleting
+        assert not problems(before, config | {"deleteData": True})
+
+
+def test_a_queue_that_is_not_the_stacks_or_not_the_services_may_be_left():
+    existing = queue_alone({"name": "one", "existing": True})
+    assert not problems(existing, {}) and not problems(existing, serving({}))
+    assert "cannot be made again" in problems(existing, serving({"name": "one"}))
+    assert not problems(queue_alone({}, name="another"), {})
+
+
+@pytest.mark.parametrize("is_recorded", [True, False], ids=["with deleteData", "by release 0.2"])
+def test_a_queue_that_would_be_deleted_is_marked_as_kept_before_it_is_handed_over(is_recorded):
+    first = edit(None, serving({}) | {"deleteData": True})
+    if not is_recorded:
+        first.resources.remove(first.one("Parameter", "-queue"))
+    with pytest.raises(SettingsError, match=f"service.queue.name is two, which would delete the queue {QUEUE}"):
+        edit(first, serving({"name": "two"}))
+    handed = {"name": QUEUE, "existing": True}
+    second = queue_alone(handed, look_ups=as_deployed(first))
+    assert (
+        [(each.request.retainOnDelete, each.name) for each in second.all("Queue")]
+        == [(True, each.name) for each in first.all("Queue") if not each.request.retainOnDelete]
+        != []
+    )
+    assert not queue_alone(handed, look_ups=as_deployed(second)).all("Queue")
 
 
 def test_runs_under_an_earlier_key_must_stay_readable():

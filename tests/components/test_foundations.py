@@ -68,11 +68,11 @@ def test_the_users_network_is_warned_of_if_instances_could_not_reach_aws(look_up
     assert [expected in warning for warning in warnings] == ([True] if expected else [])
 
 
-def test_the_registry_is_encrypted_scanned_and_can_be_destroyed_when_full():
+def test_the_registry_is_encrypted_and_scanned():
     repository = deploy(lambda: ry.Registry("r", ry.RegistrySettings(name="dl1_bert_train")).url).one("Repository")
     assert repository["name"] == "dl1_bert_train"
     assert repository["encryptionConfigurations"] == [{"encryptionType": "AES256"}]
-    assert repository["imageScanningConfiguration"]["scanOnPush"] and repository["forceDelete"]
+    assert repository["imageScanningConfiguration"]["scanOnPush"]
 
 
 def test_no_lifecycle_rule_can_match_a_digest_that_a_job_pinned():
@@ -211,13 +211,17 @@ def test_old_versions_are_kept_for_days_and_no_rule_expires_a_current_file():
 def test_data_outlives_the_stack_with_its_protections_unless_permitted(delete_data):
     def program():
         ry.Storage("s", delete_data=delete_data)
+        ry.Registry("r", delete_data=delete_data)
+        ry.WorkQueue("q", delete_data=delete_data)
         ry.SharedFolder("f", vpc_id="vpc-1", subnets={"us-east-1a": "subnet-0a"}, delete_data=delete_data)
 
     deployed = deploy(program)
     kept = {r.type.rpartition(":")[2] for r in deployed.resources if r.request.retainOnDelete}
     bucket = {r.type.rpartition(":")[2] for r in deployed.resources if r.type.startswith("aws:s3/")}
-    assert kept == ({"BucketVersioning"} if delete_data else {*bucket, "FileSystem", "FileSystemPolicy"})
-    assert deployed.one("Bucket")["forceDestroy"] is delete_data
+    others = {"Repository", "LifecyclePolicy", "FileSystem", "FileSystemPolicy", "Queue"}
+    assert kept == ({"BucketVersioning"} if delete_data else {*bucket, *others})
+    assert [each.request.retainOnDelete for each in deployed.all("Queue")] == [not delete_data] * 2
+    assert deployed.one("Bucket")["forceDestroy"] is deployed.one("Repository")["forceDelete"] is delete_data
 
 
 def test_the_shared_folder_admits_nfs_from_the_private_subnets_only():

@@ -121,9 +121,12 @@ def test_destroy_keeps_the_data_says_so_and_leaves_nothing_else(dev):
 
     done = rankyard("stack", "destroy", "dev", "--force", "--json", cwd=dev.folder, input="y\n")
     assert done.returncode == 0, done.stderr
-    kept = {outputs["bucket"], file_system["FileSystemId"]}
+    repository = outputs["registry"].partition("/")[2]
+    kept = {outputs["bucket"], repository, file_system["FileSystemId"]}
     assert {store["name"] for store in json.loads(done.stdout)["kept"]} == kept
     assert inventory() - dev.empty_account == {*kept, "somebody-elses-image-0123"}
+    pushed = boto3.client("ecr").describe_images(repositoryName=repository)["imageDetails"]
+    assert outputs["pools"]["cpu"]["image"].partition("@")[2] in {image["imageDigest"] for image in pushed}
     s3 = boto3.client("s3")
     keys = [found["Key"] for found in s3.list_objects_v2(Bucket=outputs["bucket"], Prefix="runs/")["Contents"]]
     assert any(key.endswith("/model.txt") for key in keys)

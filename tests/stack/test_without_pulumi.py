@@ -13,6 +13,8 @@ from rankyard.runner.stack.project import number_warnings
 from rankyard.runner.stack.state import State
 from tests.support.pulumi_mocks import INSTANCE_TYPES, OWN_VPC, committed_config, deploy_stack
 
+SQS = "aws:sqs/queue:Queue"
+
 
 def resource(kind, name, inside="rankyard:index:X$", **more):
     return {
@@ -25,7 +27,7 @@ def resource(kind, name, inside="rankyard:index:X$", **more):
 
 
 @pytest.mark.parametrize(
-    "kind", ["aws:s3/bucket:Bucket", "aws:ecr/repository:Repository", "aws:efs/fileSystem:FileSystem"]
+    "kind", ["aws:s3/bucket:Bucket", "aws:ecr/repository:Repository", "aws:efs/fileSystem:FileSystem", SQS]
 )
 @pytest.mark.parametrize(
     ("operation", "is_kept"), [("delete", False), ("replace", False), ("keep", True), ("replace", True)]
@@ -44,6 +46,16 @@ def test_only_the_new_configuration_lets_data_go(kind, operation, is_kept, insid
 
     assert is_refused() and is_refused(leave_behind=["other"]) and not is_refused(delete_data=True)
     assert is_refused(leave_behind=["runs"]) == is_refused(in_use=["runs"]) == (not is_kept)
+
+
+def test_a_queue_goes_by_its_name_and_its_dead_letters_go_with_it():
+    queues = [
+        resource(SQS, name, id=f"https://sqs/1/{name}", parent=parent, retainOnDelete=True)
+        for name, parent in (("requests", "service"), ("dead", "service"), ("other", "another"))
+    ]
+    leaving = [Change("keep", each["urn"]) for each in queues]
+    with pytest.raises(RankyardError, match="would leave behind the queue other, so"):
+        refuse_to_lose(leaving, State(queues), delete_data=False, leave_behind=[], in_use=["requests"])
 
 
 def test_ours_is_what_lies_in_our_components_whatever_the_project_and_the_resource_are_called():
