@@ -11,7 +11,7 @@ from ...runner.outputs import NodeShape, PoolOutputs, StackOutputs, job_owner_ta
 from .access import read_statements
 from .policies import MOST_IN_POLICY, Account, Statement, allow, document, use_keys
 
-# These calls only read, and IAM cannot limit them to a resource.
+# These calls only read. IAM cannot limit them to a resource, but for those of alarms and quotas.
 _ACCOUNT_WIDE_READS = (
     "autoscaling:DescribeAutoScalingGroups",
     "autoscaling:DescribeScalingActivities",

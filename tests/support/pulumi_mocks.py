@@ -179,6 +179,7 @@ class _Mocks(pulumi.runtime.Mocks):
         made = {"name": name, "arn": f"arn:aws:{service}:{REGION}:{ACCOUNT}:{kind.lower()}/{name}"}
         made |= {
             "Bucket": {"bucket": name, "arn": f"arn:aws:s3:::{name}"},
+            "Role": {"arn": f"arn:aws:iam::{ACCOUNT}:role/{name}"},
             "Repository": {"repositoryUrl": f"{ECR_HOST}/{name}"},
             "Image": {"repoDigest": f"{str(args.inputs.get('imageName')).rpartition(':')[0]}@{DIGEST}"},
             "ComputeEnvironment": {"ecsClusterArn": f"arn:aws:ecs:{REGION}:{ACCOUNT}:cluster/AWSBatch-{name}"},
