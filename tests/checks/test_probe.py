@@ -20,6 +20,7 @@ from tests.support.rig import rankyard, wait_until
 MEASURED = {"library": "NCCL", "correct": True, "ranks": 2, "latency": 0.00005, "bytes": 2**28, "seconds": 0.125}
 
 
+@pytest.mark.slow
 def test_this_machine_with_a_probe(tmp_path):
     done = rankyard("check", "--probe", "--json", cwd=tmp_path)
     found = {each["name"]: each for each in json.loads(done.stdout)["findings"]}

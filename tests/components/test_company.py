@@ -15,6 +15,7 @@ from tests.support.pulumi_mocks import (
     ACCOUNT,
     AWS_AMI,
     ECR_HOST,
+    OWN_VPC,
     REGION,
     as_deployed,
     committed_config,
@@ -47,7 +48,10 @@ def warnings(monkeypatch):
 
 
 def pool(**settings):
-    return deploy_stack({"pools": {"a": {"instanceType": "m6i.large"} | settings}})
+    network = {"vpcId": OWN_VPC, "privateSubnetIds": ["subnet-0b"]}  # A new one would be most of the stack.
+    return deploy_stack(
+        {"pools": {"a": {"instanceType": "m6i.large"} | settings}, "network": network, "controller": False}
+    )
 
 
 def test_every_role_has_the_boundary_and_the_path(company):
@@ -64,6 +68,23 @@ def test_the_stacks_and_the_providers_tags_reach_instances_and_volumes(company):
     assert [(tags["team"], tags["owner"], tags["rankyard:stack"]) for tags in found] == [
         ("search", "platform", "prod")
     ] * 6
+
+
+def test_tags_are_on_everything_that_takes_them(company):
+    wanted = {"team": "search", "rankyard:project": "rankyard", "rankyard:stack": "prod"}.items()
+    for kind in (
+        "Vpc",
+        "Subnet",
+        "Bucket",
+        "Repository",
+        "LogGroup",
+        "JobQueue",
+        "Parameter",
+        "Queue",
+        "LaunchTemplate",
+    ):
+        assert company.all(kind) and all(resource["tags"].items() >= wanted for resource in company.all(kind)), kind
+    assert company.one("ComputeEnvironment", "gpu")["computeResources"]["tags"].items() >= wanted
 
 
 def test_limits_are_published_and_a_missing_default_is_the_greatest(company):
@@ -179,7 +200,7 @@ def test_path_patterns_share_a_listener():
 def test_the_model_before_stays_readable_and_is_what_a_rollback_returns_to():
     deployed, found = None, {"getObjects": lambda args: {"keys": [args["prefix"]]}}
     for name in ("first", "second", "third", "third"):
-        config = {"fleet": {}, "service": {"model": f"s3://{name}/model/"}}
+        config = {"network": OWN_NETWORK, "fleet": {}, "service": {"model": f"s3://{name}/model/"}}
         deployed = deploy_stack(config, look_ups=as_deployed(deployed) if deployed else found)
     policy = deployed.one("RolePolicy", "service-task").json("policy")
     readable = [

@@ -30,6 +30,12 @@ def edit(before, config):
     return deploy_stack(config, look_ups=FOUND | (as_deployed(before) if before else {}))
 
 
+def alone(key, settings, **options):
+    """The component that a stack makes of this key."""
+    component, kind = {"storage": (ry.Storage, ry.StorageSettings), "registry": (ry.Registry, ry.RegistrySettings)}[key]
+    return deploy(lambda: component("rankyard-dev", kind(**settings), **options).urn, look_ups=FOUND)
+
+
 def records(deployment):
     found = (each for each in deployment.all("Parameter") if "/data/" in each.inputs.get("name", ""))
     return [DataRecord.model_validate_json(each["insecureValue"]) for each in found]
@@ -54,7 +60,7 @@ def values(key):
 @pytest.mark.parametrize("was_deleting", [False, True])
 @pytest.mark.parametrize("key", OWN)
 def test_a_store_is_left_only_if_the_new_configuration_permits_it(key, was_deleting):
-    stacks = [edit(None, {key: value, "deleteData": was_deleting}) for value in values(key)]
+    stacks = [alone(key, value, delete_data=was_deleting) for value in values(key)]
     for (old, before), (new, _) in permutations(zip(values(key), stacks, strict=True), 2):
         name, found = old.get("name", OWN[key]), problems(before, {key: new})
         if new.get("name") == name:
@@ -157,7 +163,7 @@ def test_a_queue_that_would_be_deleted_is_marked_as_kept_before_it_is_handed_ove
 
 
 def test_runs_under_an_earlier_key_must_stay_readable():
-    stacks = {key: edit(None, NOT_SHARING | {"storage": {"kmsKey": key}}) for key in (None, KEY, OTHER_KEY)}
+    stacks = {key: alone("storage", {"kms_key": key}) for key in (None, KEY, OTHER_KEY)}
     for old, new in permutations(stacks, 2):
         config = NOT_SHARING | {"storage": {"kmsKey": new, "logRetentionDays": 1}}
         assert ("pools.a.access.kmsKeys" in problems(stacks[old], config)) == (old is not None)

@@ -9,12 +9,12 @@ import pytest
 from rankyard.components import SettingsError
 from rankyard.runner.outputs import StackOutputs
 from tests.support.iam import allows
-from tests.support.pulumi_mocks import ACCOUNT, DIGEST, REGION, committed_config, deploy_stack
+from tests.support.pulumi_mocks import ACCOUNT, DIGEST, REGION, committed_config, committed_stack, deploy_stack
 
 
 @pytest.fixture(scope="module")
 def stacks():
-    return {name: deploy_stack(committed_config(name), stack=name) for name in ("dev", "prod")}
+    return {name: committed_stack(name) for name in ("dev", "prod")}
 
 
 def dev_with(**pools):
@@ -69,24 +69,6 @@ def test_the_longest_names_fit_iam():
     deployed = deploy_stack({"pools": pools}, stack="My.Very_Long-Feature-Branch-Name")
     assert max(len(r.name) for r in deployed.resources if r.type == "aws:iam/role:Role") + len("-1234567") <= 64
     assert deployed.one("Bucket").name == "rankyard-my-very-long-fe-runs"
-
-
-def test_tags_are_on_everything_that_takes_them():
-    deployed = deploy_stack(committed_config("prod") | {"tags": {"team": "ml"}}, stack="prod")
-    wanted = {"team": "ml", "rankyard:project": "rankyard", "rankyard:stack": "prod"}.items()
-    for kind in (
-        "Vpc",
-        "Subnet",
-        "Bucket",
-        "Repository",
-        "LogGroup",
-        "JobQueue",
-        "Parameter",
-        "Queue",
-        "LaunchTemplate",
-    ):
-        assert deployed.all(kind) and all(resource["tags"].items() >= wanted for resource in deployed.all(kind)), kind
-    assert deployed.one("ComputeEnvironment", "gpu")["computeResources"]["tags"].items() >= wanted
 
 
 def test_identical_images_are_built_once():

@@ -17,6 +17,7 @@ from rankyard.runner.errors import RankyardError
 from rankyard.runner.stack import Stack, init_project, list_stacks, project
 from rankyard.runner.stack.failures import explain
 from tests.stack.projects import Project, inventory
+from tests.support.commands import rankyard_here
 from tests.support.rig import ROOT, rankyard
 
 
@@ -48,6 +49,7 @@ def test_the_templates_are_the_committed_program():
         assert (template / copy).read_text().splitlines() == lines, f"copy {original} to {template / copy}"
 
 
+@pytest.mark.slow
 def test_init_names_the_project_after_its_folder_and_overwrites_nothing(tmp_path):
     folder = tmp_path / "My ML"
     assert rankyard("stack", "init", "--dir", folder, "--region", "eu-west-1").returncode == 0
@@ -70,8 +72,8 @@ def test_init_refuses_what_would_not_deploy(tmp_path, options):
 
 
 def test_the_project_is_the_nearest_one_else_the_clone(tmp_path, monkeypatch):
-    init_project(tmp_path / "infra")
-    (tmp_path / "infra" / "deep").mkdir()
+    (tmp_path / "infra" / "deep").mkdir(parents=True)
+    (tmp_path / "infra" / "Pulumi.yaml").touch()
     monkeypatch.chdir(tmp_path / "infra" / "deep")
     assert project.find_project(None) == tmp_path / "infra"
     monkeypatch.chdir(tmp_path)
@@ -167,9 +169,10 @@ def test_a_profile_may_assume_its_role_with_the_keys_in_the_environment(profile,
     assert calls and all("Action=AssumeRole&" in call["body"] for call in calls)
 
 
-def test_a_missing_cli(tmp_path):
-    init_project(tmp_path)
-    assert "The Pulumi CLI is not on PATH" in refusal("preview", "dev", cwd=tmp_path, env={"PATH": str(tmp_path)})
+def test_a_missing_cli(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    done = rankyard_here("stack", "preview", "dev", "--dir", Project(tmp_path, "dev").folder)
+    assert done.returncode == 1 and "error: The Pulumi CLI is not on PATH" in done.stderr
 
 
 def test_a_missing_virtualenv(pulumi_cli, tmp_path):

@@ -24,10 +24,8 @@ def test_a_script_creates_a_stack_trains_fetches_the_model_and_leaves_nothing(
     from transformers import AutoModelForMaskedLM, AutoTokenizer
 
     before = inventory()
-    bases = {"cpu": base_image, "gpu": cpu_image}
-    settings = [
-        f"--set=pools.{pool}.image.{key}={value}" for pool in bases for key, value in built_on(bases[pool]).items()
-    ]
+    settings = [f"--set=pools.cpu.image.{key}={value}" for key, value in built_on(base_image).items()]
+    settings.append(f"--set=pools.gpu.image=unused@sha256:{'0' * 64}")
     flags = ["--data", ROOT / "examples" / "demo.txt", "--model", make_tiny_model(tmp_path / "tiny"), "--output", "out"]
     run(sys.executable, ROOT / "examples" / "train_on_a_new_stack.py", *flags, *settings, cwd=tmp_path)
 

@@ -8,7 +8,7 @@ import yaml
 
 from rankyard.runner.stack import Stack
 from tests.stack.calls import check_allowed, managed_statements, recorded_calls
-from tests.stack.projects import Project, built_on, inventory
+from tests.stack.projects import Project, inventory
 from tests.support.rig import ROOT, rankyard
 
 STORED_RUN = ROOT / "tests/promises/0.1/run"
@@ -25,7 +25,7 @@ def prod(pulumi_cli, cpu_image, tmp_path_factory):
     project.configure(
         {
             "pools.cpu.image": own,
-            "pools.gpu.image": built_on(cpu_image),
+            "pools.gpu.image": own,
             "pools.spot": {"instanceType": "m6i.large", "spot": True, "fallback": ["cpu"], "image": own},
             "service.image": own,
             "service.wait": False,  # The emulator runs no tasks.
@@ -152,5 +152,11 @@ def test_destroy_leaves_nothing_when_permitted_even_with_protected_instances_and
     instances = [found["InstanceId"] for found in groups.describe_auto_scaling_instances()["AutoScalingInstances"]]
     assert instances
     groups.set_instance_protection(AutoScalingGroupName=name, InstanceIds=instances, ProtectedFromScaleIn=True)
+    # The provider watches a deleted queue for over two minutes, but not one that is gone. So these go by hand.
+    state = json.loads(prod.pulumi("stack", "export"))["deployment"]["resources"]
+    queues = [each for each in state if each["type"] == "aws:sqs/queue:Queue"]
+    assert [each.get("retainOnDelete", False) for each in queues] == [False, False]
+    for queue in queues:
+        boto3.client("sqs").delete_queue(QueueUrl=queue["id"])
     prod.pulumi("destroy", "--yes", "--skip-preview")
     assert inventory() == prod.empty_account

@@ -11,7 +11,7 @@ from rankyard.runner.stack.idle_cost import cost_lines, idle_cost
 from rankyard.runner.stack.names import refuse_renamed
 from rankyard.runner.stack.project import number_warnings
 from rankyard.runner.stack.state import State
-from tests.support.pulumi_mocks import INSTANCE_TYPES, OWN_VPC, committed_config, deploy_stack
+from tests.support.pulumi_mocks import INSTANCE_TYPES, OWN_VPC, committed_config, committed_stack, deploy_stack
 
 SQS = "aws:sqs/queue:Queue"
 
@@ -103,7 +103,7 @@ def test_drift_is_what_changed_among_what_the_program_sets():
 
 def test_the_idle_cost_follows_the_plan_and_an_unknown_price_is_not_zero():
     def lines(stack, price, **changes):
-        deployed = deploy_stack(committed_config(stack) | changes, stack=stack)
+        deployed = deploy_stack(committed_config(stack) | changes, stack=stack) if changes else committed_stack(stack)
         planned = [(each.type, each.inputs) for each in deployed.resources]
         return "\n".join(cost_lines(idle_cost(planned, lambda _: price, lambda name: INSTANCE_TYPES[name].vcpus)))
 

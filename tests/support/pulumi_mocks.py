@@ -4,20 +4,26 @@ import asyncio
 import contextlib
 import contextvars
 import fnmatch
+import functools
 import json
 import runpy
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import pulumi
 import yaml
 from pulumi.runtime import mocks, rpc, settings
+from pulumi.runtime.proto import source_pb2
 from pulumi.runtime.stack import wait_for_rpcs
 
+from rankyard.runner import bundle
 from tests.support.rig import ROOT
 
 _SCRATCH = tempfile.TemporaryDirectory()
+_own_code, _controller_code = map(functools.cache, (bundle.own_code, bundle.controller_code))
 ACCOUNT, REGION = "123456789012", "us-east-1"
 ZONES = [f"{REGION}{letter}" for letter in "abc"]
 ECR_HOST, ECR_TOKEN = f"{ACCOUNT}.dkr.ecr.{REGION}.amazonaws.com", "the-registry-token"
@@ -222,6 +228,7 @@ def deploy(program, *, config=None, stack="dev", secret_keys=(), look_ups=None, 
         texts[full_key] = value if isinstance(value, str) else json.dumps(value)
 
     async def run():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))  # More would only wait for the GIL.
         settings.SETTINGS.outputs.clear()  # A program that raised leaves some, which belong to a closed loop.
         settings.set_root_resource(None)
         pulumi.runtime.set_mocks(answers, "rankyard", stack, preview=False, monitor=_Monitor(answers, deployment))
@@ -232,7 +239,13 @@ def deploy(program, *, config=None, stack="dev", secret_keys=(), look_ups=None, 
             await wait_for_rpcs()
 
     # Images' contexts are copied below the working directory, which tests beside this one must not share.
-    with contextlib.chdir(_SCRATCH.name if Path.cwd() == ROOT else Path.cwd()):
+    with (
+        contextlib.chdir(_SCRATCH.name if Path.cwd() == ROOT else Path.cwd()),
+        mock.patch("rankyard.components.ecs.server_bundle.own_code", _own_code),
+        mock.patch("rankyard.components.controller.controller_code", _controller_code),
+        # For each resource, Pulumi would read the source of every frame of pytest's.
+        mock.patch("pulumi.runtime.resource._get_stack_trace", source_pb2.StackTrace),
+    ):
         contextvars.Context().run(asyncio.run, run())
     return deployment
 
@@ -261,3 +274,9 @@ def committed_config(stack):
 def deploy_stack(config, **options):
     """Run __main__.py. The `result` is what it exports."""
     return deploy(lambda: runpy.run_path(str(ROOT / "__main__.py"))["published"].exports(), config=config, **options)
+
+
+@functools.cache
+def committed_stack(stack):
+    """dev or prod as it is committed. Tests share it, and must not change it."""
+    return deploy_stack(committed_config(stack), stack=stack)
