@@ -77,11 +77,11 @@ def made(program):
     return sorted((each for each in named if not each[0].startswith("rankyard")), key=repr), deployed.result
 
 
-@pytest.mark.parametrize("form", ["each id", "the list"])
-def test_outputs_give_what_plain_values_do(form):
+def test_outputs_give_what_plain_values_do():
     ids, later = ["subnet-0a", "subnet-0b"], pulumi.Output.from_input
     plain = made(lambda: whole_program(lambda value: value, ids))
-    assert made(lambda: whole_program(later, later(ids) if form == "the list" else list(map(later, ids)))) == plain
+    assert made(lambda: whole_program(later, later(ids))) == plain
+    assert made(lambda: whole_program(later, list(map(later, ids)))) == plain
     assert len(plain[0]) > 50
 
 

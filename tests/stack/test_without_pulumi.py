@@ -16,9 +16,9 @@ from tests.support.pulumi_mocks import INSTANCE_TYPES, OWN_VPC, committed_config
 SQS = "aws:sqs/queue:Queue"
 
 
-def resource(kind, name, inside="rankyard:index:X$", **more):
+def resource(kind, name, inside="rankyard:index:X$", project="p", **more):
     return {
-        "urn": f"urn:pulumi:dev::rankyard::{inside}{kind}::{name}",
+        "urn": f"urn:pulumi:dev::{project}::{inside}{kind}::{name}",
         "type": kind,
         "id": name,
         "custom": True,
@@ -61,7 +61,10 @@ def test_a_queue_goes_by_its_name_and_its_dead_letters_go_with_it():
 def test_ours_is_what_lies_in_our_components_whatever_the_project_and_the_resource_are_called():
     bucket = "aws:s3/bucket:Bucket"
     nested = resource(bucket, "a::b", "acme:ml:Platform$rankyard:index:Storage$")
-    theirs = [resource(bucket, "theirs", ""), resource(bucket, "x::rankyard:index:Storage$y", "acme:ml:Platform$")]
+    theirs = [
+        resource(bucket, "theirs", "", "rankyard"),
+        resource(bucket, "x::rankyard:index:Storage$y", "acme:ml:Platform$"),
+    ]
     assert State([nested, *theirs]).data(kept=False) == [Kept("bucket", "a::b")]
     assert Change("delete", nested["urn"]).resource == "Bucket a::b"
 

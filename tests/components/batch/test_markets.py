@@ -126,6 +126,7 @@ def test_a_pool_that_could_not_work_is_refused(pool, message):
         deploy_stack({"pools": {"a": {"instanceType": "g5.xlarge"} | pool}})
 
 
+@pytest.mark.slow
 def test_the_hosts_script_copies_the_type_and_then_the_notice_from_a_stand_in(tmp_path):
     answers, asked = {"/meta-data/instance-type": "g5.xlarge"}, []
 
