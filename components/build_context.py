@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..runner.contract.files import sha256_of
+from ..runner.contract.key_files import is_key_file
 from ..runner.images.fingerprint import ignored_by_docker
 
 COPIES = Path(".rankyard", "images")
@@ -23,7 +24,7 @@ class BuildContext(NamedTuple):
 
 
 def copy_context(name: str, context: Path | None, dockerfile: Path) -> BuildContext:
-    """Copy what .dockerignore leaves of `context`, below the working directory. None is an empty context."""
+    """Copy what .dockerignore leaves of `context`, less key files, below the working directory. None is empty."""
     root = COPIES / name
     shutil.rmtree(root, ignore_errors=True)
     (root / "context").mkdir(parents=True)
@@ -54,6 +55,8 @@ def _files(context: Path, dockerfile: Path) -> list[str]:
     while waiting:
         path = waiting.pop()
         name = path.relative_to(context).as_posix()
+        if is_key_file(path.absolute()):
+            continue
         if path.is_symlink() or path.is_file():
             found += [] if ignored.match_file(name) else [name]
         elif path.is_dir() and path.name != COPIES.parts[0] and (has_exceptions or not ignored.match_file(name)):

@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterable
 
 from ..base.terminal import say
+from ..contract.key_files import is_key_file
 from ..contract.requirements import USUAL_NAME, read_requirements
+from ..contract.wording import some_of
 from ..errors import RankyardError
 from ..target import Target
 from .dockerfile import Stage, shipped_stages
 from .engine import LocalImage, docker, docker_with_progress, local_image, require_docker
-from .fingerprint import LABEL, read_stages, rebuilds_on_every_edit
+from .fingerprint import LABEL, copied_files, read_stages, rebuilds_on_every_edit
 from .names import ecr_home
 from .registry import EcrRepository, Repository, open_repository
 from .settings import Project
@@ -27,6 +29,7 @@ def next_tag(taken: Iterable[str]) -> str:
 def build_image(project: Project, inputs: str, target: Target) -> LocalImage:
     """Build and tag it, labelled with the fingerprint of its inputs. Docker tags nothing when a build fails."""
     stages, settings = read_stages(project), project.settings
+    _refuse_key_files(project)
     _refuse_credentials_added_later(project, stages)
     require_docker("Building an image")
     flags = [f"--file={project.dockerfile}", f"--platform={settings.platform}", f"--label={LABEL}={inputs}"]
@@ -48,6 +51,16 @@ def build_image(project: Project, inputs: str, target: Target) -> LocalImage:
             "Code travels with the run: copy only what the build needs, such as requirements.txt."
         )
     return image
+
+
+def _refuse_key_files(project: Project) -> None:
+    """Docker reads the context itself, so they cannot be left out for it. It copies a link, and not its target."""
+    keys = [path for path in copied_files(project) if not path.is_symlink() and is_key_file(path.absolute())]
+    if names := [path.relative_to(project.context).as_posix() for path in keys]:
+        raise RankyardError(
+            f"{project.dockerfile} would copy key files into the image: {some_of(names)}. List them in .dockerignore. "
+            "A step that needs one can read it with `RUN --mount=type=bind`, which keeps it out of the image."
+        )
 
 
 def _refuse_credentials_added_later(project: Project, stages: list[Stage]) -> None:

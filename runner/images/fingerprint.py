@@ -43,8 +43,21 @@ def fingerprint(project: Project, command: Sequence[str] = ()) -> str:
     return digest.hexdigest()
 
 
+def copied_files(project: Project) -> set[Path]:
+    """All that any stage copies from the context. A bind mount has no destination, and stays out of the image."""
+    copies = [copy for stage in read_stages(project) for copy in stage.copies if copy.destination]
+    ignored = ignored_by_docker(project.context, project.dockerfile)
+    return {path for copy in copies for source in _sources(copy) for path in _files(project.context, source, ignored)}
+
+
 def rebuilds_on_every_edit(project: Project) -> bool:
     return any("." in _input_patterns(copy, ()) for stage in read_stages(project) for copy in stage.copies)
+
+
+def _sources(copy: Copy) -> list[str]:
+    """As globs within the context. A variable may stand for anything."""
+    patterns = [posixpath.normpath(source.lstrip("/")) for source in copy.sources]
+    return ["." if pattern == "*" or "$" in pattern else pattern for pattern in patterns]
 
 
 def _input_patterns(copy: Copy, command: Sequence[str]) -> list[str]:
@@ -53,11 +66,9 @@ def _input_patterns(copy: Copy, command: Sequence[str]) -> list[str]:
     A copy of the program is not among them, since newer code travels with the run, unless a later step of the build
     or the job's command uses that copy.
     """
-    patterns = [posixpath.normpath(source.lstrip("/")) for source in copy.sources]
-    patterns = ["." if pattern == "*" else pattern for pattern in patterns]
-    if any("$" in pattern for pattern in patterns):
-        return ["."]
-    if copy.read_later or any(copy.destination in word for word in command):
+    patterns = _sources(copy)
+    has_variable = any("$" in source for source in copy.sources)
+    if has_variable or copy.read_later or any(copy.destination in word for word in command):
         return patterns
     is_installed = "-packages" in copy.destination or "bin" in copy.destination.split("/")
     return [pattern for pattern in patterns if is_installed or not (pattern == "." or pattern.endswith(".py"))]

@@ -1,7 +1,7 @@
 """The files that an input on this machine stands for."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
@@ -10,9 +10,11 @@ from pathlib import Path
 
 from ..base.terminal import say, shortened
 from ..contract.inputs import WILDCARD
+from ..contract.key_files import is_key_file
 from ..errors import RankyardError
 
 _NEVER = (".git", ".rankyard")
+_ONLY_KEYS = "but key files never travel. Name what the job needs under secrets."
 _say_once = cache(say)
 
 
@@ -29,10 +31,20 @@ def _searched(folder: Path) -> list[Path]:
 class _Found:
     files: set[Path] = field(default_factory=set)
     bad_links: dict[Path, str] = field(default_factory=dict)  # With what is wrong.
+    key_files: set[Path] = field(default_factory=set)
+    _real_folder: Callable[[str], str] = field(default_factory=lambda: cache(os.path.realpath))
+
+    def _admits(self, path: Path) -> bool:
+        """A key file is noted, and stays behind. A link on the way to it does not hide it."""
+        folder, name = os.path.split(path)
+        if is_key := is_key_file(os.path.join(self._real_folder(folder), name)):
+            self.key_files.add(path)
+        return not is_key
 
     def add(self, path: Path) -> None:
         if os.path.isfile(path):
-            self.files.add(path)
+            if self._admits(path):
+                self.files.add(path)
         elif os.path.islink(path) and not os.path.exists(path):
             self.bad_links[path] = "a link that leads nowhere"
 
@@ -43,7 +55,8 @@ class _Found:
             return
         yield folder
         for path in _searched(folder) if for_glob else folder.iterdir():
-            if os.path.isdir(path) and path.name not in _NEVER and not (for_glob and path.name.startswith(".")):
+            is_passed_over = path.name in _NEVER or (for_glob and path.name.startswith("."))
+            if os.path.isdir(path) and not is_passed_over and self._admits(path):
                 yield from self.walk(path, for_glob=for_glob, above=above | {real})
 
     def match(self, path: Path, pattern: Sequence[str]) -> None:
@@ -59,7 +72,8 @@ class _Found:
             self.match(path / pattern[0], pattern[1:])
         else:
             for child in _searched(path):
-                if fnmatchcase(child.name, pattern[0]) and (pattern[0][0] == "." or child.name[0] != "."):
+                is_match = fnmatchcase(child.name, pattern[0]) and (pattern[0][0] == "." or child.name[0] != ".")
+                if is_match and (len(pattern) == 1 or not os.path.isdir(child) or self._admits(child)):
                     self.match(child, pattern[1:])
 
 
@@ -91,6 +105,10 @@ class LocalInput:
         """The links that `files` leaves out, by name, each with what it is."""
         return {path.relative_to(self.path).as_posix(): what for path, what in sorted(self._found.bad_links.items())}
 
+    def key_files(self) -> list[str]:
+        """The names of the key files that `files` leaves out."""
+        return [path.relative_to(self.path).as_posix() for path in self._found.key_files]
+
 
 def local_input(name: str, given: str) -> LocalInput:
     said = f"Input {name} is {shortened(given) or 'empty'}"
@@ -98,6 +116,8 @@ def local_input(name: str, given: str) -> LocalInput:
         raise RankyardError(f"{said}, but an input is a path or an s3:// address. Download it first.")
     path = Path(os.path.abspath(os.path.expanduser(given)))
     if given and os.path.exists(path):
+        if path.is_file() and (is_key_file(path) or is_key_file(path.resolve())):
+            raise RankyardError(f"{said}, {_ONLY_KEYS}")
         return LocalInput(path)
     # A folder that exists is meant literally, even with [ ] in its name.
     base = next(parent for parent in path.parents if os.path.exists(parent))
@@ -110,6 +130,8 @@ def local_input(name: str, given: str) -> LocalInput:
     base, pattern, matches = base.joinpath(*plain), steps[len(plain) :], _Found()
     if pattern:
         matches.match(base, pattern)
+    if matches.key_files and not matches.files:
+        raise RankyardError(f"{said}, {_ONLY_KEYS}")
     if not matches.files:
         fault = "no file matches it" if pattern else "there is no such file or folder"
         raise RankyardError(f"{said}, but {fault}. Check the path.")

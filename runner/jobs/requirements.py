@@ -74,6 +74,8 @@ def _require_to_travel(job: Job, source: Path, named: list[NamedPath]) -> None:
         for path in paths:
             if not _travels(path, source, files):
                 name = path.relative_to(source).as_posix()
+                if any(f"{name}/".startswith(f"{key}/") for key in files.key_files):
+                    raise RankyardError(f"{each.named_by} needs {name}, but key files never travel. Move or rename it.")
                 raise RankyardError(
                     f"{each.named_by} needs {name}, which does not travel with the source, as an ignore file names "
                     f"it or a folder above it. Take that back in .rankyardignore, with a line like !{name}"

@@ -1,7 +1,6 @@
 """Which of a project's files travel with a run."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from pathspec import GitIgnoreSpec
 from ..base.memo import once
 from ..base.units import MIB
 from ..contract.archives import archive
+from ..contract.key_files import is_key_file
 from ..contract.run_folder import run_in
 from ..contract.sizes import show_bytes
 from ..errors import RankyardError
@@ -19,7 +19,7 @@ from ..errors import RankyardError
 LARGEST_SOURCE = 100 * MIB
 LARGEST_COPY = 10 * MIB  # Of a run on this machine, which needs it only for `rerun`.
 _IGNORE_FILES = (".gitignore", ".rankyardignore")  # The later one has the last word.
-_NEVER = re.compile(r"\.git|__pycache__|\.env(rc|\..*)?|.*\.env")
+_NEVER = (".git", "__pycache__")
 
 Rules = list[tuple[str, GitIgnoreSpec]]
 
@@ -30,6 +30,7 @@ class SourceFiles:
     links: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)  # A program may count on one that holds no file yet.
     outside_links: list[str] = field(default_factory=list)
+    key_files: list[str] = field(default_factory=list)  # They stay behind, whatever an ignore file says.
     old_artifacts: Counter[str] = field(default_factory=Counter)  # How many files stay behind in each.
 
 
@@ -45,10 +46,12 @@ def source_files(folder: Path, artifacts: Collection[str] = (), largest: int = L
         for entry in os.scandir(here):
             path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
             as_git_writes_it = f"{path}/" if is_folder else str(path)
-            if _NEVER.fullmatch(entry.name) or _is_ignored(as_git_writes_it, rules):
+            if entry.name in _NEVER or _is_ignored(as_git_writes_it, rules):
                 continue
             name = path.relative_to(root).as_posix()
-            if entry.is_symlink():
+            if is_key_file(path):
+                found.key_files.append(name)
+            elif entry.is_symlink():
                 target = Path(os.path.realpath(path))
                 if target.is_relative_to(root):
                     found.links[name] = os.path.relpath(target, here)

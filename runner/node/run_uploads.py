@@ -258,6 +258,8 @@ class RunUploader:
         by_reason: dict[str, list[str]] = {}
         for name, reason in written.left_out.items():
             by_reason.setdefault(reason, []).append(name)
+        if written.key_files:
+            by_reason["key files never travel"] = written.key_files
         if written.drafts:
             by_reason[f"a name that ends in {DRAFT_SUFFIX} is taken for a draft"] = written.drafts
         warnings += [f"Not kept, as {reason}: {some_of(names)}." for reason, names in by_reason.items()]

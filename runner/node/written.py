@@ -1,6 +1,7 @@
 """What the ranks have written on this node: all of $RANKYARD_RUN_DIR, and the artifacts in the source folder."""
 
 import contextlib
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from ..contract.files import Entry, Tree, scan
 from ..contract.inputs import matches_glob
+from ..contract.key_files import is_key_file
 from ..contract.run_folder import WORK, run_in
 
 
@@ -25,6 +27,7 @@ class Written:
     files: dict[str, File] = field(default_factory=dict)
     drafts: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # With the reason.
+    key_files: list[str] = field(default_factory=list)  # Also left out, but a checkpoint is whole without them.
 
     def add(self, root: Path, tree: Tree, *, in_source: bool) -> None:
         for name, entry in tree.files.items():
@@ -67,10 +70,12 @@ class RunFiles:
         self.run_dir, self.source_dir, self.artifacts = run_dir, source_dir, artifacts
         self.inputs: list[Path] = []
         self._before = Tree()
+        self._keys_before: list[str] = []
 
     def note_start(self, run_started: float | None = None) -> None:
         """Artifacts that are there already are not this run's, unless an attempt wrote them after `run_started`."""
-        self._before = self._scan_source(Written())
+        self._before = self._scan_source(found := Written())
+        self._keys_before = found.key_files
         if run_started is not None:
             for name in list(self._before.files):
                 with contextlib.suppress(OSError):
@@ -86,6 +91,7 @@ class RunFiles:
         tree = scan(self.run_dir, lambda name: self._is_ours(self.run_dir, name, written))
         written.add(self.run_dir, tree, in_source=False)
         now, before = self._scan_source(written), self._before
+        written.key_files = [name for name in written.key_files if name not in self._keys_before]
         new = Tree(
             {name: entry for name, entry in now.files.items() if before.files.get(name) != entry},
             [name for name in now.drafts if name not in before.drafts],
@@ -98,7 +104,7 @@ class RunFiles:
         def wanted(name: str) -> bool:
             is_covered = any(covers(artifact, name) for artifact in self.artifacts)
             if not name.endswith("/"):
-                return is_covered
+                return is_covered and self._is_ours(self.source_dir, name, written)
             if not (is_covered or any(_may_lead_to(artifact, name) for artifact in self.artifacts)):
                 return False
             return not is_never_output(self.source_dir / name) and self._is_ours(self.source_dir, name, written)
@@ -107,6 +113,9 @@ class RunFiles:
 
     def _is_ours(self, root: Path, name: str, written: Written) -> bool:
         """A link to an input's folder is not followed, as that would store the whole data set again."""
+        if is_key_file(os.path.join(root, name.rstrip("/"))):
+            written.key_files.append(name)
+            return False
         if name.endswith("/") and (root / name).is_symlink():
             target = (root / name).resolve()
             if any(target.is_relative_to(given) for given in self.inputs):

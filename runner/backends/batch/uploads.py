@@ -11,7 +11,9 @@ from ...base.aws import Aws
 from ...base.memo import once
 from ...bundle import own_code
 from ...contract.checkpoints import whole_checkpoints
+from ...contract.files import path_within
 from ...contract.inputs import Listing, already_prepared, is_training_state, open_input
+from ...contract.key_files import is_key_file
 from ...contract.prepared import FOLDERS_DIGEST, Recipe, dump_folders
 from ...contract.run_folder import METRICS
 from ...contract.spec import Input
@@ -56,6 +58,7 @@ def find_uploads(submission: Submission, outputs: StackOutputs) -> Uploads:
         found, packed = packed_source(job.source, job.artifacts)
         source = Parcel("source", packed)
         notices += [f"{link} is a link out of the source folder, so it stays behind." for link in found.outside_links]
+        notices += _key_notices("the source", found.key_files)
         notices += [
             f"{name} is an artifact, so its {count:,} file(s) stay behind. If the job needs them, pass an input."
             for name, count in found.old_artifacts.items()
@@ -69,6 +72,7 @@ def find_uploads(submission: Submission, outputs: StackOutputs) -> Uploads:
             listing, parcels[name] = _pack_again(f"input {name}", address, aws)
         elif local := submission.local_inputs.get(name):
             files = _used(job, name, local.files(), notices)
+            notices += _key_notices(f"input {name}", local.key_files())
             listing, parcels[name] = pack(f"input {name}", files, local.single)
         elif (listing := _list_remote(aws, given)) is None:
             notices.append(f"You may not list {given}, so its size was not checked. The nodes read it with their role.")
@@ -76,6 +80,12 @@ def find_uploads(submission: Submission, outputs: StackOutputs) -> Uploads:
         listing = Listing(_used(job, name, listing.files, notices), listing.single)
         sizes[name] = _measure(submission, outputs, listing, recipes.get(name))
     return Uploads(Parcel("code", once("code", own_code)), source, parcels, _resumed(submission), sizes, notices)
+
+
+def _key_notices(where: str, names: list[str]) -> list[str]:
+    if not names:
+        return []
+    return [f"Key files in {where} stay behind: {some_of(names)}. Name what the job needs under secrets."]
 
 
 def is_model(job: Job, name: str) -> bool:
@@ -138,5 +148,11 @@ def _resumed(submission: Submission) -> Parcel | str | None:
     names = []
     for checkpoint in islice(whole_checkpoints(store), 2):
         names += [*checkpoint.manifests, *(checkpoint.folder + name for name in checkpoint.hashes)]
-    files = {name: store.folder / name for name in [*names, METRICS] if (store.folder / name).exists()}
+    paths = {name: path_within(store.folder, name) for name in [*names, METRICS]}  # A job wrote the manifests.
+    files = {name: path for name, path in paths.items() if path.exists()}
+    if keys := [name for name, path in files.items() if is_key_file(path)]:
+        raise RankyardError(
+            f"The checkpoints of run {submission.resume.id} hold key files, which never travel: {some_of(keys)}. "
+            "Resume it on this machine until it has saved two more, as new checkpoints are stored without them."
+        )
     return pack("checkpoint", files, single=False)[1]
