@@ -19,7 +19,7 @@ Age = Annotated[Seconds, AfterValidator(_at_least_a_day)]
 class RetentionSettings(ComponentSettings):
     """Configures the ages past which the controller deletes things, unless a kept run or the service refers to them."""
 
-    checkpoints: Age | None = Field(None, description="A finished run's checkpoints, such as 14d. Its model stays.")
+    checkpoints: Age | None = Field(None, description="A finished run's checkpoints, but for its last weights.")
     runs: Age | None = Field(None, description="A finished run's whole folder, with its model.")
     blobs: Age | None = Field(None, description="Uploaded code and inputs.")
     prepared: Age | None = Field(None, description="Prepared data, and the packages that `requirements` installed.")

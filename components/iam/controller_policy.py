@@ -7,6 +7,7 @@ from ...runner.contract.deleting import DELETING
 from ...runner.contract.deliveries import webhook_prefix
 from ...runner.contract.frameworks import TRAINER_RESULTS, TRAINER_STATE
 from ...runner.contract.run_folder import (
+    BEST_STEP,
     DELIVERIES,
     LEDGER,
     MEMBERSHIP,
@@ -50,7 +51,9 @@ def retention_statements(
     """It may delete only the kinds that have an age. It opens blobs, as they list other blobs and prepared data."""
     read = ["stack/*/outputs.json", INDEX, *(f"runs/*/{name}" for name in (RECORD_NAME, SWEEP, PACKAGES))]
     deleted = [DELETING]
-    if ages.checkpoints:
+    if ages.checkpoints:  # It reads what tells which of them hold a run's last weights.
+        facts = (LEDGER, MEMBERSHIP, "checkpoints/*rankyard-manifest*", f"checkpoints/*/{BEST_STEP}", TRAINER_STATE)
+        read += [f"runs/*/{name}" for name in facts]
         deleted += [f"runs/{pattern}" for pattern in CHECKPOINTS]
     if ages.runs:
         deleted += ["runs/*", "blobs/keys/*", "blobs/stops/*"]

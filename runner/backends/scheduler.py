@@ -20,6 +20,7 @@ from ..contract.failures import LAST_LINES, Failure, how_it_ended
 from ..contract.figures import read_metric
 from ..contract.ledger import Ledger, Verdict
 from ..contract.losses import earlier_losses, lost_files
+from ..contract.own_files import record_own_files
 from ..contract.ports import free_port
 from ..contract.processes import adopt_orphans
 from ..contract.records import dump
@@ -149,6 +150,8 @@ def main(folder: str, lock: str, *flags: str) -> None:
     verdict = _run_in_its_turn(nodes, spec, store)
     with contextlib.suppress(OSError):  # The disk is full, which the verdict says.
         notifier.tell(store, lambda: Notification.of_run(spec.run_id, store, verdict, read_metric(store), None))
+    with contextlib.suppress(OSError):  # Without the record, `delete` asks.
+        record_own_files(nodes.folder)
     nodes.clean_up(succeeded=verdict.failure is None)
 
 

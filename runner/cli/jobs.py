@@ -99,13 +99,17 @@ def _runs_as_json(survey: "Survey") -> list[dict[str, object]]:
 def delete(
     *,
     name: options.RunName,
-    only_checkpoints: Annotated[bool, typer.Option("--only-checkpoints", help="Keep all its other files.")] = False,
+    only_checkpoints: Annotated[
+        bool, typer.Option("--only-checkpoints", help="Keep its last weights, and all its other files.")
+    ] = False,
     yes: options.Yes = False,
-    force: options.Force = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if it is another person's, a sweep's winner or a kept run's input.")
+    ] = False,
     where: options.StackFlags,
     as_json: options.Json = False,
 ) -> None:
-    """Delete a finished run for good, or a sweep with all its trials. It asks first."""
+    """Delete a finished run, or a sweep with all its trials. It asks first."""
     from ..base.terminal import say
     from ..contract.sizes import show_bytes
     from ..runs.deletion import Deletion, delete_run
@@ -118,13 +122,19 @@ def delete(
         whole = (
             f"run {run.id}" if deletion.runs == [run.id] else f"sweep {run.id} and its {len(deletion.runs)} trial(s)"
         )
-        what = f"the checkpoints of {whole}" if only_checkpoints else whole
+        what = f"checkpoints of {whole}" if only_checkpoints else whole
         return f"{what}: {deletion.files:,} file(s), {show_bytes(deletion.size)}, in {run.location}"
 
-    confirm = None if yes else lambda deletion: ask(f"This cannot be undone. Delete {described(deletion)}?")
-    deletion = delete_run(run, only_checkpoints=only_checkpoints, force=force, confirm=confirm)
+    def confirm(deletion: Deletion) -> None:
+        if deletion.unrecorded:
+            say(
+                "\n  ".join([f"{run.id} left no record of its own files, so these may be yours:", *deletion.unrecorded])
+            )
+        ask(f"rankyard cannot undo this. Delete {described(deletion)}?")
+
+    deletion = delete_run(run, only_checkpoints=only_checkpoints, force=force, confirm=None if yes else confirm)
     had_none = only_checkpoints and not deletion.files
-    say(f"{run.id} has no checkpoints." if had_none else f"Deleted {described(deletion)}.")
+    say(f"{run.id} has no checkpoints to spare." if had_none else f"Deleted {described(deletion)}.")
     if as_json:
         print(json.dumps({"id": run.id} | asdict(deletion), indent=2))
 

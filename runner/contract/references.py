@@ -32,10 +32,14 @@ def _use_of(address: str, runs: str, by: str) -> list[Use]:
     return [Use(run or "*", by, of_checkpoints=not re.match(r"(winner/)?model(/|$)", part))]
 
 
+def uses_of_inputs(addresses: Iterable[str], bucket: str, by: str) -> list[Use]:
+    return [use for address in addresses for use in _use_of(address, f"s3://{bucket}/runs/", by)]
+
+
 def uses_by_run(record: dict[str, Any], bucket: str, *, is_over: bool) -> list[Use]:
     """`record` is what run.json holds. One that is over has its own checkpoints, and waits for nothing."""
     by = f"run {record['id']}"
-    found = [use for given in record["job"]["inputs"].values() for use in _use_of(given, f"s3://{bucket}/runs/", by)]
+    found = uses_of_inputs(record["job"]["inputs"].values(), bucket, by)
     if record.get("resumed_from"):
         found.append(Use(record["resumed_from"], by, of_checkpoints=not is_over))
     return found + [Use(run_id, by, of_checkpoints=False) for run_id in ([] if is_over else record.get("after", []))]

@@ -22,6 +22,7 @@ SWEEP = "rankyard-sweep.json"  # A sweep's folder has this in place of a run's r
 WINNER = "winner"
 USAGE = "rankyard-usage.json"
 TRACEBACKS = "rankyard-tracebacks.json"
+OWN_FILES = "rankyard-files.json"  # Only on this machine.
 SHELL_EXITS = "rankyard-shells"
 NEVER_WRITTEN_BY_JOBS = (LEDGER, SWEEP, DELIVERIES)  # In any folder, as IAM's patterns cannot tell how deep one is.
 TIMES_VARIABLE = "RANKYARD_TIMES"  # Names a file in which a rank may keep its own entry of the summary's `ranks`.
@@ -38,16 +39,20 @@ PLACE_LINE = "This is node {node} in attempt {attempt}."
 STEP_LINE = re.compile(r"step ([0-9]{1,12})/([0-9]{1,12})\b(.*)")  # How rank 0 says how far it has come.
 _LAUNCHERS_OWN = re.compile(
     r"attempts|logs|logs/attempt-\d+"
-    r"|(run\.json|rankyard-(packages|jobs|members|notified|sweep|usage|tracebacks)\.json|rankyard-source\.tar\.gz"
+    r"|(run\.json|rankyard-(packages|jobs|members|notified|sweep|usage|tracebacks|files)\.json|rankyard-source\.tar\.gz"
     r"|rankyard-nodes|rankyard-shells|attempts/\d+\.json"
     r"|logs/attempt-\d+/node-\d+\.log|\.rankyard)(/.*)?",
     re.DOTALL,
 )
 
 
+def is_launchers_own(name: str) -> bool:
+    return bool(_LAUNCHERS_OWN.fullmatch(name))
+
+
 def stored_name(name: str) -> str:
     """Where a file that the program wrote is kept. One that would take the place of the launcher's own moves aside."""
-    moved = f"program/{name}" if _LAUNCHERS_OWN.fullmatch(name) else name
+    moved = f"program/{name}" if is_launchers_own(name) else name
     return f"{moved}.copy" if moved.rpartition("/")[2] in NEVER_WRITTEN_BY_JOBS else moved
 
 

@@ -131,7 +131,8 @@ class FolderStore(Store):
         self._check_fence()
         (self.folder / name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
-            os.removedirs((self.folder / name).parent)  # As in S3, a folder goes with its last file.
+            for parent in list(Path(name).parents)[:-1]:  # As in S3, a folder goes with its last file.
+                (self.folder / parent).rmdir()
 
     def sha256(self, name: str) -> str:
         return sha256_of(self.folder / name)

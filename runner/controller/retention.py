@@ -8,10 +8,14 @@ import os
 import time
 from dataclasses import dataclass
 
-from ..contract.deleting import blobs_of_run, checkpoint_files, delete_files
+from ..contract.checkpoints import by_checkpoint
+from ..contract.deleting import blobs_of_run, delete_files, spare_checkpoint_files
+from ..contract.records import DAMAGE
 from ..contract.references import Use, stacks_in, uses_by_run, uses_by_services, uses_by_sweep
 from ..contract.run_index import RunIndex
 from ..contract.stores import S3Store
+from ..contract.threads import in_parallel
+from ..contract.waiting import stored_verdict
 from ..errors import RankyardError
 from .inventory import StoredRun, read_runs, times_written
 from .unused import delete_unused
@@ -51,18 +55,31 @@ def expire(plan: RetentionPlan, bucket: S3Store, now: float) -> None:
         )
     kept, uses = _kept(plan, runs, served, now)
     for run in runs:
-        own = S3Store(f"{bucket.address}/runs/{run.id}", bucket.client)
         if run.id not in kept:
             print(f"Deleting run {run.id}.")
             bucket.delete_many(blobs_of_run(run.id))
-            delete_files(own, run.names)
-        elif _is_past(plan, run, plan.checkpoints, now):
-            names = checkpoint_files(run.names)
-            if names and not any(use.of_checkpoints and use.covers(run.id, run.group) for use in uses):
-                print(f"Deleting the checkpoints of run {run.id}.")
-                delete_files(own, names)
+            delete_files(_folder_of(run, bucket), run.names)
+    old = [run for run in kept.values() if _is_past(plan, run, plan.checkpoints, now) and by_checkpoint(run.names)]
+    old = [run for run in old if not any(use.of_checkpoints and use.covers(run.id, run.group) for use in uses)]
+    in_parallel(lambda run: _delete_checkpoints(run, _folder_of(run, bucket)), old)
     RunIndex.note(bucket, [], [run.id for run in runs if run.id not in kept])
     delete_unused(bucket, list(kept.values()), now, blobs=plan.blobs, prepared=plan.prepared)
+
+
+def _folder_of(run: StoredRun, bucket: S3Store) -> S3Store:
+    return S3Store(f"{bucket.address}/runs/{run.id}", bucket.client)
+
+
+def _delete_checkpoints(run: StoredRun, folder: S3Store) -> None:
+    try:
+        verdict = stored_verdict(folder)
+        names = spare_checkpoint_files(folder, run.names, succeeded=bool(verdict and not verdict.failure))
+    except (RankyardError, *DAMAGE) as error:
+        print(f"The checkpoints of run {run.id} stay, as which is the last is unknown: {error}")
+        return
+    if names:
+        print(f"Deleting checkpoints of run {run.id}.")
+        delete_files(folder, names)
 
 
 def _is_past(plan: RetentionPlan, run: StoredRun, age: int | None, now: float) -> bool:

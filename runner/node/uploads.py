@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..contract.files import Entry, scan, sha256_of
+from ..contract.own_files import note_stored
 from ..contract.prepared import PREPARED_MARKER
 from ..contract.run_folder import stored_name
-from ..contract.stores import Store, is_transient
+from ..contract.stores import FolderStore, Store, is_transient
 from ..contract.threads import in_parallel
 from .written import File
 
@@ -78,6 +79,11 @@ class Uploader:
 
 class ProgramUploader(Uploader):
     """For the program's own files, which must not take the place of the launcher's."""
+
+    def send(self, files: dict[str, File], *, at_rest: bool) -> bool:
+        if isinstance(self.store, FolderStore) and (new := files.keys() - self.sent.keys()):
+            note_stored(self.store.folder, map(stored_name, new))
+        return super().send(files, at_rest=at_rest)
 
     def name_in_store(self, name: str) -> str:
         return stored_name(name)

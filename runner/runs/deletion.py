@@ -1,28 +1,25 @@
 """Deletes a run or a sweep, or only its checkpoints, unless something still needs them."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..backends.locks import is_locked
-from ..backends.record import RunRecord
 from ..base.terminal import say
-from ..contract.control_plan import unfinished_runs
-from ..contract.deleting import blobs_of_run, checkpoint_files, delete_files
-from ..contract.references import Use, stacks_in, uses_by_run, uses_by_services, uses_by_sweep
-from ..contract.run_folder import DELIVERIES, RECORD_NAME, SWEEP, WINNER, WORK
+from ..contract.deleting import blobs_of_run, delete_files, spare_checkpoint_files
+from ..contract.own_files import OwnFiles
+from ..contract.references import Use
+from ..contract.run_folder import DELIVERIES, SWEEP, WINNER, WORK, run_in
 from ..contract.stores import FolderStore, S3Store, Store
-from ..contract.sweeps import SweepRecord
 from ..contract.threads import in_parallel
-from ..contract.waiting import stored_verdict
+from ..contract.wording import some_of
 from ..errors import RankyardError
-from .remembered import forget, remembered
+from .needed import Doomed, uses_as_winner, uses_later, uses_now
+from .remembered import forget
 from .run import Run
 from .sweep import Sweep
-
-_OF_A_SWEEP = (SWEEP, DELIVERIES, WINNER, WORK)
 
 
 @dataclass(frozen=True)
@@ -33,11 +30,13 @@ class Deletion:
         runs: The ids of the runs that it is of. A sweep's are its trials.
         files: How many files.
         size: Their bytes together.
+        unrecorded: The paths of those that may be the user's, as the run left no record of its own files.
     """
 
     runs: list[str]
     files: int
     size: int
+    unrecorded: list[str] = field(default_factory=list)
 
 
 def delete_run(
@@ -47,51 +46,90 @@ def delete_run(
     force: bool = False,
     confirm: Callable[[Deletion], object] | None = None,
 ) -> Deletion:
-    """Delete a run's folder for good, or those of a sweep and all its trials. On a stack it needs deleterPolicyArn.
+    """Delete a run's own files, or those of a sweep and all its trials. On a stack it needs deleterPolicyArn.
 
     Args:
         run: The run or the sweep.
-        only_checkpoints: Whether to keep all but its checkpoints.
-        force: Whether to delete it even if another person submitted it.
+        only_checkpoints: Whether to delete only its checkpoints, less those that hold its last weights.
+        force: Whether to delete it even if it is another person's, a sweep's winner or a finished run's input; and,
+            with no `confirm`, even if some files may be the user's.
         confirm: Called with what would be deleted, if that is anything. It raises to keep it.
 
     Returns:
         What was deleted.
 
     Raises:
-        RankyardError: It is unfinished, is being served, is needed by a run that is unfinished, or is another person's.
+        RankyardError: It is unfinished, is being served, is needed by a run that is unfinished, or needs `force`.
     """
     runs = run.trials() if isinstance(run, Sweep) else [run]
     if run.backend.on_stack == isinstance(run.store, S3Store):  # A downloaded copy is the user's own.
         run.owner_or_forced("delete", force)
-    _require_unneeded(run, runs, only_checkpoints)
-    listed = in_parallel(lambda each: _files_of(each.store, only_checkpoints), runs)
-    deletion = Deletion([each.id for each in runs], sum(map(len, listed)), sum(sum(each.values()) for each in listed))
+    _require_finished(run, runs)
+    doomed = dict(zip(runs, in_parallel(lambda each: _files_of(each, only_checkpoints), runs), strict=True))
+    _refuse_if_used(uses_now(run.store, doomed), doomed, only_checkpoints)
+    if not force:
+        uses = uses_later(run.store, doomed) + (uses_as_winner(run) if isinstance(run, Run) else [])
+        _refuse_if_used(uses, doomed, only_checkpoints, " Add --force to delete it all the same.")
+    sizes = [size for files in doomed.values() for size in files.values()]
+    deletion = Deletion([each.id for each in runs], len(sizes), sum(sizes), _unrecorded(doomed))
+    if deletion.unrecorded and not confirm and not force:
+        raise RankyardError(
+            f"{run.id} left no record of its own files, so these may be yours: {some_of(deletion.unrecorded)}. "
+            "To see them all and be asked, leave out --yes. To delete them unasked, add --force."
+        )
     if confirm and (deletion.files or not only_checkpoints):
         confirm(deletion)
-        _require_unneeded(run, runs, only_checkpoints)  # The answer may have been long in coming.
+        _require_finished(run, runs)  # The answer may have been long in coming.
+        _refuse_if_used(uses_now(run.store, doomed), doomed, only_checkpoints)
     with _explained_if_denied(run.store):
-        for each, files in zip(runs, listed, strict=True):
+        for each, files in doomed.items():
             if only_checkpoints:
                 delete_files(each.store, files)
             else:
-                _delete_whole(each)
+                _delete_whole(each, list(files))
         if isinstance(run, Sweep) and not only_checkpoints:
-            _delete_whole(run)
+            _delete_whole(run, [SWEEP, DELIVERIES, *([WINNER] if Path(run.location, WINNER).is_symlink() else [])])
     return deletion
 
 
-def _files_of(store: Store, only_checkpoints: bool) -> dict[str, int]:
-    sizes = {name: entry.size for name, entry in store.list().items() if not _is_users_own(store, name)}
-    return {name: sizes[name] for name in checkpoint_files(sizes)} if only_checkpoints else sizes
+def _files_of(run: Run, only_checkpoints: bool) -> dict[str, int]:
+    """With their sizes."""
+    store = run.store
+    if isinstance(store, FolderStore):
+        own = OwnFiles(store.folder)
+        found = _walk(store.folder)
+        # With no record any file may be the run's, but for hidden ones: a folder with only those can take a run.
+        sizes = {name: size for name, size in found if name in own or not (own.is_recorded or name.startswith("."))}
+    else:
+        sizes = {name: entry.size for name, entry in store.list().items()}
+    if not only_checkpoints:
+        return sizes
+    succeeded = run.status(explain=False).state == "succeeded"
+    return {name: sizes[name] for name in spare_checkpoint_files(store, sizes, succeeded=succeeded)}
 
 
-def _is_users_own(store: Store, name: str) -> bool:
-    """A folder that holds only hidden files, such as .git, can take a run."""
-    return isinstance(store, FolderStore) and name.startswith(".") and name.partition("/")[0] != WORK
+def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, int]]:
+    """Each name with its size. It follows no link, and enters neither the work folder nor another run's."""
+    for entry in list(os.scandir(folder)):
+        name = prefix + entry.name
+        if not entry.is_dir(follow_symlinks=False):
+            yield name, entry.stat(follow_symlinks=False).st_size
+        elif name != WORK and not run_in(Path(entry.path)):
+            yield from _walk(Path(entry.path), f"{name}/")
 
 
-def _delete_whole(run: Run | Sweep) -> None:
+def _unrecorded(doomed: Doomed) -> list[str]:
+    """A folder that is named by the run's id was made for it. Any other is the user's choice."""
+    found = []
+    for run, names in doomed.items():
+        if isinstance(run.store, FolderStore) and (folder := run.store.folder.resolve()).name != run.id:
+            own = OwnFiles(folder)
+            found += [str(folder / name) for name in sorted(names) if name not in own]
+    return found
+
+
+def _delete_whole(run: Run | Sweep, names: list[str]) -> None:
+    """On this machine only these names go. In a bucket the whole folder is the run's."""
     store = run.store
     if isinstance(store, S3Store):
         S3Store(f"s3://{store.bucket}", store.client).delete_many(blobs_of_run(run.id))
@@ -100,63 +138,29 @@ def _delete_whole(run: Run | Sweep) -> None:
         return
     forget(run.id, run.location)
     folder = Path(run.location).resolve()
-    for path in sorted(folder.iterdir(), key=lambda path: path.name in (RECORD_NAME, SWEEP)):
-        if _is_users_own(store, path.name) or (isinstance(run, Sweep) and path.name not in _OF_A_SWEEP):
-            continue
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
-    if left := sorted(path.name for path in folder.iterdir()):
-        say(f"{folder} stays, as these in it may not be rankyard's: {', '.join(left[:10])}.")
+    if (folder / WORK).is_dir():
+        shutil.rmtree(folder / WORK)
+    delete_files(store, names)
+    if left := os.listdir(folder):
+        say(f"{folder} stays, as it holds files that {run.id} did not write, or that have changed: {some_of(left)}.")
     else:
         folder.rmdir()
 
 
-def _require_unneeded(whole: Run | Sweep, runs: list[Run], only_checkpoints: bool) -> None:
+def _require_finished(whole: Run | Sweep, runs: list[Run]) -> None:
     for each in dict.fromkeys([whole, *runs]):
         if not (status := each.status(explain=False)).finished:
             raise RankyardError(
                 f"{each.id} is {status.state}, so it is not deleted. Stop it: rankyard cancel {each.id}"
             )
-    for use in _uses_in_bucket(whole.store) if isinstance(whole.store, S3Store) else _uses_here(runs):
-        if use.of_checkpoints or not only_checkpoints:
-            for run in runs:
-                if use.covers(run.id, run.record.sweep):
-                    raise RankyardError(f"Run {run.id} is not deleted, as {use.by} needs it.")
 
 
-def _uses_in_bucket(store: S3Store) -> list[Use]:
-    bucket = S3Store(f"s3://{store.bucket}", store.client)
-
-    def uses_by(run_id: str) -> list[Use]:
-        run = S3Store(f"{bucket.address}/runs/{run_id}", bucket.client)
-        if stored_verdict(run):
-            return []
-        if sweep := SweepRecord.read(run):
-            return uses_by_sweep(sweep.id, sweep.after)
-        return uses_by_run(
-            dict(RunRecord.from_json(run.read(RECORD_NAME) or b"", run.address)), store.bucket, is_over=False
-        )
-
-    by_runs = [use for uses in in_parallel(uses_by, sorted(unfinished_runs(bucket))) for use in uses]
-    return uses_by_services(stacks_in(bucket), store.bucket) + by_runs
-
-
-def _uses_here(runs: list[Run]) -> list[Use]:
-    found = []
-    for listed in remembered():
-        if listed.stack or not is_locked(folder := Path(listed.location)):
-            continue
-        if sweep := SweepRecord.read(FolderStore(folder)):
-            found += uses_by_sweep(sweep.id, sweep.after)
-            continue
-        record, by = Run(listed.location).record, f"run {listed.id}"
-        found += uses_by_run(dict(record), bucket="", is_over=False)
-        for place in (Path(given).resolve() for given in record.job["inputs"].values()):
-            holders = [run for run in runs if place.is_relative_to(Path(run.location).resolve())]
-            found += [Use(run.id, by, of_checkpoints=place.name != "model") for run in holders]
-    return found
+def _refuse_if_used(uses: list[Use], doomed: Doomed, only_checkpoints: bool, way_out: str = "") -> None:
+    uses = [use for use in uses if use.of_checkpoints or not only_checkpoints]
+    for run, names in doomed.items():
+        if names and (users := {use.by for use in uses if use.covers(run.id, run.record.sweep)}):
+            verb = "needs" if len(users) == 1 else "need"
+            raise RankyardError(f"Run {run.id} is not deleted, as {some_of(users)} {verb} it.{way_out}")
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import filecmp
 import hashlib
 import os
 import shutil
@@ -9,7 +10,8 @@ from pathlib import Path, PurePosixPath
 
 from ..base.terminal import say, shortened
 from ..contract.files import DISPLACED_SUFFIX, DRAFT_SUFFIX, Entry, make_room, sha256_of
-from ..contract.run_folder import RECORD_NAME, WORK, require_free
+from ..contract.own_files import OwnFiles, record_own_files
+from ..contract.run_folder import OWN_FILES, RECORD_NAME, WORK, require_free
 from ..contract.stores import Store
 from ..contract.threads import in_parallel
 from ..errors import RankyardError
@@ -18,15 +20,34 @@ from ..errors import RankyardError
 def download(store: Store, run_id: str, folder: Path) -> int:
     """Copy the run's files into the folder, and return how many bytes had to be fetched."""
     require_free(folder, run_id)
-    files = {name: entry for name, entry in store.list().items() if not name.startswith(f"{WORK}/")}
-    faults: dict[str, str] = {}
+    if os.path.realpath(store.address) == os.path.realpath(folder):
+        return 0
+    files = {name: entry for name, entry in store.list().items() if name.partition("/")[0] not in (WORK, OWN_FILES)}
+    own, written = OwnFiles(folder), list[str]()
+    try:
+        return _fetch_all(store, files, folder, own, written)
+    finally:
+        if written:
+            with contextlib.suppress(OSError):  # Without the record, `delete` asks.
+                record_own_files(folder, written)
+
+
+def _fetch_all(store: Store, files: dict[str, Entry], folder: Path, own: OwnFiles, written: list[str]) -> int:
+    """Adds the name of each file that is then the run's to `written`."""
+    # A hidden folder that is there already, such as .git, is the user's. A new file in it could be executed.
+    tops = {name.partition("/")[0] for name in files if name.startswith(".") and "/" in name}
+    users = tuple(f"{top}/" for top in tops if os.path.lexists(folder / top) and not own.has_files_in(top))
+    faults = {name: f"{name} would go into a folder of yours." for name in files if name.startswith(users)}
+    files = {name: entry for name, entry in files.items() if name not in faults}
 
     def fetch(name: str, entry: Entry) -> int:
         try:
             path = make_room(folder, name)
             if path != folder / name and name + DISPLACED_SUFFIX in files:
                 raise RankyardError(f"A folder has the name {name}, and a file {name}{DISPLACED_SUFFIX}.")
-            return _fetch(store, name, entry, path)
+            size = _fetch(store, name, entry, path, is_own=path.relative_to(folder).as_posix() in own)
+            written.append(name)
+            return size
         except RankyardError as error:
             faults[name] = str(error)
         except OSError as error:
@@ -52,7 +73,7 @@ def download(store: Store, run_id: str, folder: Path) -> int:
     return fetched
 
 
-def _fetch(store: Store, name: str, entry: Entry, path: Path) -> int:
+def _fetch(store: Store, name: str, entry: Entry, path: Path, *, is_own: bool) -> int:
     expected = store.sha256(name)
     if expected and path.is_file() and sha256_of(path) == expected:
         return 0
@@ -72,6 +93,9 @@ def _fetch(store: Store, name: str, entry: Entry, path: Path) -> int:
                     shutil.copyfileobj(source, file, 1 << 20)
             fetched += file.tell() - start
         if not expected or sha256_of(draft) == expected:
+            if not is_own and os.path.lexists(path) and not filecmp.cmp(draft, path, shallow=False):
+                draft.unlink()
+                raise RankyardError(f"{path} is not as it was fetched, and is never overwritten. Move it away.")
             draft.replace(path)
             return fetched
         draft.unlink()

@@ -321,8 +321,8 @@ class Run:
             That folder.
 
         Raises:
-            RankyardError: The folder holds something else; or a file does not match its hash or cannot be written,
-                in which case all others have been fetched.
+            RankyardError: The folder holds something else; or a file does not match its hash, cannot be written or
+                would overwrite one of yours, in which case all others have been fetched.
         """
         download(self.store, self.id, Path(folder))
         return Path(folder)

@@ -164,3 +164,15 @@ def test_a_run_that_is_unfinished_served_needed_or_another_s_is_not_deleted(stac
         delete_run(read, only_checkpoints=True)
     assert set(stack.bucket.list()) == kept
     assert delete_run(served, only_checkpoints=True).files == 2 and delete_run(anas, force=True).files
+
+
+def test_a_winner_or_a_kept_runs_input_goes_only_by_force(stack):
+    sweep = submit_sweep(Job(command=["true"]), {"X": [1, 2]}, stack.target, rank_by="loss:min", at_once=2)
+    loser, winner = (stack.finish(trial, loss=loss) for trial, loss in zip(sweep.trials(), (2, 1), strict=True))
+    with pytest.raises(RankyardError, match=f"as sweep {sweep.id}, whose winner it is, needs it. Add --force"):
+        delete_run(winner)
+    reader = stack.finished(inputs={"model": f"{sweep.location}/winner/model/"})
+    with pytest.raises(RankyardError, match=f"as run {reader.id} needs it. Add --force"):
+        delete_run(sweep)
+    assert delete_run(loser).files and delete_run(winner, only_checkpoints=True).files
+    assert delete_run(sweep, force=True).runs == [winner.id]

@@ -117,6 +117,15 @@ def test_a_sweep_outlives_a_failed_trial_picks_a_winner_and_notifies_once(job, w
     assert not os.path.exists(sweep.location) and (tmp_path / "copy/winner").is_dir()
 
 
+def test_delete_leaves_what_the_user_wrote_in_the_folder_while_the_run_went_on(job, tmp_path):
+    run = submit(job(GATE=tmp_path / "gate"), output=tmp_path / "mine")
+    (tmp_path / "mine/notes.md").touch()
+    (tmp_path / "gate").touch()
+    assert ended(run).state == "succeeded" and summary(run)
+    delete_run(run)
+    assert os.listdir(tmp_path / "mine") == ["notes.md"]
+
+
 def test_a_sweep_with_no_winner_does_not_exit_0(job):
     unranked = submit_sweep(job(), {"X": [1, 13]}, at_once=2)
     misranked = submit_sweep(job(), {"X": [1]}, rank_by="scor:max")

@@ -11,8 +11,10 @@ from rankyard.components import RetentionSettings
 from rankyard.components.iam.controller_policy import retention_statements
 from rankyard.runner.api import Job, RankyardError, submit_sweep
 from rankyard.runner.contract.deleting import DELETING
+from rankyard.runner.contract.failures import Failure
 from rankyard.runner.contract.stores import S3Store
 from rankyard.runner.controller.retention import RetentionPlan, expire
+from tests.runs.checkpoints import marked
 from tests.stack.calls import check_allowed, recorded_calls
 
 DAY = 86400
@@ -82,6 +84,16 @@ def test_what_is_served_or_unfinished_stays_with_all_that_it_came_from(stack, af
 
     after_days(31, *EVERYTHING)
     assert set(stack.bucket.list()) == needed
+
+
+def test_a_run_that_failed_keeps_its_last_checkpoint_and_its_best(stack, after_days):
+    run = stack.queued()
+    for step in (2, 3, 4):
+        for name, content in marked(step, {"best.json": b'{"step": 2, "is_kept": true}'}).items():
+            run.store.write(name, content)
+    stack.finish(run, Failure("program", "It raised."))
+    assert {name.split("/")[3] for name in after_days(31, "checkpoints")} == {"step-1", "step-3"}
+    assert after_days(32, "checkpoints") == set()
 
 
 def test_a_sweep_goes_only_with_its_trials(stack, after_days):
