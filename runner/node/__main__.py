@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -89,7 +90,9 @@ def _join(host: str, port: int, key: bytes, spec: Spec, node: int) -> tuple[sock
 def _set_up(arguments: argparse.Namespace, attempt: int, private: Path, store: Store) -> tuple[NodeContext, Log]:
     scratch = Path(tempfile.mkdtemp(prefix=f"attempt-{attempt}-node-{arguments.node}-", dir=arguments.scratch))
     context = NodeContext(arguments.node, attempt, scratch, private, arguments.nodes_here, arguments.kept)
-    return context, Log(log_copy(context) if isinstance(store, S3Store) else None)
+    log = Log(log_copy(context) if isinstance(store, S3Store) else None)
+    threading.excepthook = lambda uncaught: log.say_uncaught(uncaught.exc_value)
+    return context, log
 
 
 def _run(arguments: argparse.Namespace, private: Path) -> int:

@@ -9,16 +9,20 @@ import selectors
 import sys
 import threading
 import time
+import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
+from ..contract.failures import Failure
 from ..contract.run_folder import OWN_LABEL
 from ..contract.wording import some_of
-from .redaction import Redactor
+from .redaction import RedactedLines, Redactor, without_controls
 
 SNAPSHOT_SECONDS = 10.0  # Between two states of a progress bar.
+HOLD_SECONDS = 0.5  # For the next line, when one ends as a secret begins.
 _LONGEST_LINE = 15_000  # CloudWatch would split a longer one, and the rest would lose its label.
 _CURSOR_UP = "\x1b[A"
 _REDRAW = re.compile(r"(?:\x1b\[A)+\n+")  # How tqdm returns to a bar that is below another.
@@ -86,6 +90,14 @@ class Log:
     def redact(self, text: str) -> str:
         return self._secrets.redact(text)
 
+    def redact_failure(self, failure: Failure) -> Failure:
+        lines = self.redact("\n".join(failure.lines)).split("\n") if failure.lines else []
+        return replace(failure, message=self.redact(failure.message), lines=lines)
+
+    def say_uncaught(self, error: BaseException | None) -> None:
+        """Python's own report would pass the log by, and an error may quote a file's name."""
+        self.say("".join(traceback.format_exception(error)))
+
     def say(self, message: str) -> None:
         self.write(OWN_LABEL, self.redact(message).splitlines())
 
@@ -98,15 +110,22 @@ class Log:
 
     def lines_from(self, pipe: int) -> Iterator[list[str]]:
         """The lines that each read completes, which may be none, and now and then the state of a progress bar."""
-        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        decoder, redacted = codecs.getincrementaldecoder("utf-8")(errors="replace"), RedactedLines(self._secrets)
         rest, next_snapshot, bar_has_moved = "", time.monotonic() + SNAPSHOT_SECONDS, False
+        release_at = 0.0
         with selectors.DefaultSelector() as waiting:
             waiting.register(pipe, selectors.EVENT_READ)
             while True:
                 if bar_has_moved and time.monotonic() >= next_snapshot:
                     next_snapshot, bar_has_moved = time.monotonic() + SNAPSHOT_SECONDS, False
-                    yield [line for line in self._as_shown(rest[: self._secrets.safe_length(rest)]) if line.strip()]
-                if not waiting.select(next_snapshot - time.monotonic() if bar_has_moved else None):
+                    bar = without_controls(_as_shown(rest))
+                    yield [
+                        line for line in _pieces([self.redact(bar[: self._secrets.safe_length(bar)])]) if line.strip()
+                    ]
+                due = [at for at, is_due in ((next_snapshot, bar_has_moved), (release_at, redacted.held)) if is_due]
+                if not waiting.select(min(due) - time.monotonic() if due else None):
+                    if time.monotonic() >= release_at and redacted.held:
+                        yield _pieces(redacted.release())
                     continue
                 if not (chunk := os.read(pipe, 1 << 16)):
                     break
@@ -115,11 +134,21 @@ class Log:
                 if len(rest) > _LONGEST_LINE and (end := self._secrets.safe_length(rest)):
                     lines, rest = [*lines, rest[:end]], rest[end:]
                 bar_has_moved = "\r" in rest
-                yield [piece for line in lines for piece in self._as_shown(line)]
-        if rest := rest + decoder.decode(b"", final=True):
-            yield self._as_shown(rest)
+                ready = redacted.add([_as_shown(line) for line in lines])
+                if lines:
+                    release_at = time.monotonic() + HOLD_SECONDS
+                elif time.monotonic() >= release_at:  # A bar that keeps moving holds no line back.
+                    ready = redacted.release()
+                yield _pieces(ready)
+        rest += decoder.decode(b"", final=True)
+        yield _pieces([*redacted.add([_as_shown(rest)] if rest else []), *redacted.release()])
 
-    def _as_shown(self, line: str) -> list[str]:
-        """A line as a terminal would show it, in pieces that CloudWatch takes. Of a bar that is its last state."""
-        text = self._secrets.redact(line.replace(_CURSOR_UP, "").rstrip("\r").rpartition("\r")[2])
-        return [text[start : start + _LONGEST_LINE] for start in range(0, len(text) or 1, _LONGEST_LINE)]
+
+def _as_shown(line: str) -> str:
+    """A line as a terminal would show it. Of a bar that is its last state."""
+    return line.replace(_CURSOR_UP, "").rstrip("\r").rpartition("\r")[2]
+
+
+def _pieces(lines: list[str]) -> list[str]:
+    """No longer than CloudWatch takes."""
+    return [line[at : at + _LONGEST_LINE] for line in lines for at in range(0, len(line) or 1, _LONGEST_LINE)]

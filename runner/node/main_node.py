@@ -67,6 +67,7 @@ class MainNode:
         if features.DESCRIBE_NODES in (self._spec.features or ()) and not self._spec.min_nodes:
             in_background(watch_missing_nodes, self.coordinator, self._log.say)
         failure = self.coordinator.run(self._note_join, self._note_launch)
+        failure = failure and self._log.redact_failure(failure)  # It may quote a file's name.
         self._monitor.stop()
         if self._spec.min_nodes:
             return self._close_generation(failure)
@@ -99,7 +100,7 @@ class MainNode:
             (self._store.folder / RESERVE).unlink(missing_ok=True)
         with self._saving:
             record.finish(failure, time.time())
-            record.warnings = [*record.warnings, *self.coordinator.warnings]
+            record.warnings = [*record.warnings, *map(self._log.redact, self.coordinator.warnings)]
             # On a stack the next attempt may get another instance. Here there is only this machine.
             if failure and failure.kind == "gpu" and failure.node is not None and self._spec.features is not None:
                 record.faulty_host = self.coordinator.boot_id(failure.node)
