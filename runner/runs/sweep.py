@@ -113,6 +113,7 @@ class Sweep:
 
     def trials(self) -> list[Run]:
         """Return the runs of its trials, in the order in which they start, less any that have been deleted."""
+        self._runs = {}
         return list(filter(None, in_parallel(self._trial_if_stored, [each.id for each in self.record.trials])))
 
     def winner(self) -> Run:
