@@ -22,7 +22,7 @@ class RetentionSettings(ComponentSettings):
     checkpoints: Age | None = Field(None, description="A finished run's checkpoints, but for its last weights.")
     runs: Age | None = Field(None, description="A finished run's whole folder, with its model.")
     blobs: Age | None = Field(None, description="Uploaded code and inputs.")
-    prepared: Age | None = Field(None, description="Prepared data, and the packages that `requirements` installed.")
+    prepared: Age | None = Field(None, description="Prepared data.")
     results: Age | None = Field(None, description="The service's answers to queued requests.")
 
     @model_validator(mode="after")

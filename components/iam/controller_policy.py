@@ -13,7 +13,6 @@ from ...runner.contract.run_folder import (
     MEMBERSHIP,
     METRICS,
     NODE_SIGNS,
-    PACKAGES,
     RECORD_NAME,
     SUMMARY,
     SWEEP,
@@ -49,7 +48,7 @@ def retention_statements(
     stack: StackOutputs, kms_keys: Sequence[str | None], account: Account, ages: RetentionSettings
 ) -> list[Statement]:
     """It may delete only the kinds that have an age. It opens blobs, as they list other blobs and prepared data."""
-    read = ["stack/*/outputs.json", INDEX, *(f"runs/*/{name}" for name in (RECORD_NAME, SWEEP, PACKAGES))]
+    read = ["stack/*/outputs.json", INDEX, *(f"runs/*/{name}" for name in (RECORD_NAME, SWEEP))]
     deleted = [DELETING]
     if ages.checkpoints:  # It reads what tells which of them hold a run's last weights.
         facts = (LEDGER, MEMBERSHIP, "checkpoints/*rankyard-manifest*", f"checkpoints/*/{BEST_STEP}", TRAINER_STATE)

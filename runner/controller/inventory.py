@@ -10,7 +10,7 @@ from typing import Any
 from ..contract.control_plan import unfinished_runs
 from ..contract.records import DAMAGE
 from ..contract.references import uses_by_run
-from ..contract.run_folder import LEDGER, PACKAGES, RECORD_NAME, SWEEP
+from ..contract.run_folder import LEDGER, RECORD_NAME, SWEEP
 from ..contract.stores import S3Store
 from ..contract.threads import in_parallel
 
@@ -27,7 +27,6 @@ class StoredRun:
     written: float = 0  # When its newest file was.
     is_over: bool = True
     record: dict[str, Any] | None = None  # None if it cannot be read.
-    packages: str | None = None  # The hash of the archive of its requirements.
 
     @property
     def is_sweep(self) -> bool:
@@ -71,9 +70,6 @@ def _read_records(bucket: S3Store, run: StoredRun) -> None:
         if not run.is_sweep:
             uses_by_run(record, bucket.bucket, is_over=run.is_over)
         run.record = record if record["format"] <= _FORMAT else None
-    with contextlib.suppress(*DAMAGE):
-        if PACKAGES in run.names:
-            run.packages = str(json.loads(bucket.read(f"runs/{run.id}/{PACKAGES}") or b"")["sha256"])
 
 
 def by_folder(bucket: S3Store, prefix: str) -> dict[str, dict[str, float]]:

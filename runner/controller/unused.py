@@ -97,7 +97,7 @@ def _delete_blobs(
 
 def _delete_prepared(bucket: S3Store, runs: list[StoredRun], before: float) -> None:
     folders = by_folder(bucket, "prepared/")
-    _delete_packages(bucket, runs, folders.get("packages", {}), before)
+    _delete_packages(bucket, folders.get("packages", {}), before)
     used = _used_folders(bucket, runs)
     # Release 0.1 did not note which folder it read. Any that was there by its end may be the one.
     unknown_until = max((run.written for run in runs if _reads_unnamed_folder(run)), default=0)
@@ -142,13 +142,6 @@ def _reads_unnamed_folder(run: StoredRun) -> bool:
     return any(RECIPE_DIGEST + name not in record["digests"] for name in record.get("job", {}).get("prepared", {}))
 
 
-def _delete_packages(bucket: S3Store, runs: list[StoredRun], files: dict[str, float], before: float) -> None:
-    """A record of a resolution whose archive has gone is harmless: the next run installs afresh, and replaces it."""
-    if any(
-        not run.is_over and not run.packages and (run.record or {}).get("job", {}).get("requirements") for run in runs
-    ):
-        return  # It has yet to choose its archive.
-    used = {f"{run.packages}.tar.gz" for run in runs}
-    old = [name for name, time in files.items() if name.endswith(".tar.gz") and time < before and name not in used]
-    print(f"Deleting {len(old):,} archive(s) of packages.")
-    bucket.delete_many([f"prepared/packages/{name}" for name in old])
+def _delete_packages(bucket: S3Store, files: dict[str, float], before: float) -> None:
+    """Release 0.2 cached them in the bucket. No run reads them now."""
+    bucket.delete_many([f"prepared/packages/{name}" for name, written in files.items() if written < before])

@@ -1,4 +1,8 @@
-"""The job's requirements: installed once, by the main node, and kept as an archive that every other node unpacks."""
+"""The job's requirements: installed by the main node, and packed into an archive that every other node unpacks.
+
+Any job may write in the bucket, so nothing there says what to execute. The other nodes get the archive's hash from the
+main node itself, and the cache is only ever a folder of the machine's own.
+"""
 
 import hashlib
 import importlib.metadata
@@ -7,14 +11,15 @@ import os
 import re
 import tarfile
 import time
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ..contract.files import scan, sha256_of
+from ..contract.records import DAMAGE, known_fields
 from ..contract.requirements import RequirementsFile, read_requirements, without_credentials
 from ..contract.run_folder import PACKAGES, WORK
 from ..contract.spec import Blob, Spec
-from ..contract.stores import Store, open_store
+from ..contract.stores import FolderStore, ReadOnlyStore, Store
 from ..contract.variables import expand, names_in
 from ..errors import RankyardError, require_known_format
 from . import pip
@@ -23,6 +28,8 @@ from .log import Log
 from .redaction import passwords_in
 
 FORMAT = 1
+_FOR_OTHER_NODES = f"{WORK}/packages.tar.gz"  # In the run's folder.
+_PIN = re.compile(r"\w[\w.-]*==[\w.!+-]+")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")  # As pip expands it.
 
 
@@ -38,6 +45,7 @@ class Resolution:
     image: dict[str, str]  # The versions that were there already.
     sha256: str  # Of the archive, and its name in the cache.
     source: str  # Where the source folder was, as an editable package names it.
+    pins: list[str] = field(default_factory=list)  # NAME==VERSION, for those that came from an index.
     format: int = FORMAT
 
     def to_json(self) -> bytes:
@@ -49,14 +57,17 @@ class Resolution:
         try:
             values = json.loads(content or b"")
             require_known_format("The record of the packages", values["format"], FORMAT)
-            return cls(**{field.name: values[field.name] for field in fields(cls)})
-        except (ValueError, KeyError, TypeError):
+            pins = [pin for pin in values.get("pins", []) if _PIN.fullmatch(pin)]  # No option, and no address.
+            return cls(**known_fields(cls, values) | {"pins": pins})
+        except DAMAGE:
             return None
 
 
 class Packages:
-    def __init__(self, spec: Spec, scratch: Path, source: Path, staged: dict[str, str], log: Log) -> None:
-        """`staged` are the variables of the secrets and the inputs."""
+    def __init__(
+        self, spec: Spec, scratch: Path, source: Path, staged: dict[str, str], log: Log, kept: Path | None = None
+    ) -> None:
+        """`staged` are the variables of the secrets and the inputs. `kept` is a folder that outlasts the attempt."""
         assert spec.requirements and spec.prepared_store
         self._spec, self._name, self._scratch, self._source, self._log = spec, spec.requirements, scratch, source, log
         self._requirements = read_requirements(source, self._name)
@@ -73,38 +84,51 @@ class Packages:
         self._has_projects = any(
             (source / each.path).is_dir() for each in self._requirements.local if not each.is_links
         )
-        only_this_run = self._has_projects and spec.shares_source
-        self._cache = open_store(
-            f"{spec.store}/{WORK}/packages" if only_this_run else f"{spec.prepared_store}/packages"
-        )
+        if not spec.prepared_store.startswith("s3://"):
+            kept = Path(spec.store, WORK) if self._has_projects and spec.shares_source else Path(spec.prepared_store)
+        self._cache = FolderStore(kept / "packages") if kept else None
 
     def resolve(self, run: Store) -> Resolution:
-        """On the main node: take what an earlier attempt or run installed, or else install. The run records which."""
+        """On the main node: take what this machine has, or else install. A retry gets the versions that its run had."""
         key = self._key()
-        for store, name in ((run, PACKAGES), (self._cache, f"{key}.json")):
-            resolution = Resolution.from_json(store.read(name))
-            if resolution and resolution.key == key and self._fetch(resolution):
-                self._unpack(resolution)
-                self._log.say(
-                    f"Using {self._name} as it was resolved at {resolution.resolved}. Any edit to it resolves it again."
-                )
-                break
+        earlier = Resolution.from_json(run.read(PACKAGES))
+        pins = earlier.pins if earlier and earlier.key == key else []
+        if resolution := self._cached(key, pins):
+            self._unpack(resolution)
+            self._log.say(
+                f"Using {self._name} as it was resolved at {resolution.resolved}. Any edit to it resolves it again."
+            )
         else:
             self._log.say(f"Installing {self._name}.")
-            resolution = self._install(key)
-            self._cache.put(f"{resolution.sha256}.tar.gz", self._archive, resolution.sha256)
-            self._cache.write(f"{key}.json", resolution.to_json())
+            resolution = self._install(key, pins)
+            self._keep(resolution)
+        if self._spec.nodes > 1:
+            run.put(_FOR_OTHER_NODES, self._archive, resolution.sha256)
         self._archive.unlink()
         run.write(PACKAGES, resolution.to_json())
         self._log.say(_summary(resolution))
         return resolution
 
-    def copy(self, resolution: Resolution) -> None:
+    def copy(self, resolution: Resolution, run: Store) -> None:
         """On the other nodes: take what the main node has."""
-        if not self._fetch(resolution):
-            raise RankyardError(f"The packages in {self._cache.address} are gone or damaged. Submit the job again.")
+        if not (self._cache and self._fetch(self._cache, f"{resolution.sha256}.tar.gz", resolution)):
+            if not self._fetch(run, _FOR_OTHER_NODES, resolution):
+                raise RankyardError(f"The packages in {run.address} are gone or damaged. Submit the job again.")
+            self._keep(resolution)
         self._unpack(resolution)
         self._archive.unlink()
+
+    def _cached(self, key: str, pins: list[str]) -> Resolution | None:
+        """If there is one, its archive has been fetched."""
+        if not self._cache or not (found := Resolution.from_json(self._cache.read(f"{key}.json"))):
+            return None
+        is_wanted = found.key == key and set(pins) <= set(found.pins)
+        return found if is_wanted and self._fetch(self._cache, f"{found.sha256}.tar.gz", found) else None
+
+    def _keep(self, resolution: Resolution) -> None:
+        if self._cache:
+            self._cache.put(f"{resolution.sha256}.tar.gz", self._archive, resolution.sha256)
+            self._cache.write(f"{resolution.key}.json", resolution.to_json())
 
     def activate(self) -> dict[str, str]:
         return self._environment.activate()
@@ -132,13 +156,13 @@ class Packages:
         }
         return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
 
-    def _install(self, key: str) -> Resolution:
+    def _install(self, key: str, pins: list[str]) -> Resolution:
         environment = self._environment
         # Building an editable project leaves files in its folder, which each node's copy of the source needs too.
         folders = [environment.folder] if self._spec.shares_source else [environment.folder, self._source]
         before = _paths_below(folders)
-        pip.install(self._name, self._requirements, environment, self._source, self._log)
-        installed, commits = _versions(environment.site)
+        pip.install(self._name, self._requirements, pins, environment, self._source, self._log)
+        installed, commits, pins = _versions(environment.site)
         for origin in environment.site.glob("*.dist-info/direct_url.json"):
             origin.unlink()  # Its address may hold a token.
         with tarfile.open(self._archive, "w:gz", compresslevel=1) as archive:
@@ -153,15 +177,15 @@ class Packages:
             image=environment.image.packages,
             sha256=sha256_of(self._archive),
             source=str(self._source.resolve()),
+            pins=pins,
         )
 
-    def _fetch(self, resolution: Resolution) -> bool:
-        """Whether the cache has the archive, whole."""
-        name = f"{resolution.sha256}.tar.gz"
-        if (file := self._cache.open(name)) is None:
+    def _fetch(self, store: ReadOnlyStore, name: str, resolution: Resolution) -> bool:
+        """Whether the store has the very archive."""
+        if (file := store.open(name)) is None:
             return False
         file.close()
-        self._cache.get(name, self._archive)
+        store.get(name, self._archive)
         return sha256_of(self._archive) == resolution.sha256
 
     def _unpack(self, resolution: Resolution) -> None:
@@ -198,14 +222,16 @@ def _local_files(requirements: RequirementsFile, source: Path) -> dict[str, str 
     return found
 
 
-def _versions(site: Path) -> tuple[dict[str, str], dict[str, str]]:
-    versions, commits = {}, {}
+def _versions(site: Path) -> tuple[dict[str, str], dict[str, str], list[str]]:
+    versions, commits, pins = {}, {}, []
     for package in importlib.metadata.distributions(path=[str(site)]):
         name = package.metadata["Name"].lower()
         versions[name] = package.version
-        if repository := json.loads(package.read_text("direct_url.json") or "{}").get("vcs_info"):
+        if not (origin := package.read_text("direct_url.json")):
+            pins.append(f"{name}=={package.version}")
+        elif repository := json.loads(origin).get("vcs_info"):
             commits[name] = repository["commit_id"]
-    return versions, commits
+    return versions, commits, sorted(pins)
 
 
 def _summary(resolution: Resolution) -> str:

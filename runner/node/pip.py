@@ -24,12 +24,16 @@ _NO_ANSWER = re.compile(
 _REFUSED = re.compile(r"\b40[13] Client Error")
 
 
-def install(name: str, requirements: RequirementsFile, environment: Environment, source: Path, log: Log) -> None:
+def install(
+    name: str, requirements: RequirementsFile, pins: list[str], environment: Environment, source: Path, log: Log
+) -> None:
+    """`pins` only choose among the versions that the file allows."""
     with tempfile.TemporaryDirectory(prefix="rankyard-pip-") as folder:
         pip = _Pip(environment, source, Path(folder))
         pin = _torch_pin(pip, requirements, environment.image.packages.get("torch"), Path(folder))
+        (pinned := Path(folder, "pins.txt")).write_text("\n".join(pins))
         for pause in (*PAUSES, None):
-            if pip.install("--requirement", name, *pin, log=log):
+            if pip.install("--requirement", name, "--constraint", str(pinned), *pin, log=log):
                 return
             if pause is None or not _NO_ANSWER.search(pip.details()):
                 break

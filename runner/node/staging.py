@@ -25,6 +25,7 @@ class Workspace:
     def __init__(self, spec: Spec, context: NodeContext, store: Store, log: Log) -> None:
         node, scratch = context.node, context.scratch
         self._spec, self._node, self._scratch, self._store, self._log = spec, node, scratch, store, log
+        self._kept = context.kept
         self.run_dir = scratch / "run"
         self.source_dir = Path(spec.source) if isinstance(spec.source, str) else scratch / "source"
         self.variables = {"RANKYARD_RUN_DIR": str(self.run_dir)}
@@ -48,7 +49,7 @@ class Workspace:
         self.variables |= self.inputs.variables
         self.files.inputs += self.inputs.paths
         if self._spec.requirements:
-            self._packages = Packages(self._spec, self._scratch, self.source_dir, self.variables, self._log)
+            self._packages = Packages(self._spec, self._scratch, self.source_dir, self.variables, self._log, self._kept)
         self.files.note_start(self._run_started() if self._spec.shares_source and self.files.artifacts else None)
 
     def _run_started(self) -> float:
@@ -68,7 +69,7 @@ class Workspace:
     def follow(self, decided: Message) -> None:
         if self._packages:
             if self._node != 0:
-                self._packages.copy(Resolution(**decided["packages"]))
+                self._packages.copy(Resolution(**decided["packages"]), self._store)
             self.variables |= self._packages.activate()
         if decided["checkpoint"] and self._node != 0:
             self._use_checkpoint(decided["checkpoint"])

@@ -58,8 +58,7 @@ def test_in_docker(tmp_path, cpu_image):
     succeed(project_with_requirements(tmp_path / "p", image=cpu_image), tmp_path / "run", "-b", "docker")
 
 
-def test_on_batch_a_later_run_installs_nothing(tmp_path, batch_stack):
+def test_on_batch_the_main_node_installs_and_shares_no_cache(tmp_path, batch_stack):
     file = project_with_requirements(tmp_path / "p")
-    assert succeed(file, tmp_path / "first", "--stack", "dev").count("Successfully installed") == 1
-    assert "pip:" not in succeed(file, tmp_path / "second", "--stack", "dev")
-    assert boto3.client("s3").list_objects_v2(Bucket=batch_stack.bucket, Prefix="prepared/packages/")["KeyCount"] == 2
+    assert succeed(file, tmp_path / "run", "--stack", "dev").count("Successfully installed") == 1
+    assert boto3.client("s3").list_objects_v2(Bucket=batch_stack.bucket, Prefix="prepared/packages/")["KeyCount"] == 0

@@ -11,11 +11,13 @@ import subprocess
 import tarfile
 import tempfile
 import venv
+from dataclasses import replace
 from pathlib import Path
 
 import pip as real_pip
 import pytest
 
+from rankyard.runner.contract.files import sha256_of
 from rankyard.runner.contract.run_folder import PACKAGES
 from rankyard.runner.contract.spec import Blob, Spec
 from rankyard.runner.contract.stores import FolderStore
@@ -28,6 +30,8 @@ from tests.support.wheels import editable_project, wheel
 
 LAUNCH = "import subprocess, sys\ndef main(): subprocess.run([sys.executable, *sys.argv[1:]], check=True)\n"
 PASSWORD = "s3cret-pa55"
+ARCHIVE = ".rankyard/packages.tar.gz"
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +61,7 @@ class Cluster:
         self.folder, self.source, self.wheels = folder, folder / "source", folder / "source/wheels"
         self.wheels.mkdir(parents=True)
         self.variables = {"PATH": f"{image}/bin:/usr/bin:/bin", "PIP_CONFIG_FILE": os.devnull, "PIP_RETRIES": "0"}
-        self.secrets = {}
+        self.secrets, self.cache, self.kept = {}, "s3://bucket/prepared", None
 
     def require(self, text, index="--no-index\n--find-links wheels\n"):
         (self.source / "requirements.txt").write_text(index + text)
@@ -69,11 +73,11 @@ class Cluster:
             *(run, ["p"], 2, 1, str(self.folder / run), ""),
             source=Blob("", ""),
             requirements="requirements.txt",
-            prepared_store=str(self.folder / "cache"),
+            prepared_store=self.cache,
             environment=self.variables,
             secrets=dict.fromkeys(self.secrets, "ssm:/token"),
         )
-        return Packages(spec, scratch, scratch / "source", self.secrets, Log())
+        return Packages(spec, scratch, scratch / "source", self.secrets, Log(), self.kept)
 
     def resolve(self, run="run"):
         return self.node(run).resolve(FolderStore(self.folder / run))
@@ -81,7 +85,7 @@ class Cluster:
     def output_on_another_node(self, resolution, *command):
         for main_node in self.folder.glob("a node *"):
             shutil.rmtree(main_node)
-        (node := self.node("run")).copy(resolution)
+        (node := self.node("run")).copy(resolution, FolderStore(self.folder / "run"))
         return subprocess.check_output(command, env=node.activate(), cwd="/", text=True).split()
 
 
@@ -115,29 +119,54 @@ def test_what_real_files_hold_works_on_every_node(cluster, image):
     assert cluster.output_on_another_node(resolution, "launch", "-c", program) == ["True", "True", "2.0"]
 
 
-def test_retries_and_later_runs_agree_until_something_changes(cluster, tmp_path):
+@pytest.fixture
+def publish(cluster, tmp_path):
     """The index gains a version that nothing in the file or the source shows."""
     index = tmp_path / "index"
 
-    def publish(version):
+    def add(version):
         wheel(index / "lib", "lib", version)
         (index / "lib/index.html").write_text("".join(f'<a href="{p.name}">x</a>' for p in index.glob("lib/*.whl")))
 
-    publish("1.0")
+    add("1.0")
     cluster.require("lib", f"--index-url {index.as_uri()}\n")
+    return add
+
+
+def test_on_this_machine_retries_and_later_runs_agree_until_something_changes(cluster, publish, tmp_path):
+    cluster.cache = str(tmp_path / "cache")
     first = cluster.resolve("first")
     publish("2.0")
     assert cluster.resolve("second") == first and first.installed == {"lib": "1.0"}
     assert json.loads((tmp_path / "second" / PACKAGES).read_text())["installed"] == {"lib": "1.0"}
 
-    (tmp_path / f"cache/packages/{first.key}.json").write_text("{")
-    assert cluster.resolve("third").installed == {"lib": "2.0"}
-    assert cluster.resolve("first") == first  # A retry keeps to its own run's record.
-
     (tmp_path / f"cache/packages/{first.sha256}.tar.gz").write_bytes(b"cut short")
+    assert cluster.resolve("third").installed == {"lib": "2.0"}
+    assert cluster.resolve("first").installed == {"lib": "1.0"}  # A retry keeps to its own run's versions.
+
+
+def test_on_a_stack_nothing_that_a_job_may_write_says_what_is_executed(cluster, publish, tmp_path):
+    first, run = cluster.resolve(), FolderStore(tmp_path / "run")
+    publish("2.0")
+    (tmp_path / "lib.py").write_text("VERSION = 'other'")
+    with tarfile.open(run.folder / ARCHIVE, "w:gz") as archive:
+        archive.add(tmp_path / "lib.py", "source/lib.py")
     with pytest.raises(RankyardError, match="gone or damaged"):
-        cluster.node("first").copy(first)
-    assert cluster.resolve("first").installed == {"lib": "2.0"}
+        cluster.node("run").copy(first, run)
+
+    pins = [*first.pins, f"lib @ {wheel(tmp_path, 'lib', '9.0').as_uri()}", "--index-url=file:///other"]
+    run.write(PACKAGES, replace(first, sha256=sha256_of(run.folder / ARCHIVE), pins=pins).to_json())
+    retry = cluster.resolve()
+    assert cluster.output_on_another_node(retry, "python", "-c", "import lib; print(lib.VERSION)") == ["1.0"]
+    assert not list(tmp_path.glob("a node */source/lib.py"))
+
+
+def test_a_node_of_an_elastic_run_keeps_what_it_was_given(cluster, publish, tmp_path):
+    first = cluster.resolve()
+    cluster.kept = tmp_path / "kept"
+    cluster.node("run").copy(first, FolderStore(tmp_path / "run"))
+    shutil.rmtree(tmp_path / "index")
+    assert cluster.resolve() == first  # Now it is the main node.
 
 
 def test_a_rebuilt_wheel_is_installed_again_and_its_hash_is_checked(cluster):
@@ -147,6 +176,8 @@ def test_a_rebuilt_wheel_is_installed_again_and_its_hash_is_checked(cluster):
     digest = digest_of_a_new_wheel("a")
     cluster.require(f"lib==1.0 \\\n  --hash=sha256:{digest}\n")
     assert cluster.resolve("first").installed == {"lib": "1.0"}
+    cluster.cache = str(cluster.folder / "cache")
+    assert cluster.resolve("first").installed == {"lib": "1.0"}  # A retry, whose pins have no hashes.
     digest_of_a_new_wheel("b")
     with pytest.raises(RankyardError, match="DO NOT MATCH THE HASHES"):
         cluster.resolve("second")
@@ -211,5 +242,5 @@ def test_an_index_that_was_down_is_tried_again_and_its_password_is_kept_nowhere(
 
     said = capfd.readouterr().out
     assert "Trying again" not in said and PASSWORD not in said + str(refusal.value) + str(resolution)
-    with tarfile.open(tmp_path / f"cache/packages/{resolution.sha256}.tar.gz") as archive:
+    with tarfile.open(tmp_path / "run" / ARCHIVE) as archive:
         assert not any(PASSWORD.encode() in archive.extractfile(each).read() for each in archive if each.isfile())
