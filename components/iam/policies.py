@@ -9,7 +9,7 @@ import pulumi
 import pulumi_aws as aws
 
 from ...runner.contract.deliveries import webhook_prefix
-from ...runner.contract.run_folder import NEVER_WRITTEN_BY_JOBS
+from ...runner.contract.run_folder import ANY_RECORD, NEVER_WRITTEN_BY_JOBS
 
 Statement = dict[str, Any]
 MOST_IN_POLICY, MOST_IN_ROLE = 6144, 10240  # IAM's limits, in characters.
@@ -85,7 +85,7 @@ def job_statements(bucket: str, account: Account) -> list[Statement]:
         {
             "Effect": "Deny",
             "Action": ["s3:PutObject"],
-            "Resource": [f"{arn}/runs/*/{name}" for name in NEVER_WRITTEN_BY_JOBS],
+            "Resource": [f"{arn}/runs/{ANY_RECORD}", *(f"{arn}/runs/*/{name}" for name in NEVER_WRITTEN_BY_JOBS)],
         },
     ]
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ..errors import RankyardError
@@ -25,6 +26,8 @@ TRACEBACKS = "rankyard-tracebacks.json"
 OWN_FILES = "rankyard-files.json"  # Only on this machine.
 SHELL_EXITS = "rankyard-shells"
 NEVER_WRITTEN_BY_JOBS = (LEDGER, SWEEP, DELIVERIES)  # In any folder, as IAM's patterns cannot tell how deep one is.
+# Nor may jobs write a run's record, whose command `rerun` executes. IAM tells it by the id in its folder's name.
+ANY_RECORD = f"*-{'?' * 8}-{'?' * 6}-{'?' * 6}/{RECORD_NAME}"
 TIMES_VARIABLE = "RANKYARD_TIMES"  # Names a file in which a rank may keep its own entry of the summary's `ranks`.
 WORK = ".rankyard"  # What a run on this machine needs only while it runs.
 STOP_REQUEST = f"{WORK}/cancel"
@@ -53,7 +56,8 @@ def is_launchers_own(name: str) -> bool:
 def stored_name(name: str) -> str:
     """Where a file that the program wrote is kept. One that would take the place of the launcher's own moves aside."""
     moved = f"program/{name}" if is_launchers_own(name) else name
-    return f"{moved}.copy" if moved.rpartition("/")[2] in NEVER_WRITTEN_BY_JOBS else moved
+    is_denied = moved.rpartition("/")[2] in NEVER_WRITTEN_BY_JOBS or fnmatchcase(moved, ANY_RECORD)
+    return f"{moved}.copy" if is_denied else moved
 
 
 def log_name(attempt: int, node: int) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..backends import backend_named
 from ..base.terminal import say
+from ..contract.references import RUN_ID
 from ..errors import RankyardError
 from ..target import Target
 from .remembered import ListedRun, holds_a_record, remembered
@@ -114,7 +116,8 @@ def _own_runs(target: Target) -> Iterator[Run]:
     yield from _openable(own, target)
     seen = {listed.id for listed in own}
     for run in _on_stack(target):
-        if run.id not in seen and person(run.record.submitter) == person(target.aws.caller):
+        has_an_id = re.fullmatch(RUN_ID, run.location.rpartition("/")[2])  # In any other folder, a job could write it.
+        if has_an_id and run.id not in seen and person(run.record.submitter) == person(target.aws.caller):
             yield run
 
 

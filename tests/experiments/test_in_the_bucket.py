@@ -92,6 +92,13 @@ def test_the_topic_hears_once_how_a_run_ended(stack):
     assert lines[:3] == [f"Run {run.id} failed. It raised.", "Metric: eval/loss 0.5", "Estimated cost: $2.00"]
 
 
+def test_last_is_never_a_record_that_a_job_could_have_written(stack, tmp_path, monkeypatch):
+    run = stack.queued()
+    stack.bucket.write("runs/zzz/run.json", run.record.model_copy(update={"id": "zzz"}).to_json())
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    assert open_run("last", stack.target).id == run.id
+
+
 def test_jobs_filters_and_adds_up(stack):
     old = stack.finish(stack.queued("bert"), hours=2, submitter=ANA, created=time.time() - 3 * 86400)
     failed = stack.finish(stack.queued("bert-large", pool="gpu"), RAISED, loss=7)
