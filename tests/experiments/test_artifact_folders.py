@@ -19,6 +19,7 @@ def write(path, text=""):
     path.write_text(text)
 
 
+@pytest.mark.slow
 def test_no_trial_continues_from_the_one_before(tmp_path):
     write(tmp_path / "source/fit.py", CONTINUES_IF_IT_CAN)
     job = Job(command=["python3", "fit.py", "$(RATE)"], source=tmp_path / "source", artifacts=["out"])

@@ -1,5 +1,6 @@
 """Chains, sweeps and reruns of a small program, in real processes."""
 
+import io
 import json
 import os
 import shlex
@@ -15,6 +16,7 @@ from rankyard.runner.api import (
     load_job,
     open_run,
     open_sweep,
+    plan,
     rerun_job,
     submit,
     submit_sweep,
@@ -22,6 +24,7 @@ from rankyard.runner.api import (
 from tests.support.commands import rankyard_here
 from tests.support.jobs import marked_processes, project, read_until, start
 from tests.support.rig import rankyard, wait_until
+from tests.support.stored_runs import stored_run
 
 # It waits for the file $GATE, if there is one to wait for.
 PROGRAM = """
@@ -55,8 +58,10 @@ def ended(run):
     return run.wait(timeout=120)
 
 
+@pytest.mark.slow
 def test_a_run_waits_for_another_and_reads_what_that_wrote(job, tmp_path):
-    first = submit(job(X=1, GATE=tmp_path / "gate"))
+    first = submit(job(X=1, GATE=tmp_path / "gate"), output=tmp_path / "mine")
+    (tmp_path / "mine/notes.md").touch()
     second = submit(job(X=5).changed(inputs={"earlier": f"{first.location}/summary.json"}), after=[first])
     wait_until(lambda: first.id in second.status().reason)
     assert second.status().state == "queued" and not second.attempts()
@@ -66,7 +71,13 @@ def test_a_run_waits_for_another_and_reads_what_that_wrote(job, tmp_path):
     assert ended(second).state == "succeeded"
     assert summary(second)["x"] == 6 and summary(second)["began"] > summary(first)["ended"]
 
+    with pytest.raises(RankyardError, match=f"as run {second.id} needs it"):
+        delete_run(first)
+    delete_run(first, force=True)
+    assert os.listdir(tmp_path / "mine") == ["notes.md"]  # The user wrote it while the run went on.
 
+
+@pytest.mark.slow
 def test_a_failure_or_a_cancel_ends_all_that_come_after_it(job, tmp_path):
     fails, is_cancelled = submit(job(X=13, GATE=tmp_path / "gate")), submit(job(GATE=tmp_path / "never"))
     second = submit(job(), after=[fails.id])
@@ -88,7 +99,8 @@ def test_a_failure_or_a_cancel_ends_all_that_come_after_it(job, tmp_path):
     ended(is_cancelled)
 
 
-def test_a_sweep_outlives_a_failed_trial_picks_a_winner_and_notifies_once(job, webhook, tmp_path):
+@pytest.mark.slow
+def test_a_sweep_outlives_a_failed_trial_picks_a_winner_and_notifies_once(job, webhook, tmp_path, monkeypatch):
     flags = ["--sweep=X=13,1,2,4", "--rank-by=score:max", "--trials-at-once=2", "--notify=webhook", "--json"]
     result = rankyard("run", *flags, env={"RANKYARD_WEBHOOK": webhook.url})
     assert result.returncode == 0, result.stderr
@@ -112,20 +124,14 @@ def test_a_sweep_outlives_a_failed_trial_picks_a_winner_and_notifies_once(job, w
     assert sorted(run["metric"]["value"] for run in listed) == [-4, -1, 0]
     assert rankyard_here("download", sweep.id, "-o", tmp_path / "copy").returncode == 0
     assert open_sweep(tmp_path / "copy").winner().id == found["winner"]
-    assert "pass --yes" in rankyard("delete", sweep.id).stderr and sweep.trials()
-    assert "and its 4 trial(s)" in rankyard("delete", sweep.id, input="y\n").stderr
+    monkeypatch.setattr("sys.stdin", io.StringIO(""))
+    assert "pass --yes" in rankyard_here("delete", sweep.id).stderr and sweep.trials()
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
+    assert "and its 4 trial(s)" in rankyard_here("delete", sweep.id).stderr
     assert not os.path.exists(sweep.location) and (tmp_path / "copy/winner").is_dir()
 
 
-def test_delete_leaves_what_the_user_wrote_in_the_folder_while_the_run_went_on(job, tmp_path):
-    run = submit(job(GATE=tmp_path / "gate"), output=tmp_path / "mine")
-    (tmp_path / "mine/notes.md").touch()
-    (tmp_path / "gate").touch()
-    assert ended(run).state == "succeeded" and summary(run)
-    delete_run(run)
-    assert os.listdir(tmp_path / "mine") == ["notes.md"]
-
-
+@pytest.mark.slow
 def test_a_sweep_with_no_winner_does_not_exit_0(job):
     unranked = submit_sweep(job(), {"X": [1, 13]}, at_once=2)
     misranked = submit_sweep(job(), {"X": [1]}, rank_by="scor:max")
@@ -137,6 +143,7 @@ def test_a_sweep_with_no_winner_does_not_exit_0(job):
 
 
 @pytest.mark.parametrize("how", ["cancel", signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_stopping_a_sweep_stops_every_trial(how, job, tmp_path):
     variables = os.environ | {"TEST_MARK": str(tmp_path)}
     client = start("run", "--sweep=X=1,2", f"--env=GATE={tmp_path}/never", env=variables)
@@ -153,6 +160,7 @@ def test_stopping_a_sweep_stops_every_trial(how, job, tmp_path):
     assert "started" not in [line.text for line in sweep.trials()[1].logs()]
 
 
+@pytest.mark.slow
 def test_a_failed_run_notifies_and_a_webhook_that_fails_is_named(job, webhook, monkeypatch):
     with pytest.raises(RankyardError, match="RANKYARD_WEBHOOK"):
         submit(job().replace(notify="webhook"))
@@ -163,14 +171,16 @@ def test_a_failed_run_notifies_and_a_webhook_that_fails_is_named(job, webhook, m
     assert "The webhook answered 404" in status.warnings[0]
 
 
+@pytest.mark.slow
 def test_a_rerun_has_the_stored_code_and_only_the_changes_that_were_asked_for(job):
     first = submit(job(X=1, OTHER="a b").replace(command=["python3", "p.py", "it's $HOME"], timeout="90m", name="one"))
     ended(first)
     Path("p.py").write_text("raise SystemExit('Edited.')")
 
-    result = rankyard("rerun", first.id, "-e", "X=3", "--json")
+    result = rankyard_here("rerun", first.id, "-e", "X=3", "--json", "--detach")
     assert result.returncode == 0 and "Using the copy of --source" in result.stderr, result.stderr
     again = open_run(json.loads(result.stdout)["id"])
+    ended(again)
     assert (summary(again)["x"], summary(again)["words"]) == (3, ["it's $HOME"])
     differing = {key for key, value in first.record.job.items() if again.record.job[key] != value}
     assert differing == {"environment", "source"} and again.record.job["environment"] == {"X": "3", "OTHER": "a b"}
@@ -182,8 +192,8 @@ def test_the_settings_in_status_can_be_pasted(job, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKEN", "hush")
     settings = {"nodes": "1-2", "timeout": 5401, "stall_timeout": "2h", "attempts": 1, "name": "all", "max_cost": 2.5}
     settings |= {"inputs": {"data": "p.py"}, "artifacts": ["out/*.csv"], "secrets": {"TOKEN": "ssm:/token"}}
-    run = submit(job(ODD='it\'s "$(a)" -- b').replace(command=["true", "--nodes", "é; ls"], **settings))
-    ended(run)
+    planned = plan(job(ODD='it\'s "$(a)" -- b').replace(command=["true", "--nodes", "é; ls"], **settings))
+    run = open_run(stored_run(tmp_path / planned.record.id, {"run.json": planned.record.to_json()}))
     command = json.loads(rankyard_here("status", run.id, "--json").stdout)["command"]
     assert f"Settings: {command}\n" in rankyard_here("status", run.id).stdout and command == command_for(run)
     monkeypatch.chdir(tmp_path)

@@ -1,8 +1,8 @@
 """The daily pass deletes what is old, and nothing that a kept run or the service refers to."""
 
 import json
-import threading
 import time
+from types import SimpleNamespace
 
 import boto3
 import pytest
@@ -10,6 +10,7 @@ import pytest
 from rankyard.components import RetentionSettings
 from rankyard.components.iam.controller_policy import retention_statements
 from rankyard.runner.api import Job, RankyardError, submit_sweep
+from rankyard.runner.backends.batch import blobs
 from rankyard.runner.contract.deleting import DELETING
 from rankyard.runner.contract.failures import Failure
 from rankyard.runner.contract.stores import S3Store
@@ -119,7 +120,7 @@ def test_a_record_that_cannot_be_read_stops_the_pass(stack, after_days, record):
     assert set(stack.bucket.list()) == before
 
 
-def test_a_submission_and_the_deleting_of_blobs_never_overlap(stack, after_days):
+def test_a_submission_and_the_deleting_of_blobs_never_overlap(stack, monkeypatch):
     stack.bucket.write(f"blobs/{'c' * 64}", b"old")
     stack.bucket.write("blobs/keys/being-submitted", b"")
     bucket = stack.bucket
@@ -127,10 +128,12 @@ def test_a_submission_and_the_deleting_of_blobs_never_overlap(stack, after_days)
     assert bucket.head(f"blobs/{'c' * 64}")
 
     bucket.write(DELETING, b"")
-    client = threading.Thread(target=stack.queued)
-    client.start()
-    client.join(3)
-    assert client.is_alive() and not bucket.list("runs/")
-    bucket.delete(DELETING)
-    client.join(60)
-    assert bucket.list("runs/")
+    while_waiting = []
+
+    def the_pass_ends(seconds):
+        while_waiting.append(bucket.list("runs/"))
+        bucket.delete(DELETING)
+
+    monkeypatch.setattr(blobs, "time", SimpleNamespace(time=time.time, sleep=the_pass_ends))
+    stack.queued()
+    assert while_waiting == [{}] and bucket.list("runs/")

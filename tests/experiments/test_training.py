@@ -3,6 +3,7 @@
 import json
 import shlex
 
+import pytest
 import torch
 
 from rankyard.runner.api import command_for, evaluate_job, open_run, predict_job, submit, submit_sweep, train_job
@@ -11,6 +12,7 @@ from tests.support.bert import RunFolder
 from tests.support.commands import rankyard_here
 
 
+@pytest.mark.slow
 def test_a_sweep_s_winner_predicts_and_its_rerun_has_the_same_weights(tiny, topics, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")

@@ -15,7 +15,7 @@ from rankyard.runner.backends.batch.uploads import Uploads
 from rankyard.runner.backends.plan import Parcel
 from rankyard.runner.base.units import parse_mebibytes, parse_seconds, show_seconds
 from tests.support.account import example_outputs
-from tests.support.rig import rankyard
+from tests.support.commands import rankyard_here
 
 SMALLEST = "command: [python3, p.py]\nnodes: 3\n"
 _DOUBLINGS = "".join(f", *a{n}]}}" for n in range(40, 0, -1))
@@ -234,7 +234,8 @@ def test_any_value_of_any_key_is_planned_or_gets_a_short_message(load, tmp_path,
     assert min(outcomes["refused"], outcomes["planned"]) > 50
 
 
-def test_the_command_prints_a_message_and_no_traceback(tmp_path):
-    done = rankyard("run", cwd=tmp_path)
+def test_the_command_prints_a_message_and_no_traceback(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = rankyard_here("run")
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("error: There is no job file train.yaml. Name one") and done.stderr.count("\n") == 1

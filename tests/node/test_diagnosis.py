@@ -184,6 +184,7 @@ def failure_of(folder, program, **job):
     return failure.kind, "\n".join([failure.message, *failure.lines])
 
 
+@pytest.mark.slow
 def test_gloos_unequal_sizes_are_the_programs_fault(tmp_path):
     program = """
     import torch, torch.distributed as dist
@@ -197,6 +198,7 @@ def test_gloos_unequal_sizes_are_the_programs_fault(tmp_path):
 @pytest.mark.parametrize(
     "launcher", [["torchrun", "--nproc-per-node=2"], ["accelerate", "launch"]], ids=["torch", "hf"]
 )
+@pytest.mark.slow
 def test_a_real_launchers_report_does_not_hide_the_error(tmp_path, launcher):
     program = """
     if rank == 0:

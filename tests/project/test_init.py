@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -12,10 +13,15 @@ from rankyard.runner.images.settings import Project
 from rankyard.runner.jobs.jobfile import load_job
 from rankyard.runner.project.scaffold import initialise
 from rankyard.runner.project.schema import PUBLISHED, schema_text
-from tests.support.rig import rankyard
+from tests.support.commands import rankyard_here
 
 SAMPLES = Path(__file__).with_name("samples")
 SCHEMA = json.loads(PUBLISHED.read_text())
+
+
+def rankyard_in(folder, *arguments):
+    with contextlib.chdir(folder):
+        return rankyard_here(*arguments)
 
 
 def contents(folder):
@@ -24,7 +30,7 @@ def contents(folder):
 
 def test_a_new_project(tmp_path):
     (folder := tmp_path / "My Modèle").mkdir()
-    done = rankyard("init", "--json", cwd=folder)
+    done = rankyard_in(folder, "init", "--json")
     files = ["train.yaml", "train.py", "rankyard-job.schema.json", "Dockerfile", ".dockerignore"]
     assert json.loads(done.stdout)["written"] == files
     job = load_job(folder / "train.yaml")
@@ -69,7 +75,7 @@ def test_nothing_is_overwritten_without_force(tmp_path):
     before = contents(tmp_path)
     assert list(before.values()).count("mine") == 4
 
-    done = rankyard("init", cwd=tmp_path)
+    done = rankyard_in(tmp_path, "init")
     assert done.returncode == 1 and "train.yaml exists" in done.stderr and contents(tmp_path) == before
     initialise(tmp_path, force=True)
     assert "mine" not in contents(tmp_path).values()
@@ -96,7 +102,7 @@ def test_requirements_and_the_files_that_they_name_are_copied(tmp_path):
 
 
 def test_an_index_s_credentials_are_written_nowhere(tmp_path):
-    done = rankyard("init", "--extra-index-url", "https://me:s3cret@example.com/simple", cwd=tmp_path)
+    done = rankyard_in(tmp_path, "init", "--extra-index-url", "https://me:s3cret@example.com/simple")
     assert "export PIP_EXTRA_INDEX_URL=https://USER:PASSWORD@example.com/simple" in done.stderr
     assert "s3cret" not in done.stdout + done.stderr + str(contents(tmp_path))
     assert 'ARG PIP_EXTRA_INDEX_URL="https://example.com/simple"' in (tmp_path / "Dockerfile").read_text()
@@ -120,8 +126,8 @@ def test_converting_both_ads_files_keeps_the_original(tmp_path):
     shutil.copy(SAMPLES / "ads.yaml", tmp_path / "train.yaml")
     (tmp_path / "Dockerfile").write_text("FROM mine")
     arguments = ("init", "--from", "train.yaml", "--from", SAMPLES / "config.ini")
-    assert "--force" in rankyard(*arguments, cwd=tmp_path).stderr
-    done = rankyard(*arguments, "--force", cwd=tmp_path)
+    assert "--force" in rankyard_in(tmp_path, *arguments).stderr
+    done = rankyard_in(tmp_path, *arguments, "--force")
     assert "shapeName" in done.stdout and "oci_key_mnt" in done.stdout
     job = load_job(tmp_path / "train.yaml")
     assert job.nodes == 3 and job.command[2:8] == ["--rate", "0.10", "1e-3", "010", "no", "--title"]
@@ -139,11 +145,12 @@ def test_image_settings_can_be_converted_after_the_job(tmp_path):
     assert Project.open(tmp_path).settings.tag == "v3"
 
 
+@pytest.mark.slow
 def test_the_program_trains_and_resumes_to_the_same_losses(tmp_path):
     initialise(tmp_path)
 
     def losses(name, *flags):
-        done = rankyard("run", "-f", "train.yaml", "--output", name, *flags, cwd=tmp_path)
+        done = rankyard_in(tmp_path, "run", "-f", "train.yaml", "--output", name, *flags)
         assert done.returncode == 0, done.stdout + done.stderr
         return [json.loads(line)["loss"] for line in (tmp_path / name / "metrics.jsonl").read_text().splitlines()]
 
