@@ -119,9 +119,8 @@ class Log:
                 if bar_has_moved and time.monotonic() >= next_snapshot:
                     next_snapshot, bar_has_moved = time.monotonic() + SNAPSHOT_SECONDS, False
                     bar = without_controls(_as_shown(rest))
-                    yield [
-                        line for line in _pieces([self.redact(bar[: self._secrets.safe_length(bar)])]) if line.strip()
-                    ]
+                    bar = self.redact(bar[: self._secrets.safe_length(bar)])
+                    yield _pieces([bar] if bar.strip() else [])
                 due = [at for at, is_due in ((next_snapshot, bar_has_moved), (release_at, redacted.held)) if is_due]
                 if not waiting.select(min(due) - time.monotonic() if due else None):
                     if time.monotonic() >= release_at and redacted.held:

@@ -32,6 +32,7 @@ def test_a_run_is_sent_to_batch_only_once_those_before_it_have_succeeded(stack):
     assert jobs_sent(second) == 1
 
 
+@pytest.mark.slow
 def test_one_failure_ends_a_chain_in_one_pass_at_no_cost(stack):
     first = stack.queued()
     second = stack.queued(after=[first])
@@ -49,6 +50,7 @@ def test_a_run_that_waits_is_cancelled_at_once(stack):
     assert "cancelled" in rankyard_here("cancel", waiting.id).stdout and not jobs_sent(waiting)
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_to_its_trials_at_a_time_and_its_one_budget(stack):
     job = Job(command=["true"], max_cost=5)
     sweep = submit_sweep(job, {"X": [1, 2, 3, 4, 5]}, stack.target, rank_by="loss:min", at_once=2)
@@ -99,6 +101,7 @@ def test_last_is_never_a_record_that_a_job_could_have_written(stack, tmp_path, m
     assert open_run("last", stack.target).id == run.id
 
 
+@pytest.mark.slow
 def test_jobs_filters_and_adds_up(stack):
     old = stack.finish(stack.queued("bert"), hours=2, submitter=ANA, created=time.time() - 3 * 86400)
     failed = stack.finish(stack.queued("bert-large", pool="gpu"), RAISED, loss=7)
@@ -122,6 +125,7 @@ def test_jobs_filters_and_adds_up(stack):
     }
 
 
+@pytest.mark.slow
 def test_finished_runs_are_listed_from_the_index_which_mends_itself(stack, emulator, monkeypatch):
     runs = [stack.finished() for _ in range(3)]
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "recorded-lister")
@@ -152,6 +156,7 @@ def test_delete_takes_only_what_was_asked_and_needs_a_policy_of_its_own(stack, e
     check_allowed(calls, policy + deleter_statements(stack.outputs, stack.account), {"s3:DeleteObject"})
 
 
+@pytest.mark.slow
 def test_a_run_that_is_unfinished_served_needed_or_another_s_is_not_deleted(stack):
     served, before, read = stack.finished(), stack.finished(), stack.finished()
     anas = open_run(stack.finish(stack.queued(), submitter=ANA).id)
@@ -173,6 +178,7 @@ def test_a_run_that_is_unfinished_served_needed_or_another_s_is_not_deleted(stac
     assert delete_run(served, only_checkpoints=True).files == 2 and delete_run(anas, force=True).files
 
 
+@pytest.mark.slow
 def test_a_winner_or_a_kept_runs_input_goes_only_by_force(stack):
     sweep = submit_sweep(Job(command=["true"]), {"X": [1, 2]}, stack.target, rank_by="loss:min", at_once=2)
     loser, winner = (stack.finish(trial, loss=loss) for trial, loss in zip(sweep.trials(), (2, 1), strict=True))

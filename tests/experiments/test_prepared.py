@@ -94,6 +94,7 @@ def test_it_is_found_beside_more_than_one_listing_holds(stack, tiny, data, tmp_p
     assert plan(training(stack, data, tiny), target).unprepared == []
 
 
+@pytest.mark.slow
 def test_gpus_refuse_only_what_is_neither_prepared_nor_promised(stack, tiny, data, tmp_path, monkeypatch):
     def on_gpus(*after):
         return plan(training(stack, data, tiny).replace(pool="gpu"), stack.target, after=after)
@@ -112,6 +113,7 @@ def test_gpus_refuse_only_what_is_neither_prepared_nor_promised(stack, tiny, dat
         on_gpus(earlier)
 
 
+@pytest.mark.slow
 def test_retention_keeps_the_very_files_that_a_kept_run_reads(stack, tiny, data, tmp_path):
     def left_after(days):
         expire(

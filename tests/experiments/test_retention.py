@@ -67,6 +67,7 @@ def test_each_age_deletes_its_own_kind_once_it_has_passed(stack, after_days, tmp
     assert set(stack.bucket.list()) == left | {"stack/rankyard/dev/outputs.json"}
 
 
+@pytest.mark.slow
 def test_what_is_served_or_unfinished_stays_with_all_that_it_came_from(stack, after_days, tmp_path):
     for name, text in {"kept/shared": "1", "kept/own": "2", "lost/shared": "1", "lost/own": "3"}.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -97,6 +98,7 @@ def test_a_run_that_failed_keeps_its_last_checkpoint_and_its_best(stack, after_d
     assert after_days(32, "checkpoints") == set()
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_only_with_its_trials(stack, after_days):
     sweep = submit_sweep(Job(command=["true"]), {"X": [1, 2]}, stack.target, rank_by="loss:min")
     first, second = sweep.trials()
@@ -111,6 +113,7 @@ def test_a_sweep_goes_only_with_its_trials(stack, after_days):
 
 
 @pytest.mark.parametrize("record", [b"{", b'{"format": 2}'], ids=["damaged", "later"])
+@pytest.mark.slow
 def test_a_record_that_cannot_be_read_stops_the_pass(stack, after_days, record):
     stack.finished()
     (unread := stack.finished()).store.write("run.json", record)

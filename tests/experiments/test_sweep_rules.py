@@ -110,8 +110,9 @@ def play(count):
     return seen
 
 
-def test_no_schedule_breaks_a_rule():
-    assert set(play(600)) == {"winner", "success", "trials", "metric", "cost", "cancelled", "after"}
+@pytest.mark.parametrize("schedules", [100, pytest.param(600, marks=pytest.mark.slow)])
+def test_no_schedule_breaks_a_rule(schedules):
+    assert set(play(schedules)) == {"winner", "success", "trials", "metric", "cost", "cancelled", "after"}
 
 
 def test_the_schedules_would_find_a_sweep_that_admits_too_freely(monkeypatch):

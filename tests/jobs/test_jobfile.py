@@ -146,6 +146,7 @@ _PIECES = [
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(st.lists(st.sampled_from(_PIECES) | st.text(max_size=3)).map("".join), st.booleans())
+@pytest.mark.slow
 def test_any_text_is_a_job_or_a_message(tmp_path_factory, text, after_a_command):
     file = tmp_path_factory.getbasetemp() / "any.yaml"
     file.write_text("command: [p]\n" * after_a_command + text)
@@ -207,6 +208,7 @@ def _spoiled(value, rng):
     return rng.choice([odd, odd, odd + value, value + odd])
 
 
+@pytest.mark.slow
 def test_any_value_of_any_key_is_planned_or_gets_a_short_message(load, tmp_path, monkeypatch):
     assert _GOOD.keys() == Job.model_fields.keys()
     monkeypatch.setenv("TOKEN", "secret")
