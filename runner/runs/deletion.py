@@ -114,7 +114,7 @@ def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, int]]:
         name = prefix + entry.name
         if not entry.is_dir(follow_symlinks=False):
             yield name, entry.stat(follow_symlinks=False).st_size
-        elif name != WORK and not run_in(Path(entry.path)):
+        elif name != WORK and os.access(entry.path, os.R_OK | os.X_OK) and not run_in(Path(entry.path)):
             yield from _walk(Path(entry.path), f"{name}/")
 
 
