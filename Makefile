@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test triton test-frameworks lint bench docs lock
+.PHONY: install demo test test-all test-soak triton test-frameworks lint bench docs lock
 
 install: .venv/installed
 
@@ -14,11 +14,20 @@ demo: install
 	$(BIN)/rankyard train --task mlm --data examples/demo.txt --model google/bert_uncased_L-2_H-128_A-2 \
 		--nodes 2 --max-steps 60 --learning-rate 5e-4 --name demo
 
-# Whole files go to a worker, as a file's tests share a stack. Much of the time is waiting, hence more workers than cores.
-# They start thousands of processes, each of which would compile rankyard again where PYTHONDONTWRITEBYTECODE is set.
+# Whole files go to a worker, as a file's tests share a stack. They start thousands of processes, each of which would
+# compile rankyard again where PYTHONDONTWRITEBYTECODE is set.
+PYTEST := $(BIN)/python -m compileall -q components runner && \
+	$(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder --durations 15
+
 test: install
-	$(BIN)/python -m compileall -q components runner
-	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder --durations 15 $(ARGS)
+	$(PYTEST) --numprocesses 2 -m 'not slow and not soak' $(ARGS)
+
+# Much of the time is waiting, hence more workers than cores.
+test-all: install
+	$(PYTEST) --numprocesses 4 -m 'not soak' $(ARGS)
+
+test-soak: install
+	$(PYTEST) --numprocesses 2 -m soak $(ARGS)
 
 # The default GPU image's Triton, for the kernels' tests. It is kept out of .venv, where every start of torch would load it.
 triton: build/triton/installed

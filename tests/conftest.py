@@ -28,8 +28,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest_plugins = [f"tests.support.{name}" for name in ("needs", "docker", "rig", "account", "bert", "gpus", "webhook")]
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Whole stacks take longest, mostly in the provider's fixed waits, so they start first and overlap the rest."""
+    for item in items:
+        if {"pulumi_cli", "base_image"} & set(item.fixturenames):
+            item.add_marker("slow")
+    # Whole stacks take longest, mostly in the provider's fixed waits, so they start first and overlap the rest.
     stacks = {item.path for item in items if {"pulumi_cli", "base_image"} <= set(item.fixturenames)}
     items.sort(key=lambda item: item.path not in stacks)
 

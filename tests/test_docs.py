@@ -13,7 +13,7 @@ from tests.support.reference import commands, regenerated
 from tests.support.rig import ROOT
 from tests.support.tiny_model import make_tiny_model
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 TESTED = re.compile(r"<!-- tested -->\n```(sh|python)\n(.*?)```", re.DOTALL)
 HUB_MODEL = re.compile(r"google[\w-]*/bert[\w-]+")
 

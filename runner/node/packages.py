@@ -57,8 +57,8 @@ class Resolution:
         try:
             values = json.loads(content or b"")
             require_known_format("The record of the packages", values["format"], FORMAT)
-            pins = [pin for pin in values.get("pins", []) if _PIN.fullmatch(pin)]  # No option, and no address.
-            return cls(**known_fields(cls, values) | {"pins": pins})
+            values["pins"] = [pin for pin in values.get("pins", []) if _PIN.fullmatch(pin)]  # No option or address.
+            return cls(**known_fields(cls, values))
         except DAMAGE:
             return None
 

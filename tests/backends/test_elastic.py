@@ -3,7 +3,6 @@
 import contextlib
 import json
 import signal
-import uuid
 
 import psutil
 import pytest
@@ -20,19 +19,7 @@ from tests.support.elastic import (
     working_on,
 )
 from tests.support.jobs import log_text, marked_processes, project
-from tests.support.rig import rankyard, wait_until
-
-
-@pytest.fixture
-def mark(monkeypatch):
-    """On every process of the test's runs, none of which may be left."""
-    monkeypatch.setenv("TEST_MARK", marking := uuid.uuid4().hex)
-    yield marking
-    try:
-        wait_until(lambda: not marked_processes(marking), 10, "the end of every process")
-    finally:
-        for process in marked_processes(marking):
-            process.kill()
+from tests.support.rig import rankyard
 
 
 def signal_nodes(mark, members, number):

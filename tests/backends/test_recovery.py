@@ -4,7 +4,6 @@ import contextlib
 import json
 import random
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -36,18 +35,6 @@ for step in (first + 1, first + 2):
         print(json.dumps({"step": step}), file=metrics)
     (folder / "DONE").touch()
 """
-
-
-@pytest.fixture
-def mark(monkeypatch):
-    """Every process of the test's runs inherits it, and none may outlive them."""
-    monkeypatch.setenv("TEST_MARK", value := uuid.uuid4().hex)
-    yield value
-    try:
-        wait_until(lambda: not marked_processes(value), 45, "the end of every process")
-    finally:
-        for process in marked_processes(value):
-            process.kill()
 
 
 def steps_in(run):
