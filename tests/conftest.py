@@ -25,13 +25,14 @@ gc.set_threshold(200_000)  # With torch, boto3 and Pulumi loaded, each full coll
 # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-pytest_plugins = [f"tests.support.{name}" for name in ("needs", "docker", "rig", "account", "bert", "gpus", "webhook")]
+_FIXTURES = ("needs", "docker", "rig", "account", "bert", "browser", "gpus", "webhook")
+pytest_plugins = [f"tests.support.{name}" for name in _FIXTURES]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"pulumi_cli", "base_image"} & set(item.fixturenames):
+        if {"pulumi_cli", "base_image", "show"} & set(item.fixturenames):
             item.add_marker("slow")
     # Whole stacks take longest, mostly in the provider's fixed waits, so they start first and overlap the rest.
     stacks = {item.path for item in items if {"pulumi_cli", "base_image"} <= set(item.fixturenames)}

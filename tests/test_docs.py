@@ -1,4 +1,4 @@
-"""The manual says what is true: its tables are current, its links lead somewhere, and its commands run."""
+"""The manual is true: its tables are current, its links lead somewhere, and its examples print what it shows."""
 
 import os
 import re
@@ -14,7 +14,8 @@ from tests.support.rig import ROOT
 from tests.support.tiny_model import make_tiny_model
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
-TESTED = re.compile(r"<!-- tested -->\n```(sh|python)\n(.*?)```", re.DOTALL)
+# An example, and then some of the lines that it prints. In those, … stands for any text.
+TESTED = re.compile(r"<!-- tested -->\n```(sh|python)\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 HUB_MODEL = re.compile(r"google[\w-]*/bert[\w-]+")
 
 
@@ -59,11 +60,16 @@ def test_every_command_that_is_shown_exists_with_its_flags():
 
 
 @each([page for page in PAGES if TESTED.search(page.read_text())])
-def test_marked_examples_run(page, tmp_path):
+@pytest.mark.slow
+def test_marked_examples_print_what_the_page_shows(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     make_tiny_model(tmp_path / "tiny")
     environment = os.environ | {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
-    for language, code in TESTED.findall(page.read_text()):
+    for language, code, shown in TESTED.findall(page.read_text()):
         command = [*(["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]), HUB_MODEL.sub("./tiny", code)]
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, f"{code}\n{done.stdout}\n{done.stderr}"
+        printed = f"{done.stdout}\n{done.stderr}"
+        assert done.returncode == 0 and shown, f"{code}\n{printed}"
+        for line in shown.splitlines():
+            pattern = ".+".join(map(re.escape, line.split("…")))
+            assert re.search(f"^{pattern}$", printed, re.MULTILINE), f"{line}\nis not among\n{printed}"

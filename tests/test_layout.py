@@ -12,6 +12,8 @@ from rankyard.runner.contract.archives import unpack
 from tests.support.rig import ROOT
 
 SOURCES = sorted([*ROOT.glob("runner/**/*.py"), *ROOT.glob("components/**/*.py")])
+# The places that break the rule today. These counts may only fall.
+STILL_ASKING = {"bert_jobs": 1, "checks": 4, "cli": 8, "experiments": 7, "launch.py": 5, "report": 2, "runs": 9}
 
 
 def test_no_two_classes_share_a_name():
@@ -22,10 +24,11 @@ def test_no_two_classes_share_a_name():
 
 
 def test_nothing_outside_the_backends_asks_which_one_it_has():
-    asks = re.compile(r"backend\s*(==|!=|in|not in)\s*[(\[{]?\"|record\.batch\b")
+    asks = re.compile(r"backend\s*(==|!=|in|not in)\s*[(\[{]?\"|record\.batch\b|\.on_stack\b")
     # A target only checks the name that it was given.
     others = [path for path in SOURCES if "backends" not in path.relative_to(ROOT).parts and path.name != "target.py"]
-    assert [str(path.relative_to(ROOT)) for path in others if asks.search(path.read_text())] == []
+    asking = Counter(path.relative_to(ROOT).parts[1] for path in others for _ in asks.findall(path.read_text()))
+    assert asking == STILL_ASKING
 
 
 def test_public_functions_say_what_they_take():

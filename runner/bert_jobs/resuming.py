@@ -90,6 +90,8 @@ def require_same_data(run: Run, stored: StoredInputs, job: BuiltInJob, position:
             recorded = listing_digest(copy.listing)
         if digest and recorded and are_comparable(digest, recorded):
             problem = "is not what" if digest != recorded else problem
+        elif not position and not recorded:  # Nothing could ever be compared, and its checkpoints must still open.
+            say(f"Run {run.id} kept no hash of its data, so {job.inputs[name]} cannot be checked against it.")
         elif not position and not _is_at(before.get(name), job.inputs[name]):
             problem = problem or "cannot be compared with what"
     if problem:

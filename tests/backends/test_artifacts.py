@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from rankyard.runner.api import load_job, plan, submit
 from rankyard.runner.jobs.source import source_files
 from tests.support.jobs import project
@@ -37,6 +39,7 @@ def test_declared_files_are_kept_and_the_others_are_named_with_the_line_to_add(t
     assert f"warning: {unkept}" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_run_that_keeps_everything_has_no_warning_and_one_name_from_two_nodes_has(tmp_path):
     program = (
         "import json.tool, helper; (run_dir / 'same').write_text('x'); (run_dir / sys.argv[1]).write_text(str(rank))"

@@ -38,6 +38,7 @@ def counting(folder, target=None, **job):
     return submit(load_job(project(folder / "source", COUNTING, **job)), target, output=folder / "run")
 
 
+@pytest.mark.slow
 def test_training_shrinks_grows_loses_its_main_node_and_then_all_and_keeps_every_loss(tmp_path, mark):
     job, expected = trainer_jobs(tmp_path, Target())
     run = submit(job.replace(nodes="2-3"), output=tmp_path / "run")
@@ -64,6 +65,7 @@ def test_training_shrinks_grows_loses_its_main_node_and_then_all_and_keeps_every
     assert "Nodes by " in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_notice_gives_time_to_save_and_exit_0_is_not_taken_for_the_end(tmp_path, mark):
     run = counting(tmp_path, nodes="1-1", environment={"LAST_ATTEMPT": "2"})
     first = working_on(run, 1)
@@ -76,6 +78,7 @@ def test_a_notice_gives_time_to_save_and_exit_0_is_not_taken_for_the_end(tmp_pat
     assert run.attempts()[0].failure.kind == "notice"
 
 
+@pytest.mark.slow
 def test_a_main_node_that_wakes_after_the_others_went_on_writes_nothing_and_joins_again(tmp_path, mark):
     run = counting(tmp_path, nodes="1-2")
     first = working_on(run, 2)
@@ -91,6 +94,7 @@ def test_a_main_node_that_wakes_after_the_others_went_on_writes_nothing_and_join
     assert run.wait(120).state == "cancelled"
 
 
+@pytest.mark.slow
 def test_a_failing_program_ends_the_run_at_once_and_it_continues_in_its_own_folder(tmp_path, mark):
     program = COUNTING + "time.sleep(rank); sys.exit(7 if rank and attempt == 1 else 0)"
     file = project(tmp_path / "source", program, nodes="2-2", environment={"LAST_ATTEMPT": "1"})
@@ -101,6 +105,7 @@ def test_a_failing_program_ends_the_run_at_once_and_it_continues_in_its_own_fold
     assert "counting from 1 on 2" in again.stdout
 
 
+@pytest.mark.slow
 def test_the_timeout_counts_the_whole_run(tmp_path, mark):
     status = counting(tmp_path, nodes="1-2", timeout=5).wait(120)
     assert (status.state, status.failure.kind) == ("failed", "timeout")

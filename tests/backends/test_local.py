@@ -69,6 +69,7 @@ def test_every_rank_gets_the_contract_and_its_files_are_kept(tmp_path):
     assert not (tmp_path / "out/.rankyard").exists()
 
 
+@pytest.mark.slow
 def test_a_failed_rank_fails_the_job_once_and_shows_its_own_lines(tmp_path):
     program = """
     import torch, torch.distributed as dist
@@ -100,6 +101,7 @@ def test_a_failed_rank_fails_the_job_once_and_shows_its_own_lines(tmp_path):
         ({"command": ["sh", "-c", "kill -SEGV $$"]}, "was killed by SIGSEGV"),
     ],
 )
+@pytest.mark.slow
 def test_other_ways_to_fail_are_explained_and_not_retried(tmp_path, job, expected):
     done = rankyard("run", "-f", project(tmp_path, "", nodes=2, **job), "-o", tmp_path / "out")
     assert done.returncode != 0
@@ -118,12 +120,14 @@ def test_ctrl_c_stops_the_run_after_its_ranks_have_saved(tmp_path):
     assert len(list((tmp_path / "out").glob("saved-*"))) == 2
 
 
+@pytest.mark.slow
 def test_a_timeout_fails_the_run_after_its_ranks_have_saved(tmp_path):
     status = submit(load_job(project(tmp_path, SAVES_ON_SIGTERM, nodes=2, timeout=10)), output=tmp_path / "out").wait()
     assert (status.state, status.failure.kind, status.attempt) == ("failed", "timeout", 1)
     assert len(list((tmp_path / "out").glob("saved-*"))) == 2
 
 
+@pytest.mark.slow
 def test_a_detached_run_is_found_watched_and_cancelled(tmp_path):
     program = "(run_dir / f'early-{rank}').touch()\n" + SAVES_ON_SIGTERM
     run_id = rankyard("run", "-f", project(tmp_path, program, nodes=2, name="away"), "-d", cwd=tmp_path).stdout.strip()
@@ -151,6 +155,7 @@ def test_a_detached_run_is_found_watched_and_cancelled(tmp_path):
         ({"environment": {"OMP_NUM_THREADS": 7, "OMP_WAIT_POLICY": "ACTIVE"}}, "7 ACTIVE None"),
     ],
 )
+@pytest.mark.slow
 def test_threads_follow_the_job(tmp_path, job, given):
     program = "print(*map(os.getenv, ['OMP_NUM_THREADS', 'OMP_WAIT_POLICY', 'GOMP_SPINCOUNT']))"
     run = submit(load_job(project(tmp_path, program, **job)), output=tmp_path / "out")
@@ -194,6 +199,7 @@ def test_secrets_come_from_the_environment_and_are_stored_nowhere(tmp_path):
     assert "hunter2" not in "".join([done.stdout, done.stderr, *stored])
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar_and_no_escape_sequence_of_the_program(tmp_path):
     file = project(tmp_path, r"print('step 3/4 loss 1.5'); print('[bold]x[/bold] \x1b]0;title\x07 \xff')")
     ours, theirs = pty.openpty()
@@ -215,6 +221,7 @@ def _read_or_nothing(terminal):
         return ""
 
 
+@pytest.mark.slow
 def test_with_no_network_the_nodes_share_one_mpirun(tmp_path):
     program = "from mpi4py import MPI; print(os.environ['RANKYARD_NODE'], MPI.COMM_WORLD.allreduce(1))"
     offline = [*in_new_network(), "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]

@@ -13,6 +13,8 @@ import pytest
 from tests.support.jobs import project
 from tests.support.needs import require
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("version", [4, 5])
 def test_open_mpi_serves_from_a_path_with_a_space(tmp_path, version):

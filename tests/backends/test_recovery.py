@@ -41,6 +41,7 @@ def steps_in(run):
     return [json.loads(line)["step"] for line in run.read("metrics.jsonl").splitlines()]
 
 
+@pytest.mark.slow
 def test_a_program_survives_a_lost_child_and_then_a_lost_main_node(tmp_path, mark):
     file = project(tmp_path, SHARDED_TRAINING, nodes=2, environment={"STEPS": "20", "HOLD_AT": "7,12,0"})
     run = submit(load_job(file), output=tmp_path / "out")
@@ -54,6 +55,7 @@ def test_a_program_survives_a_lost_child_and_then_a_lost_main_node(tmp_path, mar
     assert steps_in(run) == list(range(1, 21))
 
 
+@pytest.mark.slow
 def test_a_silent_node_is_blamed_within_a_minute_rather_than_the_rank_that_it_brought_down(tmp_path, mark):
     program = f"""
     print("ready")
@@ -71,6 +73,7 @@ def test_a_silent_node_is_blamed_within_a_minute_rather_than_the_rank_that_it_br
     assert (failure.kind, failure.node) == ("lost", 1) and "silent" in failure.message
 
 
+@pytest.mark.slow
 def test_a_stall_records_stacks_and_is_retried_until_two_attempts_add_no_checkpoint(tmp_path, mark):
     program = "def stuck_here():\n    time.sleep(300)\nstuck_here()"
     run = submit(load_job(project(tmp_path, program, nodes=2, stall_timeout=3, attempts=5)), output=tmp_path / "out")
@@ -80,6 +83,7 @@ def test_a_stall_records_stacks_and_is_retried_until_two_attempts_add_no_checkpo
     assert any("in stuck_here" in line.text for line in run.logs(rank=1, attempt=1))
 
 
+@pytest.mark.slow
 def test_writing_files_in_silence_is_no_stall(tmp_path):
     program = "for step in range(40):\n    (run_dir / 'progress').write_text(str(step))\n    time.sleep(0.25)"
     assert (
@@ -95,6 +99,7 @@ def test_a_gpu_fault_is_retried_for_as_long_as_checkpoints_are_added(tmp_path):
     assert steps_in(run) == list(range(1, 9))
 
 
+@pytest.mark.slow
 def test_resuming_passes_over_a_truncated_checkpoint_and_says_so(tmp_path):
     file = project(tmp_path / "p", CHECKPOINTS)
     submit(load_job(file), output=tmp_path / "first").wait()
@@ -123,6 +128,7 @@ def test_a_run_with_no_checkpoint_is_not_resumed(tmp_path):
 
 
 @pytest.mark.parametrize("victim", ["client", "scheduler", "--node=0", "--node=1", "p.py", "shim.py"])
+@pytest.mark.slow
 def test_killing_any_part_at_any_moment_leaves_nothing_running_and_a_whole_folder(tmp_path, mark, victim):
     program = "for step in range(3000):\n    (run_dir / 'state').write_text('x' * 9999)\n    time.sleep(0.1)"
     client = start("run", "-f", project(tmp_path, program, nodes=2, attempts=1), "-o", tmp_path / "out")
@@ -143,6 +149,7 @@ def test_killing_any_part_at_any_moment_leaves_nothing_running_and_a_whole_folde
 
 
 @pytest.mark.parametrize("supervisor_is_killed", [False, True])
+@pytest.mark.slow
 def test_a_process_that_leaves_its_group_or_is_stopped_ends_with_the_run(tmp_path, mark, supervisor_is_killed):
     program = f"""
     import subprocess
@@ -161,6 +168,7 @@ def test_a_process_that_leaves_its_group_or_is_stopped_ends_with_the_run(tmp_pat
     assert [each.cmdline() for each in marked_processes(mark) if each.name() in ("sleep", "prted", "orted")] == []
 
 
+@pytest.mark.slow
 def test_sixteen_nodes(tmp_path, mark):
     program = "from mpi4py import MPI; print('sum', MPI.COMM_WORLD.allreduce(rank))"
     run = submit(load_job(project(tmp_path, program, nodes=16)), output=tmp_path / "out")
@@ -168,6 +176,7 @@ def test_sixteen_nodes(tmp_path, mark):
     assert {line.node for line in run.logs() if line.text == "sum 120"} == set(range(16))
 
 
+@pytest.mark.slow
 def test_of_several_runs_that_race_for_one_folder_one_wins(tmp_path):
     job = load_job(project(tmp_path / "p", "time.sleep(1)"))
 

@@ -5,10 +5,13 @@ import subprocess
 import sys
 
 import boto3
+import pytest
 
 from tests.support.jobs import project
 from tests.support.rig import rankyard
 from tests.support.wheels import editable_project, wheel
+
+pytestmark = pytest.mark.slow
 
 PROGRAM = """
 import built, lib, own, subprocess

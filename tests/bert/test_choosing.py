@@ -150,6 +150,7 @@ def test_figures_from_other_rows_are_not_compared(scripted, options, tmp_path, c
     assert run.summary["best"]["step"] == 6 and "The best step is chosen from here on" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_two_ranks_stop_together_when_the_loss_stops_falling(options, tmp_path, capfd):
     rows = labelled_rows(60)
     wrong = [(text, rows[n - 20][1]) for n, (text, _) in enumerate(rows)]

@@ -99,6 +99,7 @@ def test_pairs_are_encoded_and_cut_as_the_tokenizer_does(prepare_whole, vocabula
     assert found.labels.tolist() == [1, 0] and data.facts.sources[0].cut == 1
 
 
+@pytest.mark.slow
 def test_a_long_text_is_cut_as_the_tokenizer_cuts_it_but_only_its_start_is_tokenised(vocabulary):
     rng = random.Random(0)
     texts = ["".join(rng.choices(["cat ", "xyzzy", " ", "!", "the "], k=count)) for count in (3, 40, 400, 4000, 40_000)]
@@ -173,6 +174,7 @@ def test_on_a_stack_prepared_and_raw_files_make_one_data_set(prepare, tmp_path, 
     assert (tmp_path / "prepared/z.txt/DONE").exists()
 
 
+@pytest.mark.slow
 def test_many_files_are_each_opened_once_and_none_stays_open(prepare, vocabulary, tmp_path, monkeypatch):
     for n in range(300):
         (tmp_path / f"{n}.txt").write_text(f"the cat {n}")

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("on_cpu")
     ("task", "precision", "tolerance"),
     [*((task, "fp32", 1e-4) for task in TASKS), ("mlm", "bf16", 0.01), ("classify", "bf16", 0.01)],
 )
+@pytest.mark.slow
 def test_one_and_three_ranks_give_the_same_loss(task, precision, tolerance, tiny_without_dropout, tmp_path):
     data = write_task_data(task, tmp_path, 57)  # An epoch's last batch has one row, so two ranks have none.
     options = {"task": task, "model": tiny_without_dropout, "data": data, "eval_data": data, "max_length": 12}
@@ -34,6 +35,7 @@ def test_one_and_three_ranks_give_the_same_loss(task, precision, tolerance, tiny
 
 
 @pytest.mark.parametrize(("rows", "task", "steps"), [(5, "classify", 6), (1, "mlm", 2)])
+@pytest.mark.slow
 def test_ranks_with_no_rows_do_not_hang(rows, task, steps, tiny, tmp_path):
     data = write_csv(tmp_path / "few.csv", labelled_rows(rows))
     run = run_ranks(
@@ -42,6 +44,7 @@ def test_ranks_with_no_rows_do_not_hang(rows, task, steps, tiny, tmp_path):
     assert (run.summary["steps"], run.summary["eval"]["examples"]) == (steps, rows)
 
 
+@pytest.mark.slow
 def test_3080_rows_on_three_ranks_are_each_evaluated_and_predicted_once(tmp_path):
     rows = labelled_rows(3080)
     model = make_tiny_model(tmp_path / "model", labels=["animal", "colour", "money"], initializer_range=0.5)
@@ -88,6 +91,7 @@ def test_ranks_with_one_and_five_masked_tokens_give_the_gradient_of_one_process(
         ("embed", 2, {"micro_batch_size": 1, "pooling": "max"}),
     ],
 )
+@pytest.mark.slow
 def test_resuming_gives_the_same_weights_bit_for_bit(task, ranks, own, tiny, tmp_path):
     options = {"task": task, "model": tiny, "data": write_task_data(task, tmp_path), "batch_size": 4, "max_length": 16}
     options |= {"max_steps": 6, "checkpoint_every": 3, "learning_rate": 3e-3, **own}

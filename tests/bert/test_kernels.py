@@ -9,6 +9,8 @@ import pytest
 from tests.support.needs import require
 from tests.support.rig import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("check", ["interpret", "build"])
 def test_kernels(check, tmp_path):

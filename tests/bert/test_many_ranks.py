@@ -30,6 +30,7 @@ def assert_near(found, wanted):
     torch.testing.assert_close(found, wanted, atol=2e-5, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_sending_only_the_touched_rows_gives_what_a_whole_gradient_does(options, tmp_path, monkeypatch):
     two = run_ranks("train", tmp_path / "two", 2, **options)
     monkeypatch.setattr(step_module, "_looked_up_table", lambda _: None)
@@ -38,6 +39,7 @@ def test_sending_only_the_touched_rows_gives_what_a_whole_gradient_does(options,
     assert_near(state(two, 8), state(whole, 8))
 
 
+@pytest.mark.slow
 def test_the_bytes_that_a_rank_sends_and_holds(tmp_path):
     ranks = [forks().Process(target=counted_rank, args=(n, tmp_path)) for n in range(2)]
     for rank in ranks:
@@ -58,6 +60,7 @@ def test_bf16_gradients_train_nearly_alike_and_count_exactly(options, tmp_path):
 
 
 @pytest.mark.parametrize(("task", "optimizer"), [("classify", "adamw"), ("mlm", "lamb")])
+@pytest.mark.slow
 def test_a_sharded_optimizer_gives_the_same_checkpoint_which_any_size_resumes(task, optimizer, options, tmp_path):
     options |= {"task": task, "optimizer": optimizer, "data": write_task_data(task, tmp_path), "max_length": 16}
     whole = run_here("train", tmp_path / "whole", **options)

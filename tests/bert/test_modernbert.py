@@ -95,6 +95,7 @@ def allocated(lengths):
     return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
 
 
+@pytest.mark.slow
 def test_memory_grows_with_the_real_tokens_up_to_8192():
     short, long = allocated([1024]), allocated([8192])
     assert 6 * short < long < 8.5 * short

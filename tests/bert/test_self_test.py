@@ -61,17 +61,20 @@ def quick_compile(monkeypatch):
 
 
 @pytest.mark.parametrize("family", ["bert", "modernbert"])
+@pytest.mark.slow
 def test_compiled_operations_equal_transformers(family, quick_compile):
     model, data = random_model(family, "mlm"), FixedDataset("mlm", [70, 5, 17], 70, 100)
     assert assert_same_as_transformers(model, "mlm", data, torch.float32, 1e-4, kernels="compile").kernels == "compile"
 
 
+@pytest.mark.slow
 def test_a_run_says_which_kernels_it_had(tiny, topics, tmp_path, quick_compile):
     options = {"task": "classify", "model": tiny, "data": topics, "max_steps": 3}
     assert run_here("train", tmp_path / "usual", **options).summary["kernels"] == "torch"
     assert run_here("train", tmp_path / "compiled", kernels="compile", **options).summary["kernels"] == "compile"
 
 
+@pytest.mark.slow
 def test_the_command_times_each_choice_and_the_probe_reads_that(tiny, tmp_path, monkeypatch, quick_compile):
     monkeypatch.chdir(tmp_path)
     with monkeypatch.context() as patch:

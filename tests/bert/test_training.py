@@ -26,7 +26,9 @@ pytestmark = pytest.mark.usefixtures("on_cpu")
 LABELS = ["animal", "colour", "money"]
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
+@pytest.mark.parametrize(
+    "family", ["bert", *(pytest.param(each, marks=pytest.mark.slow) for each in ("roberta", "distilbert"))]
+)
 def test_it_learns_and_transformers_opens_the_result(family, corpus, topics, tmp_path):
     start = make_tiny_model(tmp_path / "start", family)
     options = {"learning_rate": 2e-3, "max_length": 16, "batch_size": 16}

@@ -40,6 +40,7 @@ def test_the_runs_folder(trained):
     assert all(rank["communication_seconds"] > 0 and rank["compute_seconds"] > 0 for rank in summary["ranks"])
 
 
+@pytest.mark.slow
 def test_resume_needs_no_other_flag_and_passes_over_a_truncated_checkpoint(trained, tmp_path):
     damaged = shutil.copytree(trained.path, tmp_path / "damaged", ignore=shutil.ignore_patterns("model"))
     with open(damaged / "checkpoints/step-6/optimizer.safetensors", "r+b") as file:
@@ -89,12 +90,14 @@ def test_model_takes_a_run_or_one_of_its_checkpoints(trained):
         resolve_model(f"{run_id}/checkpoints/step-4")
 
 
+@pytest.mark.slow
 def test_evaluate_gives_the_score_that_training_did(trained, topics, tmp_path):
     succeeds("evaluate", "--model", trained.path, "--data", topics, "--output", tmp_path / "run")
     assert RunFolder(tmp_path / "run").figures == pytest.approx(trained.figures)
     assert "--max-length=24" in json.loads((tmp_path / "run/run.json").read_text())["job"]["command"]
 
 
+@pytest.mark.slow
 def test_a_model_from_the_zoo(tiny, topics, tmp_path):
     (tmp_path / "zoo/a").mkdir(parents=True)
     (tmp_path / "zoo/a/b.py").write_text(
@@ -110,6 +113,7 @@ def test_a_model_from_the_zoo(tiny, topics, tmp_path):
     assert refused.returncode == 1 and "defined by a.b.f. Give its folder as --model-zoo" in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_bad_row_fails_the_run_with_its_file_and_line(tiny, tmp_path):
     (tmp_path / "bad.csv").write_text("text,label\na cat,animal\nred, green,colour\n")
     result = rankyard("prepare", "--task=classify", "--data=bad.csv", "--model", tiny, cwd=tmp_path)

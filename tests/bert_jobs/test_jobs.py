@@ -253,6 +253,7 @@ def test_a_mistyped_path_is_refused_before_the_model_is_looked_for(tmp_path):
         train_job(tmp_path / "tickets.csv", task="classify", model=tmp_path / "no model")
 
 
+@pytest.mark.slow
 def test_an_output_that_is_named_like_a_file_is_said_to_be_a_folder(classifier, tmp_path):
     output = tmp_path / "answers.csv"
     result = rankyard_here("predict", "--model", classifier, "--data", INPUTS / "plain.csv", "-o", output, "--dry-run")

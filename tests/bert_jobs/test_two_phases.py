@@ -11,6 +11,8 @@ from rankyard.runner.bert_jobs.resuming import settings_of
 from tests.support.rig import ROOT
 from tests.support.tiny_model import make_tiny_model
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = ROOT / "examples" / "two_phases.py"
 
 

@@ -16,7 +16,6 @@ from rankyard.runner.images.engine import docker
 from rankyard.runner.jobs.job import Job
 from rankyard.runner.target import Target
 from tests.checks.network import make_network
-from tests.report.browser import browser
 from tests.support.account import example_outputs, publish
 from tests.support.iam import allows
 from tests.support.rig import rankyard
@@ -231,7 +230,7 @@ def test_missing_credentials_are_a_finding(tmp_path):
     assert done.returncode == 1 and (finding["name"], finding["result"]) == ("Credentials", "fail")
 
 
-def test_the_page_in_a_browser(world, emulator, tmp_path):
+def test_the_page_in_a_browser(world, emulator, tmp_path, show):
     markup = "s3://elsewhere/<img src=x.png><script>alert(1)</script>"
     (tmp_path / "train.yaml").write_text(json.dumps({"command": ["true"], "nodes": 2, "inputs": {"data": markup}}))
     world.ec2.delete_route(RouteTableId=world.network.table, **ANYWHERE)
@@ -239,9 +238,8 @@ def test_the_page_in_a_browser(world, emulator, tmp_path):
     publish(world.stack)
     done = rankyard("check", "-f", "train.yaml", "--stack", "dev", "--output", "check.html", cwd=tmp_path)
     assert done.returncode == 1 and "has no route to 0.0.0.0/0" in done.stdout
-    with browser() as show:
-        page = show(tmp_path / "check.html")
-        assert page.locator("tr.fail th").all_inner_texts() == ["Route out", "Fit"]
-        assert page.locator("tr.warn th").all_inner_texts() == ["vCPU quota"]
-        assert markup in page.locator("tr.fail").last.inner_text()
-        show(tmp_path / "check.html", width=380, color_scheme="dark")
+    page = show(tmp_path / "check.html")
+    assert page.locator("tr.fail th").all_inner_texts() == ["Route out", "Fit"]
+    assert page.locator("tr.warn th").all_inner_texts() == ["vCPU quota"]
+    assert markup in page.locator("tr.fail").last.inner_text()
+    show(tmp_path / "check.html", width=380, color_scheme="dark")

@@ -57,6 +57,7 @@ def test_any_summary_gives_valid_json(content, summary, note, tmp_path):
 
 
 @pytest.mark.parametrize("both_outputs", [False, True])
+@pytest.mark.slow
 def test_a_run_goes_on_when_its_reader_leaves(tmp_path, both_outputs):
     program = "print('first')\nwhile not Path('go').exists(): time.sleep(0.05)\nprint('second')"
     command = [RANKYARD, "run", "-f", project(tmp_path / "p", program), "-o", tmp_path / "run"]

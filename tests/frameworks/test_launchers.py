@@ -27,10 +27,12 @@ def places(text):
     return sorted(re.findall(r"\[node (\d)\] process (\d of \d) with (.*)", text))
 
 
+@pytest.mark.slow
 def test_trainer_makes_one_training_on_cpu_nodes(tmp_path):
     assert_one_training(output_of(start(tmp_path, "python3", "trainer.py")), nodes=2, processes=2)
 
 
+@pytest.mark.slow
 def test_accelerate_launch_makes_one_training_whatever_its_file_says(tmp_path):
     (config := tmp_path / "laptop.yaml").write_text(
         "compute_environment: LOCAL_MACHINE\ndistributed_type: 'NO'\nuse_cpu: true\nrdzv_backend: c10d\n"
@@ -40,17 +42,20 @@ def test_accelerate_launch_makes_one_training_whatever_its_file_says(tmp_path):
     assert_one_training(output_of(run), nodes=2, processes=2)
 
 
+@pytest.mark.slow
 def test_torchrun_runs_once_a_node_and_starts_a_process_for_each_rank(tmp_path):
     text = output_of(start(tmp_path, "torchrun", "place.py", "--standalone", ranks_per_node=2))
     assert places(text) == [(str(rank // 2), f"{rank} of 4", "['--standalone']") for rank in range(4)]
 
 
+@pytest.mark.slow
 def test_a_c10d_rendezvous_is_made_static_so_that_rank_0_stays_on_node_0(tmp_path):
     command = "torchrun --nnodes=2 --rdzv_id=7 --rdzv_backend=c10d --rdzv_endpoint=127.0.0.1:1 place.py"
     assert "with the static one" in planned(command).notices[-1]
     assert places(output_of(start(tmp_path, *command.split()))) == [("0", "0 of 2", "[]"), ("1", "1 of 2", "[]")]
 
 
+@pytest.mark.slow
 def test_a_stall_shows_the_stacks_of_torchruns_own_processes(tmp_path):
     # The rank gets the signal that ends a stall, so that the test need not wait for one.
     (stuck := tmp_path / "stuck.py").write_text("import os, time\nos.kill(os.getppid(), 6); time.sleep(60)")
@@ -59,6 +64,7 @@ def test_a_stall_shows_the_stacks_of_torchruns_own_processes(tmp_path):
     assert any('stuck.py", line 2 in <module>' in line.text for line in run.logs())
 
 
+@pytest.mark.slow
 def test_a_script_that_calls_torchrun_joins_the_nodes_and_its_own_flags_win(tmp_path):
     text = output_of(start(tmp_path, "sh", "-c", "torchrun --nproc-per-node 2 place.py"))
     assert places(text) == [(str(rank // 2), f"{rank} of 4", "[]") for rank in range(4)]

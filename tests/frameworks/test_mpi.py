@@ -21,6 +21,8 @@ from tests.support.jobs import project
 from tests.support.needs import require
 from tests.support.rig import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 class OpenMpi:
     """One release. rankyard takes the mpirun beside its Python, so release 4 needs a Python with none beside it."""

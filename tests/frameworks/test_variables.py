@@ -154,6 +154,7 @@ def test_a_pools_folder_is_refused_where_there_is_none(tmp_path):
     ("servers", "tasks"),
     [(0, ["worker 0", "worker 1", "worker 2", "worker 3"]), (1, ["chief 0", "worker 0", "ps 0", "ps 1"])],
 )
+@pytest.mark.slow
 def test_every_rank_has_its_own_task_in_one_tensorflow_cluster(tmp_path, servers, tasks):
     # The chief's end stops the others, so all wait for each other.
     program = (

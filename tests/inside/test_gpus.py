@@ -96,6 +96,7 @@ def test_a_node_reads_the_gpus_that_it_was_given(nvidia_smi, monkeypatch, visibl
     assert [gpu.index for gpu in state.gpus] == read and not state.problem
 
 
+@pytest.mark.slow
 def test_an_attempt_with_a_bad_gpu_starts_no_rank_and_the_next_goes_on_until_its_gpus_idle(
     nvidia_smi, tmp_path, monkeypatch
 ):
@@ -118,6 +119,7 @@ def test_an_attempt_with_a_bad_gpu_starts_no_rank_and_the_next_goes_on_until_its
     assert done.stderr.count("saved in attempt 2") == 2 and done.stderr.count(" in forgot_the_gpu") == 2
 
 
+@pytest.mark.slow
 def test_a_gpu_with_no_reading_keeps_idle_timeout_from_ending_the_run(nvidia_smi, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     nvidia_smi.show({USE: 0}, {USE: "[N/A]"})

@@ -18,6 +18,8 @@ from tests.support.jobs import log_text, project
 from tests.support.rig import rankyard, wait_until
 from tests.support.terminal import Terminal, use_a_shell
 
+pytestmark = pytest.mark.slow
+
 SECRET = "s3cr3t-value"
 PROGRAM = """
 import ctypes, subprocess, threading

@@ -14,7 +14,6 @@ from rankyard.runner.contract.spec import Spec
 from rankyard.runner.contract.usage import MOST_POINTS, UsageRecord
 from rankyard.runner.node.monitor import UsageTally
 from rankyard.runner.runs.waste import find_waste
-from tests.report.browser import browser
 from tests.support.commands import rankyard_here
 from tests.support.stored_runs import stored_run
 
@@ -157,7 +156,7 @@ def test_a_large_runs_table_keeps_the_gpus_in_trouble_and_says_what_it_leaves_ou
     assert reading_lines(run.usage(Status("running", attempt=2)), time.time()) == []
 
 
-def test_the_verdict_status_and_the_report_all_tell_of_waste(tmp_path):
+def test_the_verdict_status_and_the_report_all_tell_of_waste(tmp_path, show):
     def of(node, at):
         lost = GpuReading(1, fault=MARKUP) if at > 3000 else GpuReading(1, use=0, temperature=40, ecc_errors=0)
         return sample(None if 1000 < at < 1500 else 80, lost, memory=(4 + node) * GIB, received=3e6, sent=0)
@@ -173,14 +172,13 @@ def test_the_verdict_status_and_the_report_all_tell_of_waste(tmp_path):
         usage = result["runs"][0]["usage"] if command == "report" else result["usage"]
         assert [each["kind"] for each in usage["waste"]] == ["idle_gpus", "slow_rank"]
     assert rankyard_here("report", other, folder, "--output", tmp_path / "report.html").returncode == 0
-    with browser() as show:
-        page = show(tmp_path / "report.html", width=400)
-        titles = [title.removesuffix(" by minute") for title in page.locator("#usage h2").all_inner_texts()]
-        assert titles[:5] == ["GPU use, %", "GPU temperature, °C", "CPU, %", "Memory, GiB", "Free disk, GiB"]
-        assert titles[5:] == ["Network in, MiB/s", "Network out, B/s"]
-        assert page.locator("#usage .serie-1 .line").count() > 7 and page.locator("#usage .serie-0").count() == 0
-        assert "Waste in wasteful" in page.locator(".waste").inner_text()
-        assert "<script>alert(1)</script>" in page.locator("#gpus").inner_text()
+    page = show(tmp_path / "report.html", width=400)
+    titles = [title.removesuffix(" by minute") for title in page.locator("#usage h2").all_inner_texts()]
+    assert titles[:5] == ["GPU use, %", "GPU temperature, °C", "CPU, %", "Memory, GiB", "Free disk, GiB"]
+    assert titles[5:] == ["Network in, MiB/s", "Network out, B/s"]
+    assert page.locator("#usage .serie-1 .line").count() > 7 and page.locator("#usage .serie-0").count() == 0
+    assert "Waste in wasteful" in page.locator(".waste").inner_text()
+    assert "<script>alert(1)</script>" in page.locator("#gpus").inner_text()
 
 
 @pytest.mark.parametrize(

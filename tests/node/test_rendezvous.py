@@ -90,6 +90,7 @@ def test_when_two_of_three_nodes_join_the_third_is_named_and_strangers_hold_nobo
     assert (failure.kind, failure.node) == ("join", 1) and "2 of 3 nodes joined" in failure.message
 
 
+@pytest.mark.slow
 def test_the_interface_is_the_one_that_holds_the_address_whatever_its_name():
     script = """
     ip link set lo up && ip link add ecs-eth0 type veth peer name ens5

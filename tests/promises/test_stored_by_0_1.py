@@ -40,6 +40,7 @@ def test_a_run_opens_and_reports(folder):
     assert run.id in (folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_training_continues_from_its_checkpoint(folder):
     earlier = open_run(folder / "run")
     job = train_job(folder / "data.txt", model=folder / "run", resume=earlier, max_steps=6).replace(nodes=1)

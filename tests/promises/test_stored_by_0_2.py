@@ -96,6 +96,7 @@ def test_the_readings_of_a_run(folder):
     assert (usage.progress.total, usage.nodes[1].gpus[0].ecc_errors, usage.waste[0].kind) == (150, 1, "idle_gpus")
 
 
+@pytest.mark.slow
 def test_training_continues_with_its_labels_and_its_best_step(folder, webhook, monkeypatch):
     monkeypatch.setenv("RANKYARD_WEBHOOK", webhook.url)  # The run notified one, and so does its continuation.
     earlier, later = open_run(folder / "run"), folder / "later"

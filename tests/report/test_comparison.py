@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests.report.browser import browser
 from tests.support.commands import rankyard_here
 from tests.support.stored_runs import stored_run
 
@@ -38,14 +37,13 @@ def test_only_runs_that_succeeded_with_a_number_are_ranked(runs):
     assert "none of these runs has f1" in rankyard_here("report", *runs, "--json", "--rank-by=f1:max").stderr
 
 
-def test_the_page_plots_the_metric_against_each_setting(runs, tmp_path):
+def test_the_page_plots_the_metric_against_each_setting(runs, tmp_path, show):
     assert rankyard_here("report", *runs, "-o", tmp_path / "page.html").returncode == 0
-    with browser() as show:
-        show(tmp_path / "page.html", width=400)
-        page = show(tmp_path / "page.html")
-        first = page.locator("#ranking tbody tr").first.locator("td, th").all_inner_texts()
-        assert [cell.strip() for cell in first] == ["1", "best", "succeeded", "0.001", MARKUP, "0.2"]
-        assert page.locator("#scatters h2").all_inner_texts() == ["loss by --lr, on a log scale", "loss by --kind"]
-        dots = page.locator("#scatters svg").first.locator("circle").all()
-        slow, second, best = [[float(dot.get_attribute(axis)) for axis in ("cx", "cy")] for dot in dots]
-        assert best[0] - second[0] == pytest.approx(second[0] - slow[0], abs=0.2) and best[1] > second[1] > slow[1]
+    show(tmp_path / "page.html", width=400)
+    page = show(tmp_path / "page.html")
+    first = page.locator("#ranking tbody tr").first.locator("td, th").all_inner_texts()
+    assert [cell.strip() for cell in first] == ["1", "best", "succeeded", "0.001", MARKUP, "0.2"]
+    assert page.locator("#scatters h2").all_inner_texts() == ["loss by --lr, on a log scale", "loss by --kind"]
+    dots = page.locator("#scatters svg").first.locator("circle").all()
+    slow, second, best = [[float(dot.get_attribute(axis)) for axis in ("cx", "cy")] for dot in dots]
+    assert best[0] - second[0] == pytest.approx(second[0] - slow[0], abs=0.2) and best[1] > second[1] > slow[1]

@@ -14,7 +14,6 @@ from rankyard.runner.report.facts import read_facts
 from rankyard.runner.report.runs_page import write_report
 from rankyard.runner.report.tensorboard import write_events
 from rankyard.runner.runs.find import open_run
-from tests.report.browser import browser
 from tests.support.bert import run_here
 from tests.support.commands import rankyard_here
 from tests.support.rig import ROOT
@@ -72,12 +71,6 @@ def tagger(is_model, f1=(0.2, 0.6, 0.4), **summary):
     best = {"step": 20, "metric": "f1", "value": f1[1], "is_model": is_model}
     summary = {"task": "tag", "steps": 30, "eval": {"loss": 1, "f1": f1[1 if is_model else 2]}, "best": best} | summary
     return {"metrics.jsonl": lines(rows), "summary.json": summary}
-
-
-@pytest.fixture(scope="module")
-def show():
-    with browser() as opener:
-        yield opener
 
 
 @pytest.fixture

@@ -18,7 +18,6 @@ from rankyard.runner.report.runs_page import write_report
 from rankyard.runner.report.tensorboard import write_events
 from rankyard.runner.report.timeline import timeline
 from rankyard.runner.runs.find import open_run
-from tests.report.browser import browser
 from tests.support.commands import rankyard_here
 from tests.support.rig import rankyard
 from tests.support.stored_runs import stored_run
@@ -68,12 +67,6 @@ def local_run(tmp_path):
         return folder
 
     return made
-
-
-@pytest.fixture(scope="module")
-def show():
-    with browser() as opener:
-        yield opener
 
 
 def page_of(show, *folders, **settings):
@@ -187,6 +180,7 @@ def test_users_text_stays_text(local_run, show):
 
 
 @pytest.mark.parametrize("values", [[0], [0, 0], [5, 5], [-1e-30, 1e-30], [1e90, 1], [1, 1 + 1e-15]])
+@pytest.mark.slow
 def test_any_numbers_can_be_drawn(local_run, show, values):
     page = page_of(show, local_run("odd", [{"step": step, "x": value} for step, value in enumerate(values)]))
     assert page.locator(".chart .dot").count() == len(values)

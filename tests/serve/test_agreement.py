@@ -92,6 +92,7 @@ def vectors(folder, inputs):
     ],
     ids=["mlm", "classify", "multilabel", "regress", "reranker", "tag", "embed"],
 )
+@pytest.mark.slow
 def test_all_four_agree(tmp_path, mailbox, on_cpu, kind, family, task, inputs, library):
     folder = save_model(tmp_path / "model", family, kind)
     if kind == "reranker":  # Like the hub's rerankers, it asks for no sigmoid. The pipeline applies one anyway.

@@ -15,6 +15,7 @@ from rankyard.runner.contract.ports import free_port
 from tests.support.rig import rankyard, wait_until
 
 
+@pytest.mark.slow
 def test_it_listens_while_loading_serves_and_drains_on_sigterm(mlm_folder, tmp_path):
     absent = ["openpyxl", "pandas", "pyarrow", "sentence_transformers", "sklearn"]  # The serve extra has none of these.
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")

@@ -143,6 +143,7 @@ def test_silent_connections_are_closed_and_the_health_check_recovers(app, monkey
 
 
 @pytest.mark.parametrize("earlier", [b"", b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"], ids=["first", "after a reply"])
+@pytest.mark.slow
 def test_a_header_that_trickles_in_is_cut_off(url, monkeypatch, earlier):
     def is_cut_off():
         try:

@@ -30,6 +30,7 @@ def test_results_are_named_by_the_requests_id_or_else_the_messages(mailbox, batc
     assert found == {"results/mine.json": ("mine", 2), f"results/{unnamed}.json": (unnamed, 1)}
 
 
+@pytest.mark.slow
 def test_bad_messages_reach_the_dead_letter_queue_and_hold_up_no_others(mailbox, batcher):
     for body in ("not JSON", {"inputs": "a", "id": "../../stack/x"}, {"inputs": "poison"}, {"inputs": "a", "id": "ok"}):
         mailbox.send(body)
@@ -38,6 +39,7 @@ def test_bad_messages_reach_the_dead_letter_queue_and_hold_up_no_others(mailbox,
     assert (mailbox.count(), list(mailbox.results())) == (0, ["results/ok.json"])
 
 
+@pytest.mark.slow
 def test_a_message_stays_until_its_result_is_stored(mailbox, batcher, caplog):
     mailbox.s3.delete_bucket(Bucket=mailbox.name)
     mailbox.send({"inputs": "a", "id": "kept"})
@@ -48,6 +50,7 @@ def test_a_message_stays_until_its_result_is_stored(mailbox, batcher, caplog):
     assert list(mailbox.results()) == ["results/kept.json"]
 
 
+@pytest.mark.slow
 def test_slow_work_stays_hidden_and_is_finished_after_a_stop(mailbox, batcher, gate):
     gate.open.clear()
     mailbox.send({"inputs": "a", "id": "slow"})
@@ -71,6 +74,7 @@ def waiting_in(mailbox):
     return int(mailbox.attributes(mailbox.url)["ApproximateNumberOfMessages"])
 
 
+@pytest.mark.slow
 def test_the_model_waits_neither_for_a_receive_nor_for_a_store_and_a_stop_loses_nothing(
     mailbox, batcher, gate, monkeypatch
 ):
@@ -93,6 +97,7 @@ def test_the_model_waits_neither_for_a_receive_nor_for_a_store_and_a_stop_loses_
     assert (len(mailbox.results()), mailbox.count(), sum(map(len, gate.batches))) == (50, 10, 50)
 
 
+@pytest.mark.slow
 def test_all_messages_in_hand_are_kept_hidden_ten_to_a_call(mailbox, batcher, gate, monkeypatch):
     calls, session = [], boto3.Session()
     event = "provide-client-params.sqs.ChangeMessageVisibilityBatch"

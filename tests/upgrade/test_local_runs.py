@@ -21,6 +21,8 @@ from tests.upgrade.users import (
     steps_in,
 )
 
+pytestmark = pytest.mark.slow
+
 STEPS = 400  # Enough that a stop which is sent at the first step arrives long before the last.
 SHELL = {"TOKEN": TOKEN, "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 

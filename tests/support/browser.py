@@ -1,6 +1,5 @@
 """A real browser, which can reach nothing but the file that it is shown."""
 
-import contextlib
 import shutil
 
 import pytest
@@ -10,9 +9,9 @@ from tests.support.needs import require
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
 
 
-@contextlib.contextmanager
-def browser():
-    """Yields a function that opens a file, and fails if the page asks for anything else or logs an error."""
+@pytest.fixture(scope="module")
+def show():
+    """A function that opens a file, and fails if the page asks for anything else or logs an error."""
     api = pytest.importorskip("playwright.sync_api", reason="needs playwright")
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     require("Chromium", path, "put chromium or google-chrome on PATH")
@@ -21,7 +20,7 @@ def browser():
         playwright.chromium.launch(executable_path=path, args=_OFFLINE) as running,
     ):
 
-        def show(file, width=1200, **settings):
+        def open_page(file, width=1200, **settings):
             page = running.new_page(viewport={"width": width, "height": 600}, offline=True, **settings)
             requests, faults = [], []
             page.on("request", lambda request: requests.append(request.url))
@@ -32,4 +31,4 @@ def browser():
             assert page.evaluate("document.documentElement.scrollWidth") <= width
             return page
 
-        yield show
+        yield open_page
