@@ -166,6 +166,6 @@ class Controller(Component):
 
 
 def _batch_events(stack: StackOutputs, account: Account) -> str:
-    queues = sorted(account.arn("batch", f"job-queue/{pool.queue}") for pool in stack.all_pools.values())
+    queues = sorted(account.arn("batch", f"job-queue/{pool.queue}") for pool in stack.pools.values())
     kinds = ["Batch Job State Change", "Batch Job Queue Blocked"]
     return json.dumps({"source": ["aws.batch"], "detail-type": kinds, "detail": {"jobQueue": queues}})

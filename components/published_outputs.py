@@ -6,7 +6,6 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from ..runner.contract import features
 from ..runner.outputs import ClusterOutputs, PoolOutputs, ServiceOutputs, StackOutputs, camel_key, outputs_parameter
 from .alerts import Alerts
 from .component import Component, Tags
@@ -94,9 +93,8 @@ class PublishedOutputs(Component):
                 stack=stack,
                 account=account.id,
                 region=account.region,
-                features=list(features.ALL),
                 limits=(limits or LimitSettings()).outputs,
-                **known | _by_market(known["pools"]),
+                **known,
             )
         )
 
@@ -174,13 +172,6 @@ class PublishedOutputs(Component):
             return values.apply(lambda known: known.get(key))
 
         return {key: value_of(key) for key in map(camel_key, StackOutputs.model_fields)}
-
-
-def _by_market(pools: Mapping[str, PoolOutputs]) -> dict[str, Any]:
-    return {
-        "pools": {name: pool for name, pool in pools.items() if not pool.spot_types},
-        "spot_pools": {name: pool for name, pool in pools.items() if pool.spot_types},
-    }
 
 
 def _within_limit(role: str, text: str) -> str:

@@ -9,8 +9,8 @@ from .contract import bootstrap
 from .contract.archives import archive
 
 _RUNNER = Path(__file__).parent
-_TRAVELLING = ("__init__.py", "errors.py", "contract/*.py", "node/**/*.py", "bert/**/*.py", "serve/**/*.py")
-_CONTROLLER = ("__init__.py", "errors.py", "contract/*.py", "controller/*.py")
+_TRAVELLING = ("__init__.py", "errors.py", "contract/**/*.py", "node/**/*.py", "bert/**/*.py", "serve/**/*.py")
+_CONTROLLER = ("__init__.py", "errors.py", "contract/**/*.py", "controller/**/*.py")
 CONTROLLER_HANDLER = "rankyard.runner.controller.handler.handle"
 RETENTION_HANDLER = "rankyard.runner.controller.retention.handle"
 

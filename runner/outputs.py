@@ -1,14 +1,17 @@
 """StackOutputs: all that a client needs to know about a stack. Pulumi writes it and the runner reads it."""
 
+import re
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
+from . import __version__
 from .base.validation import problems
+from .contract.compatibility.outputs import upgrade_outputs
 from .errors import RankyardError, did_you_mean, require_known_format
 
-FORMAT = 1
+FORMAT = 2
 
 
 def outputs_parameter(project: str, stack: str) -> str:
@@ -122,6 +125,7 @@ class StackOutputs(_Record):
 
     Attributes:
         format: The version of this record.
+        release: The release of rankyard that deployed the stack.
         project: The Pulumi project's name.
         stack: The stack's name.
         account: The AWS account's id.
@@ -130,23 +134,22 @@ class StackOutputs(_Record):
         bucket: The S3 bucket that holds the runs.
         log_group: The CloudWatch log group of jobs and the service.
         default_pool: The pool of jobs that name none.
-        pools: Each Batch pool that is not Spot, by name.
+        pools: Each Batch pool, by name.
         secrets_prefix: Jobs may read the secrets and parameters whose names start with this.
         cluster: The ECS cluster, if the stack has a fleet.
         service: The ECS service, if the stack has one.
         submitter_policy_arn: The IAM policy for people who submit jobs.
         image_builder_policy_arn: The further policy for those whose jobs bring an image of their own.
-        features: What the stack allows that one from an earlier release does not.
         operator_policy_arn: The further policy for those who run `rankyard service`.
         limits: The default and the greatest timeout and max_cost of a run.
         tags: The stack's tags, which its jobs get too.
         alerts_topic_arn: The SNS topic that gets the stack's alerts.
-        spot_pools: The Spot pools, by name. They stand apart, as release 0.1 cannot submit to them.
         controller: The Lambda function that tends the stack's runs.
         deleter_policy_arn: The further policy for those who run `rankyard delete`.
     """
 
     format: int = FORMAT
+    release: str = __version__
     project: str
     stack: str
     account: str
@@ -161,19 +164,12 @@ class StackOutputs(_Record):
     service: ServiceOutputs | None = None
     submitter_policy_arn: str | None = None
     image_builder_policy_arn: str | None = None
-    features: list[str] = []
     operator_policy_arn: str | None = None
     limits: RunLimits = RunLimits()
     tags: dict[str, str] = {}
     alerts_topic_arn: str | None = None
-    spot_pools: dict[str, PoolOutputs] = {}
     controller: ControllerOutputs | None = None
     deleter_policy_arn: str | None = None
-
-    @property
-    def all_pools(self) -> dict[str, PoolOutputs]:
-        """`pools` and `spot_pools` together."""
-        return self.pools | self.spot_pools
 
     @classmethod
     def parse(cls, values: Any, source: str) -> "StackOutputs":
@@ -188,7 +184,7 @@ class StackOutputs(_Record):
         """
         require_known_format(source, values.get("format") if isinstance(values, dict) else None, FORMAT)
         try:
-            return cls.model_validate(values)
+            return cls.model_validate(upgrade_outputs(values))
         except ValidationError as error:
             found = " ".join(problem.message for problem in problems(error, cls)[:3])
             raise RankyardError(
@@ -202,10 +198,23 @@ class StackOutputs(_Record):
             RankyardError: The stack has no such pool, or no default.
         """
         name = wanted or self.default_pool
-        if name is None or name not in self.all_pools:
+        if name is None or name not in self.pools:
             fault = f"has no pool {name}" if name else "has no default pool, so name one with --pool"
-            raise RankyardError(f"Stack {self.stack} {fault}. {did_you_mean(name or '', self.all_pools)}")
+            raise RankyardError(f"Stack {self.stack} {fault}. {did_you_mean(name or '', self.pools)}")
         return name
+
+
+def require_current(stack: StackOutputs) -> None:
+    """A client's jobs count on the policies and the controller of its own release."""
+
+    def numbers(release: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", release)[:3]]
+
+    if numbers(stack.release) < numbers(__version__):
+        raise RankyardError(
+            f"Stack {stack.stack} was deployed by rankyard {stack.release}, and this is {__version__}. In the stack's "
+            f"project, run `rankyard stack init --update` and `rankyard stack up {stack.stack}`."
+        )
 
 
 def job_owner_tags(stack: StackOutputs) -> dict[str, str]:

@@ -53,7 +53,7 @@ _PUSH_IMAGES = (
 def submitter_statements(stack: StackOutputs, account: Account, kms_keys: Sequence[str | None]) -> list[Statement]:
     """With the pools' data too, which the client sizes up before it submits, unless IAM would then refuse them."""
     needed = _submitting(stack, account, kms_keys)
-    data = read_statements([address for pool in stack.all_pools.values() for address in pool.readable], account)
+    data = read_statements([address for pool in stack.pools.values() for address in pool.readable], account)
     if len(document(needed + data)) <= MOST_IN_POLICY:
         return needed + data
     pulumi.log.warn(
@@ -65,7 +65,7 @@ def submitter_statements(stack: StackOutputs, account: Account, kms_keys: Sequen
 
 def job_control_statements(stack: StackOutputs, account: Account) -> list[Statement]:
     """Allow submitting to the stack's pools, and ending the jobs that have its tags."""
-    pools, jobs = stack.all_pools.values(), account.arn("batch", "job/*")
+    pools, jobs = stack.pools.values(), account.arn("batch", "job/*")
     queues = [account.arn("batch", f"job-queue/{pool.queue}") for pool in pools]
     # One pattern covers the bare name, its revisions, and the definitions that are derived from it.
     definitions = [account.arn("batch", f"job-definition/{pool.job_definition}*") for pool in pools]
@@ -117,7 +117,7 @@ def _submitting(stack: StackOutputs, account: Account, kms_keys: Sequence[str | 
 
 def image_builder_statements(stack: StackOutputs, account: Account) -> list[Statement]:
     """Allow pushing an image and deriving a job definition for it. These add to the submitter's statements."""
-    pools = stack.all_pools.values()
+    pools = stack.pools.values()
     derived = [account.arn("batch", f"job-definition/{pool.job_definition}-image-*") for pool in pools]
     roles = [arn for pool in pools for arn in (pool.job_role_arn, pool.execution_role_arn)]
     services = {"StringEquals": {"iam:PassedToService": ["batch.amazonaws.com", "ecs-tasks.amazonaws.com"]}}

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from botocore.exceptions import ClientError
 
 from ..base.aws import Aws
-from ..contract import features
 from ..outputs import PoolOutputs, StackOutputs, job_owner_tags
 from .findings import Finding, is_denied
 
@@ -69,8 +68,7 @@ def _needed(partition: str, stack: StackOutputs, pool: PoolOutputs, own_image: b
     queue, definition = arn("batch", f"job-queue/{pool.queue}"), arn("batch", f"job-definition/{pool.job_definition}")
     job = arn("batch", "job/any")
     yield from (("batch:SubmitJob", resource) for resource in (queue, definition))
-    if features.TAG_JOBS in stack.features:
-        yield from (("batch:TagResource", resource) for resource in (queue, definition, job))
+    yield from (("batch:TagResource", resource) for resource in (queue, definition, job))
     yield "batch:TerminateJob", job
     yield "batch:DescribeJobs", "*"
     yield "logs:GetLogEvents", arn("logs", f"log-group:{stack.log_group}:log-stream:any")

@@ -28,11 +28,11 @@ def run_checks(job: Job | None, target: Target, *, pool: str | None = None, with
             finding = Finding.refusal("Credentials", message_for(error) or error)
             return Checkup(f"stack {target.stack or target.outputs}", {"Access": [finding]})
         assert stack is not None
-        if stack.service and not (stack.all_pools or job or with_probe):
+        if stack.service and not (stack.pools or job or with_probe):
             return Checkup(f"stack {stack.project}/{stack.stack}", check_stack(subject, target, stack))
         name = stack.pool_name(subject.pool)
         if not job:
-            subject = subject.replace(nodes=min(2, stack.all_pools[name].max_nodes))
+            subject = subject.replace(nodes=min(2, stack.pools[name].max_nodes))
         title = f"pool {name} of stack {stack.project}/{stack.stack}"
         checkup = Checkup(title, check_stack(subject, target, stack))
     if with_probe and checkup.count("fail"):

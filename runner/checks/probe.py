@@ -26,7 +26,7 @@ _USUAL_MINUTES = 10
 
 def probe(job: Job, target: Target) -> list[Finding]:
     stack = target.stack_outputs if backend_named(target.backend).on_stack else None
-    pool = stack.all_pools[stack.pool_name(job.pool)] if stack else None
+    pool = stack.pools[stack.pool_name(job.pool)] if stack else None
     nodes = min(2, pool.max_nodes) if pool else 2
     say(_what_it_costs(target, pool, nodes))
     with tempfile.TemporaryDirectory(prefix="rankyard-probe-") as folder:

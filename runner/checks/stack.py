@@ -31,7 +31,7 @@ _Check = Callable[[], Finding | Iterable[Finding]]
 
 def check_stack(job: Job, target: Target, stack: StackOutputs) -> dict[str, list[Finding]]:
     """The findings, by section. A stack that has only a service has no job to check."""
-    checks = _job_checks(job, target, stack) if stack.all_pools or not stack.service else {}
+    checks = _job_checks(job, target, stack) if stack.pools or not stack.service else {}
     if stack.service:
         checks["Service"] = {"Tasks": lambda: check_service(DeployedService.of(target))}
     if controller := stack.controller:
@@ -45,7 +45,7 @@ def check_stack(job: Job, target: Target, stack: StackOutputs) -> dict[str, list
 
 def _job_checks(job: Job, target: Target, stack: StackOutputs) -> dict[str, dict[str, _Check]]:
     aws, name = target.aws, stack.pool_name(job.pool)
-    pool = stack.all_pools[name]
+    pool = stack.pools[name]
     return {
         "Access": {
             "Credentials": lambda: access.check_credentials(aws.caller, stack),
@@ -71,7 +71,7 @@ def _job_checks(job: Job, target: Target, stack: StackOutputs) -> dict[str, dict
 def _check_job(job: Job, target: Target, stack: StackOutputs) -> Iterator[Finding]:
     """The job and its image come first, as the disk check needs their sizes."""
     name = stack.pool_name(job.pool)
-    pool = stack.all_pools[name]
+    pool = stack.pools[name]
     input_size: int | None = None if job.inputs else 0
     image_size: ImageSize | None = None
 

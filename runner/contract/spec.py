@@ -57,7 +57,7 @@ class Spec:
     artifacts: list[str] = field(default_factory=list)
     requirements: str | None = None  # The file's name within the source.
     stop_request: str | None = None  # A file at this address cancels the run, and holds the reason.
-    features: list[str] | None = None  # The stack's. None when the run is not on a stack.
+    on_batch: bool = False  # Otherwise all nodes are on the user's machine.
     has_scratch_disk: bool = False  # $RANKYARD_SCRATCH is the instance's NVMe, which earlier jobs have used.
     is_tended: bool = False  # The controller keeps a ledger of its jobs.
     max_cost: float | None = None  # Kept by that ledger.

@@ -69,7 +69,7 @@ def provide_for_docker(job: Job, target: Target, *, build: bool) -> None:
 def _ready_image(job: Job, target: Target) -> str | None:
     """The image that the job names, or else its pool's. None stands for the project's own."""
     if job.image is None and (stack := target.stack_outputs):
-        return stack.all_pools[stack.pool_name(job.pool)].image
+        return stack.pools[stack.pool_name(job.pool)].image
     return None if job.image == PROJECT_IMAGE else job.image
 
 

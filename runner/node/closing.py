@@ -34,7 +34,7 @@ def _unkept(spec: Spec, accounts: dict[int, Message]) -> list[str]:
             counts[place] += count
             sizes[place] += size
     more = " There may be more, as the search was cut short." if sizes.pop(CUT_SHORT, None) is not None else ""
-    fate = "They are gone with the nodes." if spec.features is not None else "On a stack they would be lost."
+    fate = "They are gone with the nodes." if spec.on_batch else "On a stack they would be lost."
 
     def listed(places: list[str]) -> str:
         shown = [f"{some_of([each])} ({counts[each]:,} file(s), {show_bytes(sizes[each])})" for each in places]

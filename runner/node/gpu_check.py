@@ -19,6 +19,6 @@ def check_gpus(spec: Spec, node: int, log: Log) -> Failure | None:
             log.say(f"warning: The GPUs were not checked{unused}, as {state.problem}.")
         return None
     instance = f" ({name})" if (name := this_host()["instance"]) else ""
-    if spec.features is None:
+    if not spec.on_batch:
         faults.append("Reset it or restart this machine, or leave it out with CUDA_VISIBLE_DEVICES.")
     return Failure("gpu", f"Node {node}{instance} failed the check of its GPUs. {' '.join(faults)}", node)

@@ -7,7 +7,6 @@ import threading
 import time
 from dataclasses import replace
 
-from ..contract import features
 from ..contract.attempts import Attempt, read_attempts
 from ..contract.bootstrap import RETRY_EXIT_CODE
 from ..contract.checkpoints import newest_step
@@ -37,7 +36,7 @@ class MainNode:
         self._earlier = [each for each in read_attempts(store) if spec.first_attempt <= each.attempt < attempt]
         self._record = Attempt(attempt, time.time(), time.time(), first_step=newest_step(store), nodes=spec.nodes)
         self._record.warnings = earlier_losses(self._earlier)
-        self._record.booted = boot_time() if spec.features is not None else None
+        self._record.booted = boot_time() if spec.on_batch else None
         self._saving = threading.Lock()
         self._save()
         if isinstance(store, FolderStore):
@@ -64,7 +63,7 @@ class MainNode:
         in_background(self._watch_for_cancel)
         in_background(self._monitor.run, self.coordinator.wind_down)
         in_background(self._tracebacks.run, self.coordinator.broadcast)
-        if features.DESCRIBE_NODES in (self._spec.features or ()) and not self._spec.min_nodes:
+        if self._spec.on_batch and not self._spec.min_nodes:
             in_background(watch_missing_nodes, self.coordinator, self._log.say)
         failure = self.coordinator.run(self._note_join, self._note_launch)
         failure = failure and self._log.redact_failure(failure)  # It may quote a file's name.
@@ -102,7 +101,7 @@ class MainNode:
             record.finish(failure, time.time())
             record.warnings = [*record.warnings, *map(self._log.redact, self.coordinator.warnings)]
             # On a stack the next attempt may get another instance. Here there is only this machine.
-            if failure and failure.kind == "gpu" and failure.node is not None and self._spec.features is not None:
+            if failure and failure.kind == "gpu" and failure.node is not None and self._spec.on_batch:
                 record.faulty_host = self.coordinator.boot_id(failure.node)
         try:
             self._save()

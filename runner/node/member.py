@@ -190,7 +190,7 @@ class MemberNode:
                 "kept": self._kept,
                 "scratch": scratch,
                 "sockets": options.sockets,
-                "nodes-here": size if spec.features is None else 1,
+                "nodes-here": 1 if spec.on_batch else size,
             }
             command = [sys.executable, "-m", spec.module, os.fspath(options.spec_path), "--watch-stdin"]
             command += [f"--{name}={value}" for name, value in flags.items()]

@@ -43,7 +43,7 @@ def rank_program(
         "PYTHONFAULTHANDLER": 1,  # Prints every thread's stack on the SIGABRT that ends a stall.
         "TMPDIR": tempfile.gettempdir(),
     }
-    if spec.features is None and "OMP_WAIT_POLICY" not in {*os.environ, *spec.environment}:
+    if not spec.on_batch and "OMP_WAIT_POLICY" not in {*os.environ, *spec.environment}:
         # This machine has other work too. Threads that spin for long while they wait can then be forty times as slow.
         # With no spinning at all, a small model runs at half its speed where cores are slow to wake.
         defaults |= {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": 2000}

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ..contract import checkpoints, features, frameworks
+from ..contract import checkpoints, frameworks
 from ..contract.checkpoints import Checkpoint
 from ..contract.files import DISPLACED_SUFFIX, DRAFT_SUFFIX, mtime_of, sha256_of
 from ..contract.run_folder import METRICS
@@ -206,7 +206,7 @@ class RunUploader:
         sent = checkpoints.by_checkpoint(self.uploader.sent)
         gone = sent.keys() - checkpoints.by_checkpoint(files).keys() - self.held.paths
         steps = {path: self._committed.get(path, checkpoints.step_in_name(path)) for path in gone}
-        deleted = {path: step for path, step in steps.items() if step is not None and self._may_delete(path)}
+        deleted = {path: step for path, step in steps.items() if step is not None}
         if not deleted or (newest := checkpoints.newest_step(self._store)) is None:
             return
         deleted = {path: step for path, step in deleted.items() if step < newest}
@@ -225,16 +225,6 @@ class RunUploader:
             for name in sent.get(path, []):
                 self.uploader.forget(name)
             self._committed.pop(path, None)
-
-    def _may_delete(self, path: str) -> bool:
-        allowed = self._spec.features
-        if allowed is None or features.PRUNE_FRAMEWORKS in allowed or checkpoints.kind_of(path) == "marked":
-            return True
-        self._warn(
-            "The checkpoints that the program deleted stay in the bucket, as this stack does not let jobs delete them. "
-            "Run `rankyard stack up` to allow that."
-        )
-        return False
 
     def missing(self, *, succeeded: bool) -> dict[str, Exception | None]:
         """The files that are not stored as they are now, each with its error if it has been tried."""

@@ -149,7 +149,7 @@ class Saver:
         kind, why = "upload", "There was no more time to upload." if out_of_time else f"{_reason(error)}."
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             kind, why = "disk", "The disk is full."
-        if self._spec.features is None:
+        if not self._spec.on_batch:
             why += " They are still in .rankyard/scratch in the run's folder, or in the source folder."
         return Failure(kind, f"Node {node} could not store {some_of(missing) or 'its files'}. {why}", node)
 

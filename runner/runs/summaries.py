@@ -10,7 +10,6 @@ from ..backends import backend_named
 from ..backends.folder_watcher import local_user
 from ..base.folders import cache_folder
 from ..base.terminal import say
-from ..contract import features
 from ..contract.run_index import RunIndex, RunSummary
 from ..contract.stores import FolderStore, S3Store, Store
 from ..contract.threads import in_parallel
@@ -54,7 +53,7 @@ class SummaryReader:
     def _on_stack(self) -> list[RunSummary]:
         aws, outputs = self._target.aws, self._target.stack_outputs
         assert outputs
-        shared = S3Store(f"s3://{outputs.bucket}", aws.client("s3")) if features.MANY_RUNS in outputs.features else None
+        shared = S3Store(f"s3://{outputs.bucket}", aws.client("s3"))
         index = _BucketIndex(aws, outputs.bucket, shared)
         for run_id in index.ids:
             location = f"s3://{outputs.bucket}/runs/{run_id}"
@@ -125,7 +124,9 @@ class _BucketIndex:
     def __init__(self, aws: "Aws", bucket: str, shared: Store | None) -> None:
         self._s3, self._bucket = aws.client("s3"), bucket
         self._store = shared or FolderStore(cache_folder() / "buckets" / bucket)
-        self.runs = (RunIndex.read(self._store) or RunIndex()).runs
+        self.runs: dict[str, RunSummary] = {}
+        with contextlib.suppress(self._s3.exceptions.ClientError):  # Without the index, each run is read.
+            self.runs = (RunIndex.read(self._store) or RunIndex()).runs
         self.sweeps = {run.sweep for run in self.runs.values()}
         # S3 gives one page after another. The ids that are known tell where each would start, so all come at once.
         marks = sorted(f"runs/{run_id}/" for run_id in self.runs)[_IN_A_PAGE::_IN_A_PAGE]

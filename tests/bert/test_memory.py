@@ -11,7 +11,6 @@ from benchmarks.serve import started
 from tests.support.bert import exit_codes, start_ranks, write_csv
 from tests.support.tiny_model import make_tiny_model
 
-
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("on_cpu")]
 WORDS = 500
 ONE_LENGTH = ["cat " * WORDS] * WORDS

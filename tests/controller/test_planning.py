@@ -66,7 +66,7 @@ def test_a_pool_that_cannot_take_the_job_is_refused(stack, job, message):
 
 @pytest.mark.parametrize("job", [{"nodes": "1-2"}, {"pool": "cpu,gpu"}])
 def test_a_stack_with_no_controller_says_what_to_do(stack, job):
-    with pytest.raises(RankyardError, match="rankyard stack up dev"):
+    with pytest.raises(RankyardError, match="Remove controller: false"):
         planned(stack.model_copy(update={"controller": None}), **job)
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from rankyard.runner.contract import features
 from tests.node.nodes import Node, RecordingStore, steps
 
 
@@ -79,16 +78,14 @@ def test_trainers_best_checkpoint_comes_back_with_the_newest(store):
     assert sorted(path.name for path in (retry.source / "out").iterdir()) == ["checkpoint-10", "checkpoint-30"]
 
 
-@pytest.mark.parametrize(("allowed", "kept"), [(list(features.ALL), [20]), ([], [20, 10])])
-def test_trainers_pruning_is_followed_where_the_stack_allows_it(store, allowed, kept):
-    main = node(store, nodes=1, features=allowed)
+def test_trainers_pruning_is_followed(store):
+    main = node(store, nodes=1)
     old = save_as_trainer(main, 10, [0])
     main.upload()
     save_as_trainer(main, 20, [0])
     shutil.rmtree(old)
     main.upload()
-    assert steps(store) == kept and bool(store.list("out/checkpoint-10/")) == (not allowed)
-    assert any("rankyard stack up" in warning for warning in main.warnings) == (not allowed)
+    assert steps(store) == [20] and not store.list("out/checkpoint-10/") and not main.warnings
 
 
 def test_a_local_restore_never_overwrites_the_users_files(store, tmp_path):

@@ -22,8 +22,10 @@ def folder(tmp_path):
 def test_stack_outputs():
     outputs = Target(outputs=SAMPLES / "outputs.json").stack_outputs
     stored = json.loads((SAMPLES / "outputs.json").read_text())
-    assert outputs.model_dump(exclude_unset=True) == stored
+    assert outputs.model_dump(exclude_unset=True) == stored | {"release": "0.1.0"}
     assert outputs.pools["gpu"].node.gpus == 1
+    with pytest.raises(RankyardError, match=r"deployed by rankyard 0\.1\.0.*rankyard stack up dev"):
+        plan(load_job(SAMPLES / "train.yaml"), Target(outputs=outputs))
 
 
 def test_a_job_file_with_every_key():

@@ -61,8 +61,11 @@ def test_one_from_a_later_release_is_refused(name, kind):
 
 def test_stack_outputs():
     outputs = Target(outputs=SAMPLES / "outputs.json").stack_outputs
-    assert holds(outputs.model_dump(), json.loads((SAMPLES / "outputs.json").read_text()))
-    assert (outputs.spot_pools["spot"].fallback, outputs.limits.max_cost.max) == (["gpu"], 100)
+    stored = json.loads((SAMPLES / "outputs.json").read_text())
+    stored["pools"] |= stored.pop("spotPools")
+    del stored["features"]
+    assert holds(outputs.model_dump(), stored) and outputs.release == "0.2.0"
+    assert (outputs.pools["spot"].fallback, outputs.limits.max_cost.max) == (["gpu"], 100)
 
 
 def test_a_stack_file_deploys():

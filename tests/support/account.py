@@ -10,7 +10,7 @@ import botocore.session
 import pytest
 
 from rankyard.runner.bundle import CONTROLLER_HANDLER, controller_code, own_code
-from rankyard.runner.contract import features, spot_host
+from rankyard.runner.contract import spot_host
 from rankyard.runner.contract.control_plan import plans_folder
 from rankyard.runner.outputs import ControllerOutputs, NodeShape, PoolOutputs, StackOutputs, outputs_parameter
 from tests.emulator.names import registry
@@ -45,7 +45,6 @@ def example_outputs(image="repository@sha256:" + "0" * 64, **pool_settings):
         default_pool="cpu",
         pools=pools,
         secrets_prefix="rankyard/dev/",
-        features=list(features.ALL),
     )
 
 
@@ -56,11 +55,12 @@ def with_controller(outputs):
         named = dict.fromkeys(("queue", "job_definition", "compute_environment"), f"dev-{name}")
         return outputs.pools["cpu"].model_copy(update=named | changes)
 
-    changes = {
-        "pools": outputs.pools | {"spare": like_cpu("spare"), "block": like_cpu("block", capacity_block="cr-0a")},
-        "spot_pools": {"spot": like_cpu("spot", spot_types=["m6i.xlarge", "m6i.large"], price_per_hour=None)},
-        "controller": ControllerOutputs(function="controller"),
+    more = {
+        "spare": like_cpu("spare"),
+        "block": like_cpu("block", capacity_block="cr-0a"),
+        "spot": like_cpu("spot", spot_types=["m6i.xlarge", "m6i.large"], price_per_hour=None),
     }
+    changes = {"pools": outputs.pools | more, "controller": ControllerOutputs(function="controller")}
     return outputs.model_copy(update=changes)
 
 
@@ -151,7 +151,7 @@ def make_stack(local_image=None, *, tended=False, **pool_settings):
     boto3.client("logs").create_log_group(logGroupName=outputs.log_group)
     if tended:
         _make_controller(outputs := with_controller(outputs))
-    for pool in outputs.all_pools.values():
+    for pool in outputs.pools.values():
         _make_pool(pool, outputs.log_group)
     publish(outputs)
     return outputs

@@ -38,7 +38,7 @@ def read_account_facts(aws: Aws, pool: PoolOutputs) -> AccountFacts:
 
 def account_problems(job: Job, outputs: StackOutputs, facts: AccountFacts) -> list[str]:
     name = outputs.pool_name(job.pool)
-    pool, fewest = outputs.all_pools[name], job.min_nodes or job.nodes
+    pool, fewest = outputs.pools[name], job.min_nodes or job.nodes
     found = []
     if facts.quota and (shortfall := facts.quota.shortfall(pool.node.vcpus * fewest)):
         found.append(shortfall)
@@ -59,7 +59,7 @@ def account_problems(job: Job, outputs: StackOutputs, facts: AccountFacts) -> li
 
 def account_notices(job: Job, outputs: StackOutputs, facts: AccountFacts) -> list[str]:
     name = outputs.pool_name(job.pool)
-    pool, found = outputs.all_pools[name], []
+    pool, found = outputs.pools[name], []
     if facts.block:
         found.append(facts.block.notice(name, is_free=pool.price_per_hour is None))
     elif not facts.quota:

@@ -145,7 +145,7 @@ class BatchBackend(Backend):
 def _pool_of(job: Job, target: Target) -> PoolOutputs:
     outputs = target.stack_outputs
     assert outputs
-    return outputs.all_pools[outputs.pool_name(job.pool)]
+    return outputs.pools[outputs.pool_name(job.pool)]
 
 
 def _pool_in(plan: Plan) -> PoolOutputs:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ...errors import RankyardError
 from ...jobs.job import Job
-from ...outputs import StackOutputs
+from ...outputs import StackOutputs, require_current
 from ..plan import Plan
 from .turns import require_controller
 
@@ -15,12 +15,13 @@ Result = TypeVar("Result")
 
 def jobs_by_pool(job: Job, outputs: StackOutputs) -> dict[str, Job]:
     """The job as each pool would get it, in the order in which they are tried."""
+    require_current(outputs)
     first = outputs.pool_name(job.pool)
-    others = outputs.all_pools[first].fallback if job.fallback is None else job.fallback
+    others = outputs.pools[first].fallback if job.fallback is None else job.fallback
     names = [first, *map(outputs.pool_name, others)]
     if twice := [name for name in names if names.count(name) > 1]:
         raise RankyardError(f"Pool {twice[0]} is named twice, but a run tries each pool once. Remove one.")
-    if job.min_nodes is None and any(name in outputs.spot_pools for name in names):
+    if job.min_nodes is None and any(outputs.pools[name].spot_types for name in names):
         job = job.replace(min_nodes=job.nodes)  # Batch runs no multi-node job on Spot.
     if job.min_nodes or others:
         require_controller(outputs, "Falling back to another pool" if others else "An elastic run")

@@ -27,7 +27,7 @@ class NodeRequest:
 
 def node_request(job: Job, outputs: StackOutputs) -> NodeRequest:
     """What each node asks for. Whatever the job leaves out is the whole node."""
-    pool, asked = outputs.all_pools[outputs.pool_name(job.pool)], job.resources
+    pool, asked = outputs.pools[outputs.pool_name(job.pool)], job.resources
     node = pool.node
     gpus = node.gpus if asked.gpu is None else asked.gpu
     memory = parse_mebibytes(asked.memory) if asked.memory else node.memory_mib
@@ -40,7 +40,7 @@ def node_request(job: Job, outputs: StackOutputs) -> NodeRequest:
 
 def shape_problems(job: Job, outputs: StackOutputs) -> list[str]:
     name = outputs.pool_name(job.pool)
-    pool, request, found = outputs.all_pools[name], node_request(job, outputs), []
+    pool, request, found = outputs.pools[name], node_request(job, outputs), []
     node = pool.node
     if job.nodes > pool.max_nodes:
         found.append(
@@ -72,14 +72,14 @@ def is_granted(address: str, outputs: StackOutputs, pool: str) -> bool:
     own = [f"s3://{outputs.bucket}/{folder}/" for folder in ("blobs", "prepared", "runs")]
     wildcard = WILDCARD.search(address)
     fixed = address[: wildcard.start()] if wildcard else address + "/"
-    return any(fixed.startswith(granted_prefix(grant)) for grant in own + outputs.all_pools[pool].readable)
+    return any(fixed.startswith(granted_prefix(grant)) for grant in own + outputs.pools[pool].readable)
 
 
 def access_problems(job: Job, outputs: StackOutputs) -> list[str]:
     name, found = outputs.pool_name(job.pool), []
     for key, address in job.inputs.items():
         granted = not address.startswith("s3://") or is_granted(address, outputs, name)
-        if not granted and not outputs.all_pools[name].has_extra_policies:
+        if not granted and not outputs.pools[name].has_extra_policies:
             found.append(
                 f"Input {key} is {address}, which pool {name} may not read. "
                 f"Add its prefix to pools.{name}.access.read, and bring the stack up again."
@@ -105,14 +105,14 @@ def access_problems(job: Job, outputs: StackOutputs) -> list[str]:
 def resume_problems(job: Job, outputs: StackOutputs, resumed: object) -> list[str]:
     """`resumed` is an address if the earlier run is in S3."""
     name = outputs.pool_name(job.pool)
-    if not isinstance(resumed, str) or is_granted(resumed, outputs, name) or outputs.all_pools[name].has_extra_policies:
+    if not isinstance(resumed, str) or is_granted(resumed, outputs, name) or outputs.pools[name].has_extra_policies:
         return []
     return [f"Pool {name} may not read {resumed}. Download that run, and resume from its folder."]
 
 
 def data_problems(job: Job, outputs: StackOutputs, sizes: dict[str, InputSize]) -> list[str]:
     name = outputs.pool_name(job.pool)
-    pool, found = outputs.all_pools[name], []
+    pool, found = outputs.pools[name], []
     unprepared = sum(size.raw - size.promised for size in to_prepare(job, sizes))
     too_much_for_gpus = pool.node.gpus and unprepared > LARGEST_UNPREPARED_ON_GPUS
     if isinstance(job, BuiltInJob) and not job.only_prepares and too_much_for_gpus:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from ...bundle import bootstrap_command
-from ...contract import features
 from ...contract.bootstrap import RETRY_EXIT_CODE
 from ...contract.control_plan import PlannedPool, plans_folder
 from ...contract.prepared import RECIPE_DIGEST
@@ -45,7 +44,7 @@ def make_plan(
         + fit.data_problems(job, outputs, uploads.sizes)
     )
     name = outputs.pool_name(job.pool)
-    pool, node = outputs.all_pools[name], fit.node_request(job, outputs)
+    pool, node = outputs.pools[name], fit.node_request(job, outputs)
     spec = _spec(job, outputs, run_id, uploads, facts)
     sent_spec = Parcel("spec", spec.to_json())
     request = _request(spec, _blob(outputs, sent_spec), outputs, pool, node, facts.submitter)
@@ -113,8 +112,8 @@ def _spec(job: Job, outputs: StackOutputs, run_id: str, uploads: Uploads, facts:
         join_timeout=job.join_timeout,
         store=f"{bucket}/runs/{run_id}",
         key=f"{bucket}/blobs/keys/{run_id}",
-        stop_request=f"{bucket}/blobs/stops/{run_id}",  # Submitters can write there on any stack, and jobs cannot.
-        features=outputs.features,
+        stop_request=f"{bucket}/blobs/stops/{run_id}",  # Submitters can write there, and jobs cannot.
+        on_batch=True,
         gpus_per_node=node.gpus,
         code=_blob(outputs, uploads.code),
         source=_blob(outputs, uploads.source) if uploads.source else None,
@@ -123,7 +122,7 @@ def _spec(job: Job, outputs: StackOutputs, run_id: str, uploads: Uploads, facts:
         prepared_store=f"{bucket}/prepared",
         only_prepares=isinstance(job, BuiltInJob) and job.only_prepares,
         paid_seconds=3600 * job.max_cost / hourly if job.max_cost and hourly else None,
-        has_scratch_disk=outputs.all_pools[outputs.pool_name(job.pool)].scratch_gib > 0,
+        has_scratch_disk=outputs.pools[outputs.pool_name(job.pool)].scratch_gib > 0,
         is_tended=outputs.controller is not None,
         max_cost=job.max_cost,
         closes_at=facts.block.closes_at if facts.block else None,
@@ -154,9 +153,8 @@ def _request(
     # It is the controller that replaces an elastic run's nodes, so Batch's ten attempts are no limit.
     retries = {"attempts": 1} if spec.min_nodes else {"attempts": spec.attempts, "evaluateOnExit": _RETRY_RULES}
     request["retryStrategy"] = retries
-    if features.TAG_JOBS in outputs.features:
-        own = {"rankyard:run": spec.run_id, "rankyard:submitter": _NOT_IN_A_TAG.sub("_", submitter)[-256:]}
-        request |= {"tags": outputs.tags | job_owner_tags(outputs) | own, "propagateTags": True}
+    own = {"rankyard:run": spec.run_id, "rankyard:submitter": _NOT_IN_A_TAG.sub("_", submitter)[-256:]}
+    request |= {"tags": outputs.tags | job_owner_tags(outputs) | own, "propagateTags": True}
     paid_seconds = spec.paid_seconds
     if paid_seconds and spec.min_nodes:  # One node may spend it all, and on the cheapest of a pool's types.
         paid_seconds = None if len(pool.spot_types) > 1 else paid_seconds * spec.nodes

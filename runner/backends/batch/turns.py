@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...base.aws import Aws
-from ...contract import features
 from ...contract.deliveries import TOPIC, WEBHOOK, webhook_prefix
 from ...contract.secrets import parse_reference
 from ...errors import RankyardError
-from ...outputs import StackOutputs
+from ...outputs import StackOutputs, require_current
 from ..plan import Plan
 from ..submission import Submission
 
 
 def require_controller(outputs: StackOutputs, wanted: str) -> None:
-    if not outputs.controller or features.MANY_RUNS not in outputs.features:
+    require_current(outputs)
+    if not outputs.controller:
         raise RankyardError(
             f"{wanted} needs the stack's controller, which stack {outputs.stack} lacks. "
-            f"Run `rankyard stack up {outputs.stack}` with this release."
+            "Remove controller: false from its settings."
         )
 
 

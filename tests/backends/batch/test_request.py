@@ -125,4 +125,3 @@ def test_jobs_and_their_tasks_are_tagged_where_the_stack_allows_it():
         "rankyard:run": "run-1",
         "rankyard:submitter": "arn:aws:sts::1:assumed-role/a/b_c",
     }
-    assert "tags" not in plan_on(OUTPUTS.model_copy(update={"features": []})).request

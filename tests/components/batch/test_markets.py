@@ -34,8 +34,8 @@ def test_a_spot_pool_runs_one_node_jobs_that_fit_its_smallest_type_and_stands_ap
     assert "instanceType" not in container and {"type": "VCPU", "value": "4"} in container["resourceRequirements"]
     assert container["volumes"][-1] == {"name": "host", "host": {"sourcePath": spot_host.ON_HOST}}
     assert container["mountPoints"][-1]["readOnly"]
-    assert (set(stack.result["pools"]), set(stack.result["spotPools"])) == ({"warm", "block"}, {"spot"})
-    assert stack.result["spotPools"]["spot"]["fallback"] == ["warm"]
+    assert set(stack.result["pools"]) == {"warm", "block", "spot"}
+    assert stack.result["pools"]["spot"]["fallback"] == ["warm"]
     booted = base64.b64decode(stack.one("LaunchTemplate", "spot")["userData"]).decode()
     assert f"folder={spot_host.ON_HOST}\n" in booted and "ECS_ENABLE_SPOT_INSTANCE_DRAINING=true" in booted
 

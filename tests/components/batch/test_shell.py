@@ -19,7 +19,7 @@ def test_the_setting_reaches_the_definition_the_job_role_and_a_policy_of_that_po
         assert (
             allows(stack.one("RolePolicy", f"{name}-job").json("policy"), "ssmmessages:OpenDataChannel", "*") == is_open
         )
-        assert ("shellPolicyArn" in (stack.result["pools"] | stack.result["spotPools"])[name]) == is_open
+        assert ("shellPolicyArn" in stack.result["pools"][name]) == is_open
         assert len(stack.all("Policy", f"{name}-shell")) == is_open
     policy, submitter = stack.one("Policy", "open-shell"), stack.one("Policy", "submitter").json("policy")
     own, other = (f"{ECS}:task/AWSBatch-rankyard-dev-{name}-1234567/0a" for name in ("open", "spot"))

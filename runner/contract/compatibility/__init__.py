@@ -1,0 +1,1 @@
+"""Turns what earlier releases stored into today's form, once, as it is read. No other code knows of them."""
