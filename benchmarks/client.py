@@ -32,7 +32,7 @@ def spread(seconds: list[float]) -> str:
     return f"{statistics.median(seconds):.3f} s ({min(seconds):.3f} to {max(seconds):.3f})"
 
 
-def verdict(what: str, figures: str, met: bool) -> bool:
+def outcome(what: str, figures: str, met: bool) -> bool:
     print(f"{what}: {figures}: {'met' if met else 'MISSED'}", flush=True)
     return met
 
@@ -63,7 +63,7 @@ def start_up(rankyard: Path, torchx: Path) -> bool:
         theirs.append(timed(torchx, "--help")[0])
     del ours[0], theirs[0]  # The first round only warms the disk cache.
     ratio = statistics.median(ours) / statistics.median(theirs)
-    return verdict("--help", f"rankyard {spread(ours)}, torchx {spread(theirs)}, ratio {ratio:.2f}", ratio <= 1)
+    return outcome("--help", f"rankyard {spread(ours)}, torchx {spread(theirs)}, ratio {ratio:.2f}", ratio <= 1)
 
 
 def write_project(folder: Path, base_image: str) -> None:
@@ -107,7 +107,7 @@ def edit_to_submit(rankyard: Path, folder: Path, base_image: str) -> bool:
             seconds.append(taken)
             built |= "Building" in said or "Pushing" in said
     figures = f"{spread(seconds)}, {'with a' if built else 'no'} build, target {MOST_SECONDS} s"
-    return verdict("Edit to submitted", figures, statistics.median(seconds) <= MOST_SECONDS and not built)
+    return outcome("Edit to submitted", figures, statistics.median(seconds) <= MOST_SECONDS and not built)
 
 
 def main() -> int:
@@ -117,7 +117,7 @@ def main() -> int:
         theirs = install(folder / "peer", PEER) / 2**20
         figures = f"rankyard {ours:.1f} MiB, torchx {theirs:.1f} MiB, target {MOST_MIB} MiB"
         rankyard = folder / "ours/bin/rankyard"
-        met = [verdict("Base install", figures, ours <= MOST_MIB), start_up(rankyard, folder / "peer/bin/torchx")]
+        met = [outcome("Base install", figures, ours <= MOST_MIB), start_up(rankyard, folder / "peer/bin/torchx")]
         if base_image := os.environ.get("OFFLINE_BASE_IMAGE"):
             met.append(edit_to_submit(rankyard, folder, base_image))
         else:

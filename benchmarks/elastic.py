@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.client import ROOT, spread, verdict
+from benchmarks.client import ROOT, outcome, spread
 from rankyard.runner.api import Run, submit, train_job
 from rankyard.runner.contract.membership import Member, Membership
 
@@ -23,8 +23,8 @@ def training(run: Run, after: int, nodes: int = 1) -> Membership:
     """Wait until a later attempt than `after` has done a step, on at least so many nodes."""
     while True:
         found = Membership.read(run.store) or Membership()
-        if found.verdict:
-            sys.exit(f"The run has ended: {found.verdict}")
+        if found.outcome:
+            sys.exit(f"The run has ended: {found.outcome}")
         is_new = found.generation > after and len(found.roster) >= nodes
         if is_new and any(line.text.startswith("step ") for line in run.logs(rank=0, attempt=found.generation)):
             return found
@@ -73,7 +73,7 @@ def main() -> int:
                 for node, who in ((1, "another node"), (0, "the main node")):
                     seconds = [measure(run, happen, node) for _ in range(TURNS)]
                     figures = f"{spread(seconds)}, against at most {most} s"
-                    met &= verdict(f"Training again after {what} on {who}", figures, statistics.median(seconds) <= most)
+                    met &= outcome(f"Training again after {what} on {who}", figures, statistics.median(seconds) <= most)
         finally:
             run.cancel()
             run.wait()

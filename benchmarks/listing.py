@@ -3,12 +3,14 @@
 import statistics
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.client import keep_from_aws, spread, timed, verdict
+from benchmarks.client import keep_from_aws, outcome, spread, timed
 from rankyard.runner.api import Job, Target, submit
-from rankyard.runner.backends.record import new_run_id
+from rankyard.runner.contract.failures import RunState
 from rankyard.runner.contract.figures import Metric
+from rankyard.runner.contract.record import new_run_id
 from rankyard.runner.contract.run_index import RunIndex, RunSummary
 from rankyard.runner.contract.stores import S3Store
 from rankyard.runner.contract.threads import in_parallel
@@ -29,9 +31,9 @@ def fill_bucket() -> None:
 
     def copy(number: int) -> RunSummary:
         own = {"id": new_run_id(f"job{number % 50}"), "submitter": f"person-{number % 10}"}
-        record = run.record.model_copy(update=own)
+        record = replace(run.record, **own)
         bucket.write(f"runs/{record.id}/run.json", record.to_json())
-        return RunSummary.of(dict(record), "succeeded", record.pool, 1.0, Metric("eval/loss", 0.5))
+        return RunSummary.of(record, RunState.SUCCEEDED, record.pool, 1.0, Metric("eval/loss", 0.5))
 
     RunIndex.note(bucket, in_parallel(copy, range(RUNS - QUEUED)))
 
@@ -47,7 +49,7 @@ def main() -> int:
             results = [timed(*command) for _ in range(REPEATS)]
     seconds, is_whole = [taken for taken, _ in results], all(f"of {RUNS:,}" in said for _, said in results)
     met = is_whole and statistics.median(seconds) <= MOST_SECONDS
-    return 0 if verdict(f"Listing {RUNS:,} runs", f"{spread(seconds)}, target {MOST_SECONDS} s", met) else 1
+    return 0 if outcome(f"Listing {RUNS:,} runs", f"{spread(seconds)}, target {MOST_SECONDS} s", met) else 1
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import boto3
 
-from benchmarks.client import verdict
+from benchmarks.client import outcome
 from rankyard.runner.contract.records import dump
 from rankyard.runner.contract.run_folder import USAGE
 from rankyard.runner.contract.spec import Spec
@@ -89,7 +89,7 @@ def main() -> int:
         for case, (percent, size) in zip(CASES, processes.map(measure, CASES), strict=True):
             record = f", with a record of {size / 1024:.0f} KiB" if size else ""
             figures = f"{percent:.2f}% of a core{record}, against under {MOST_PERCENT}%"
-            met &= verdict(case, figures, percent < MOST_PERCENT)
+            met &= outcome(case, figures, percent < MOST_PERCENT)
     return 0 if met else 1
 
 

@@ -21,7 +21,7 @@ from unittest import mock
 import numpy as np
 import transformers
 
-from benchmarks.client import keep_from_aws, spread, timed, verdict
+from benchmarks.client import keep_from_aws, outcome, spread, timed
 from rankyard.runner.bert.data import cache
 from rankyard.runner.bert.data.datasets import PackedDataset
 from rankyard.runner.bert.data.vocabulary import Vocabulary
@@ -94,7 +94,7 @@ def many_files(folder: Path, model: Path) -> bool:
                 seconds[files].append(time.perf_counter() - start)
     few, many = (1000 * statistics.mean(each) for each in seconds.values())
     figures = f"{many:.2f} ms a batch, against {few:.2f} ms with 100, ratio {many / few:.2f}, target {MOST_SLOWDOWN}"
-    return verdict(f"1,000 files, with {OPEN_FILES} open at most", figures, many / few <= MOST_SLOWDOWN)
+    return outcome(f"1,000 files, with {OPEN_FILES} open at most", figures, many / few <= MOST_SLOWDOWN)
 
 
 def one_more_file(where: str, corpus: Path, prepare_all: Callable[[], int]) -> bool:
@@ -105,7 +105,7 @@ def one_more_file(where: str, corpus: Path, prepare_all: Callable[[], int]) -> b
         counts.append(prepare_all())
         seconds.append(time.perf_counter() - start)
     figures = f"{counts[1]} tokenised in {seconds[1]:.2f} s, after {counts[0]} in {seconds[0]:.2f} s"
-    return verdict(f"One more file, {where}", figures, counts == [50, 1])
+    return outcome(f"One more file, {where}", figures, counts == [50, 1])
 
 
 def submit(*flags: str | Path) -> tuple[float, str]:
@@ -135,7 +135,7 @@ def submit_again(task: str, corpus: Path, model: Path) -> bool:
     sizes = [path.stat().st_size for path in corpus.iterdir()]
     what = f"Submitting again, {task}, {sum(sizes) / 1e6:.3g} MB in {len(sizes):,} file(s)"
     figures = f"{spread(again)}, after {first:.1f} s the first time, target {MOST_SECONDS} s"
-    return verdict(what, figures, statistics.median(again) <= MOST_SECONDS)
+    return outcome(what, figures, statistics.median(again) <= MOST_SECONDS)
 
 
 class SlowAws:
@@ -195,7 +195,7 @@ def queue_worker(folder: Path) -> bool:
         f"{rate:.0f} messages/s with the model {busy:.0%} busy, against {rate_by_turns:.0f} and {busy_by_turns:.0%} "
         f"by turns, ratio {rate / rate_by_turns:.2f}, target {LEAST_BUSY:.0%} busy"
     )
-    return verdict(f"Queue worker, {1000 * CALL_SECONDS:.0f} ms a call", figures, busy >= LEAST_BUSY)
+    return outcome(f"Queue worker, {1000 * CALL_SECONDS:.0f} ms a call", figures, busy >= LEAST_BUSY)
 
 
 def main() -> int:

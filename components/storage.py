@@ -20,7 +20,7 @@ BucketName = Annotated[
     ),
 ]
 # A file that is replaced or deleted is billed until its old version expires.
-_VERSION_DAYS, _NEWEST_VERSIONS = 3, 10
+_VERSION_DAYS = 3
 _LIFECYCLE: list[aws.s3.BucketLifecycleConfigurationRuleArgsDict] = [
     {  # A node that is lost during an upload leaves parts, which are billed and which no listing shows.
         "id": "abort-unfinished-uploads",
@@ -34,12 +34,6 @@ _LIFECYCLE: list[aws.s3.BucketLifecycleConfigurationRuleArgsDict] = [
         "filter": {"prefix": ""},
         "noncurrent_version_expiration": {"noncurrent_days": _VERSION_DAYS},
         "expiration": {"expired_object_delete_marker": True},
-    },
-    {  # A log is sent again every few seconds. One day is the least that S3 takes.
-        "id": "expire-surplus-versions",
-        "status": "Enabled",
-        "filter": {"prefix": ""},
-        "noncurrent_version_expiration": {"noncurrent_days": 1, "newer_noncurrent_versions": _NEWEST_VERSIONS},
     },
 ]
 _RETENTIONS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653)

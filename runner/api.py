@@ -11,7 +11,7 @@ from .bert_jobs.jobs import evaluate_job, predict_job, prepare_job, train_job
 from .contract.attempts import Attempt
 from .contract.failures import Failure
 from .contract.figures import Metric
-from .contract.ledger import Stay
+from .contract.ledger import PoolVisit
 from .contract.run_index import RunSummary
 from .contract.samples import GpuReading, Progress, Sample
 from .contract.tracebacks import Traceback
@@ -25,9 +25,10 @@ from .jobs.jobfile import load_job
 from .launch import plan, submit
 from .outputs import StackOutputs
 from .runs.deletion import Deletion, delete_run
-from .runs.find import list_runs, open_run, open_sweep
-from .runs.run import Run, StillWaiting
-from .runs.survey import Survey, Total, survey_runs
+from .runs.find import open_run, open_sweep
+from .runs.run import Run
+from .runs.submitted import StillWaiting
+from .runs.survey import Survey, Total, list_runs, survey_runs
 from .runs.sweep import Sweep, SweepStatus, TrialStatus
 from .runs.usage import Usage
 from .runs.waste import Waste
@@ -42,6 +43,7 @@ __all__ = [
     "LogLine",
     "Metric",
     "Plan",
+    "PoolVisit",
     "Progress",
     "Range",
     "RankyardError",
@@ -52,7 +54,6 @@ __all__ = [
     "ShellResult",
     "StackOutputs",
     "Status",
-    "Stay",
     "StillWaiting",
     "Survey",
     "Sweep",

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from .backends import backend_named
 from .backends.plan import Plan
-from .backends.record import new_run_id
 from .backends.submission import ResumedRun, Submission, see_if_it_started
 from .base.memo import once
 from .base.terminal import say
 from .contract.checkpoints import kind_of, whole_checkpoints
-from .contract.inputs import WILDCARD
+from .contract.record import new_run_id
 from .contract.run_folder import require_free
 from .errors import RankyardError, refuse
 from .jobs.batch_size import batch_size_notices
@@ -55,8 +54,7 @@ def resolve(
         had = earlier.record
         ranks = had.nodes * had.ranks_per_node if kind_of(newest.path) == "trainer" and not had.min_nodes else None
         resumed = ResumedRun(earlier.id, earlier.location, ranks)
-        both_here = not earlier.backend.on_stack and not backend_named(target.backend).on_stack
-        if both_here and Path(earlier.location).resolve() == folder:
+        if backend_named(target.backend).continues_in_place(had) and Path(earlier.location).resolve() == folder:
             run_id = earlier.id
             first_attempt = 1 + max((attempt.attempt for attempt in earlier.attempts()), default=0)
     require_free(folder, run_id)
@@ -78,12 +76,12 @@ def _with_absolute_paths(job: Job) -> Job:
 def make_plan(submission: Submission) -> Plan:
     """The backend's plan, once the command has been checked against it."""
     job = with_own_values(submission.job)
-    refuse(variable_problems(job) + range_problems(job) + _awaited_problems(submission))
+    refuse(variable_problems(job) + range_problems(job))
     planned = backend_named(submission.target.backend).plan(submission)
     refuse(launcher_problems(job, planned.spec) + parameter_server_problems(planned.spec))
     for other in planned.fallbacks:
         refuse(launcher_problems(job, other.spec) + parameter_server_problems(other.spec))
-    notices = _link_notices(submission) + variable_notices(submission.job) + elastic_notices(planned.spec)
+    notices = variable_notices(submission.job) + elastic_notices(planned.spec)
     notices += launcher_notices(job, planned.spec) + python_script_notices(job, planned.spec)
     notices += batch_size_notices(job, planned.spec) + _resume_notices(submission, planned.spec.world_size)
     notices += idle_timeout_notices(planned.spec, {other.record.pool: other.spec for other in planned.fallbacks})
@@ -92,19 +90,7 @@ def make_plan(submission: Submission) -> Plan:
     notices += [
         f"Input {name} is not checked, as {by} has yet to write it." for name, by in submission.awaited_inputs.items()
     ]
-    return replace(
-        planned, record=planned.record.model_copy(update={"after": after}), notices=planned.notices + notices
-    )
-
-
-def _awaited_problems(submission: Submission) -> list[str]:
-    if backend_named(submission.target.backend).on_stack:
-        return []
-    return [
-        f"Input {name} is a glob, which on this machine is matched now, before {run_id} has written it. Name a folder."
-        for name, run_id in submission.awaited_inputs.items()
-        if WILDCARD.search(submission.job.inputs[name].rpartition(run_id)[2])
-    ]
+    return replace(planned, record=replace(planned.record, after=after), notices=planned.notices + notices)
 
 
 def _resume_notices(submission: Submission, ranks: int) -> list[str]:
@@ -114,17 +100,6 @@ def _resume_notices(submission: Submission, ranks: int) -> list[str]:
         f"warning: Run {earlier.id} had {earlier.trainer_ranks} rank(s), and this one has {ranks}. Trainer's batch "
         "size is for each rank, so its steps, epochs and learning rates will not follow on. Give the same --nodes, or "
         "keep the whole batch as it was with gradient_accumulation_steps."
-    ]
-
-
-def _link_notices(submission: Submission) -> list[str]:
-    """On this machine a folder is used in place, with its links as they are. A glob's matches are gathered."""
-    on_stack = backend_named(submission.target.backend).on_stack
-    return [
-        f"{link} in input {name} is {what}, so it stays behind."
-        for name, found in submission.local_inputs.items()
-        if on_stack or found.matches
-        for link, what in found.bad_links().items()
     ]
 
 
@@ -141,7 +116,7 @@ def send(submission: Submission, planned: Plan) -> Run:
     planned = backend.build(submission, planned)
     backend.submit(submission, planned, on_recorded=lambda: remember(planned.record, planned.location, target.profile))
     try:
-        return Run(planned.location, target.aws if backend.on_stack else None)
+        return Run(planned.location, target.aws_at(planned.location))
     except Exception as error:
         error.add_note(see_if_it_started(submission.run_id))
         raise

@@ -66,6 +66,15 @@ class Target:
             self._sessions[key] = Aws(*key)
         return self._sessions[key]
 
+    def aws_at(self, location: str) -> "Aws | None":
+        """The clients that reach a run's folder. One on this machine needs none."""
+        return self.aws if location.startswith("s3://") else None
+
+    @property
+    def batch_stack(self) -> StackOutputs | None:
+        """The stack that runs its jobs. None if this machine does, though a stack may be named to look in."""
+        return self.stack_outputs if self.backend == "batch" else None
+
     @cached_property
     def stack_outputs(self) -> StackOutputs | None:
         """The stack's outputs, which are fetched on first use. None if the target has no stack."""

@@ -11,7 +11,7 @@ from rankyard.runner.bert.settings import Settings
 
 from .arithmetic import flops_per_token, product_flops
 from .data import DataFolder
-from .measure import Workload, compare, hub_model, ours, trainer, verdict
+from .measure import Workload, compare, hub_model, ours, outcome, trainer
 
 BERT, _MODERNBERT = "google-bert/bert-base-uncased", "answerdotai/ModernBERT-base"
 _GRANITE = "ibm-granite/granite-embedding-small-english-r2"  # A small ModernBERT, stored in bf16.
@@ -25,7 +25,7 @@ def masked_lm(is_modern: bool, data: DataFolder, repeats: int, steps: int, preci
     workload = Workload("mlm", hub_model(name), data.train("mlm"), steps, _WARM_STEPS)
     contestants = {"rankyard": lambda: ours(workload, f"--precision={precision}"), _DEFAULTS: lambda: trainer(workload)}
     found = compare(f"mlm: {name}, {data.name('mlm')}, batch 32, length 128, {steps} steps", contestants, repeats)
-    return verdict("Times Trainer's default speed", found["rankyard"]["speed"] / found[_DEFAULTS]["speed"], least=1)
+    return outcome("Times Trainer's default speed", found["rankyard"]["speed"] / found[_DEFAULTS]["speed"], least=1)
 
 
 def share_of_rate(is_modern: bool, precision: str) -> bool:
@@ -36,7 +36,7 @@ def share_of_rate(is_modern: bool, precision: str) -> bool:
     shares = [step / statistics.fmean(around) for step, around in zip(done, pairwise(rates), strict=True)]
     print(f"- GFLOP/s: {statistics.median(done) / 1e9:.0f}, of {statistics.median(rates) / 1e9:.0f}")
     what = f"Share of the machine's rate of matrix products ({min(shares):.2f} to {max(shares):.2f})"
-    return verdict(what, statistics.median(shares), least=0.8 if is_modern else 0.85)
+    return outcome(what, statistics.median(shares), least=0.8 if is_modern else 0.85)
 
 
 def _steps_between_products(model: Path, precision: str) -> tuple[list[float], list[float]]:
@@ -69,4 +69,4 @@ def classify(is_modern: bool, data: DataFolder, repeats: int, steps: int, precis
     contestants = {"rankyard": lambda: ours(workload, f"--precision={precision}"), _DEFAULTS: lambda: trainer(workload)}
     found = compare(f"classify: {name}, {data.name('classify')}, batch 32, {steps} steps", contestants, repeats)
     times = found["rankyard"]["speed"] / found[_DEFAULTS]["speed"]
-    return verdict("Times Trainer's default speed", times, least=1 if is_modern else 3)
+    return outcome("Times Trainer's default speed", times, least=1 if is_modern else 3)

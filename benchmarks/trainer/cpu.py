@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .data import DATA_SETS, DataFolder
-from .measure import Figures, Workload, compare, medians, ours, rankyard, scratch, tiny_model, trainer, verdict
+from .measure import Figures, Workload, compare, medians, ours, outcome, rankyard, scratch, tiny_model, trainer
 
 FEWEST_STEPS = 5
 _DEFAULTS, _BEST = "Trainer, defaults", "Trainer, best"
@@ -14,15 +14,15 @@ def masked_lm(data: DataFolder, repeats: int, steps: int, compiled: bool = False
     """`compiled` gives Trainer torch.compile, which is faster once warm but takes longer to start than these steps."""
     found = _compare("mlm", data, repeats, steps, {"torch_compile": True} if compiled else {})
     us, default = found["rankyard"], found[_DEFAULTS]
-    fast = verdict("Times Trainer's default speed", us["speed"] / default["speed"], least=5)
-    return verdict("Times Trainer's default memory", us["memory"] / default["memory"], most=1) and fast
+    fast = outcome("Times Trainer's default speed", us["speed"] / default["speed"], least=5)
+    return outcome("Times Trainer's default memory", us["memory"] / default["memory"], most=1) and fast
 
 
 def fine_tuning(task: str, data: DataFolder, repeats: int, steps: int) -> bool:
     # A pair's negatives are the rest of its batch, so grouping would change what embed learns.
     tuning = {} if task == "embed" else {"train_sampling_strategy": "group_by_length"}
     found = _compare(task, data, repeats, steps, tuning)
-    return verdict("Times Trainer's default speed", found["rankyard"]["speed"] / found[_DEFAULTS]["speed"], least=1.5)
+    return outcome("Times Trainer's default speed", found["rankyard"]["speed"] / found[_DEFAULTS]["speed"], least=1.5)
 
 
 def _compare(task: str, data: DataFolder, repeats: int, steps: int, tuning: dict[str, Any]) -> dict[str, Figures]:
@@ -60,5 +60,5 @@ def preparing(data: DataFolder, repeats: int) -> bool:
         print(f"| {len(text) * copies / 1e6:.0f} | {found[-1]['seconds']:.1f} | {found[-1]['memory']:,.0f} |")
     small, large = found
     print()
-    linear = verdict("Times as long for ten times the corpus", large["seconds"] / small["seconds"], most=10)
-    return verdict("Times the memory", large["memory"] / small["memory"], most=1.1) and linear
+    linear = outcome("Times as long for ten times the corpus", large["seconds"] / small["seconds"], most=10)
+    return outcome("Times the memory", large["memory"] / small["memory"], most=1.1) and linear

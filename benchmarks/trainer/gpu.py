@@ -9,7 +9,7 @@ import numpy as np
 from rankyard.runner.bert.settings import KERNELS, Settings
 
 from .arithmetic import flops_per_token
-from .measure import Workload, compare, our_rank, scratch, trainer, verdict
+from .measure import Workload, compare, our_rank, outcome, scratch, trainer
 
 # NVIDIA's figures for dense bf16.
 _PEAK_TFLOPS = {"NVIDIA H100 80GB HBM3": 989.4, "NVIDIA H200": 989.4, "NVIDIA A100": 312.0}
@@ -67,7 +67,7 @@ def bert_base(repeats: int, batch_size: int, max_length: int, with_defaults: boo
         elif shape or kernels != Settings.kernels:
             print(f"- {kernels}: {ratio:.3f} times Trainer's best once warm, at {tflops:.3g} TFLOP/s")
         else:
-            met &= verdict(f"{kernels}, the default, times Trainer's best once warm", ratio, least=1.5)
+            met &= outcome(f"{kernels}, the default, times Trainer's best once warm", ratio, least=1.5)
             for peak in (peak for known, peak in _PEAK_TFLOPS.items() if name.startswith(known)):
-                met &= verdict(f"Its share of the peak, {peak:g} TFLOP/s", tflops / peak, least=0.4)
+                met &= outcome(f"Its share of the peak, {peak:g} TFLOP/s", tflops / peak, least=0.4)
     return met

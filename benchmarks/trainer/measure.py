@@ -145,7 +145,7 @@ def medians(runs: Sequence[Figures]) -> Figures:
     return {key: median(run[key] for run in runs) for key in runs[0]}
 
 
-def verdict(what: str, value: float, *, least: float | None = None, most: float | None = None) -> bool:
+def outcome(what: str, value: float, *, least: float | None = None, most: float | None = None) -> bool:
     met = (least is None or value >= least) and (most is None or value <= most)
     target = f"at least {least:g}" if least is not None else f"at most {most:g}"
     print(f"- {what}: {value:.3f} (target: {target}; {'met' if met else 'MISSED'})", flush=True)

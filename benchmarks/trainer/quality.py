@@ -4,7 +4,7 @@ import json
 from statistics import fmean
 
 from .data import DATA_SETS, DataFolder
-from .measure import Figures, peer, rankyard, scratch, tiny_model, verdict
+from .measure import Figures, outcome, peer, rankyard, scratch, tiny_model
 
 _MARGIN = 0.02
 _PEER_SEEDS = 3
@@ -31,7 +31,7 @@ def quality(task: str, data: DataFolder) -> bool:
     met = True
     for metric, recorded in data_set.peer_reached.items():
         peers = min(recorded, _mean(metric, peer_runs)) if peer_runs else recorded
-        met &= verdict(metric, ours[metric], least=round(peers - _MARGIN, 3))
+        met &= outcome(metric, ours[metric], least=round(peers - _MARGIN, 3))
     return met
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from rankyard.runner.contract.ports import free_port
 
 from .data import DataFolder
-from .measure import Figures, Workload, medians, peer_flags, scratch, speeds, spread, timed, tiny_model, verdict
+from .measure import Figures, Workload, medians, outcome, peer_flags, scratch, speeds, spread, timed, tiny_model
 
 _APART, _TOGETHER, _PEER = "Two runs that are not connected", "rankyard", "Trainer under torchrun"
 _PHASES = {"data": "reading", "passes": "the passes", "optimizer": "the optimiser", "communication": "the sum"}
@@ -104,7 +104,7 @@ def two_nodes(task: str, data: DataFolder, repeats: int, steps: int, precision: 
         _TOGETHER: lambda: _ours(_LOOPBACK, workload, flag),
     }
     shares = _compare(f"{task}: two nodes, {data.name(task)}, {steps} steps", contestants, repeats)
-    return not shares or verdict("Share of two runs that are not connected", shares[_TOGETHER], least=0.9)
+    return not shares or outcome("Share of two runs that are not connected", shares[_TOGETHER], least=0.9)
 
 
 def over_a_slow_link(task: str, data: DataFolder, repeats: int, steps: int, precision: str) -> bool:
@@ -121,7 +121,7 @@ def over_a_slow_link(task: str, data: DataFolder, repeats: int, steps: int, prec
             _PEER: lambda: _trainer(link, few),
         }
         shares = _compare(f"{task}: two nodes at 1 Gbit/s, {data.name(task)}, {steps} steps", contestants, repeats)
-    return not shares or verdict("Times Trainer's speed", shares[_TOGETHER] / shares[_PEER], least=1)
+    return not shares or outcome("Times Trainer's speed", shares[_TOGETHER] / shares[_PEER], least=1)
 
 
 def _workload(task: str, data: DataFolder, steps: int) -> Workload:

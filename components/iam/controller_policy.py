@@ -9,10 +9,10 @@ from ...runner.contract.frameworks import TRAINER_RESULTS, TRAINER_STATE
 from ...runner.contract.run_folder import (
     BEST_STEP,
     DELIVERIES,
+    HEARTBEATS,
     LEDGER,
     MEMBERSHIP,
     METRICS,
-    NODE_SIGNS,
     RECORD_NAME,
     SUMMARY,
     SWEEP,
@@ -29,7 +29,7 @@ def controller_statements(stack: StackOutputs, kms_keys: Sequence[str | None], a
     plans = f"{bucket}/{plans_folder(stack.project, stack.stack)}/*"
     written = [f"{bucket}/runs/*/{name}" for name in (LEDGER, "attempts/*.json", SWEEP, DELIVERIES)]
     written.append(f"{bucket}/{INDEX}")
-    read = (RECORD_NAME, MEMBERSHIP, f"{NODE_SIGNS}/*.json", SUMMARY, METRICS, TRAINER_STATE, TRAINER_RESULTS)
+    read = (RECORD_NAME, MEMBERSHIP, f"{HEARTBEATS}/*.json", SUMMARY, METRICS, TRAINER_STATE, TRAINER_RESULTS)
     for_secrets = {"StringLike": {"kms:ViaService": ["ssm.*.amazonaws.com", "secretsmanager.*.amazonaws.com"]}}
     return [
         *allow(["batch:DescribeJobs", "batch:ListJobs"], ["*"]),  # IAM cannot limit these to a resource.

@@ -29,7 +29,7 @@ def old_checkpoint_notices(submission: Submission) -> list[str]:
     if not old:
         return []
     text = (
-        f"The source folder already holds {some_of(old)}. A script that looks for its newest checkpoint would "
+        f"The source folder already holds {some_of(sorted(old))}. A script that looks for its newest checkpoint would "
         "continue from there, which on a stack it would not. To start afresh, move or delete the old checkpoints."
     )
     if submission.sweep:

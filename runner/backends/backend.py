@@ -1,42 +1,35 @@
 """What every backend does. Code outside this folder uses only this, and never asks which backend it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from ..contract.record import RunRecord
 from ..contract.stores import Store
 from ..contract.sweeps import SweepRecord
 from ..jobs.job import Job
 from ..target import Target
+from .logs import LogReader
 from .plan import Plan
-from .record import RunRecord
 from .shell import ShellRequest, ShellResult
-from .status import LogLine, Status
+from .status import Status
 from .submission import Submission
 
 if TYPE_CHECKING:
     from ..base.aws import Aws
 
 
-class LogReader(Protocol):
-    """Follows a run's logs."""
-
-    pause: float  # Seconds to wait between two reads.
-    lag: float  # Seconds that a line may take to arrive.
-
-    def read(self) -> Iterator[LogLine]:
-        """Every line that has arrived since the last call, once."""
-
-
 class Watcher(Protocol):
     """A backend's view of one run."""
+
+    stop_request: str  # The address at which the run's main node looks for a request to stop.
 
     def status(self) -> Status: ...
 
     def why_queued(self) -> str: ...
 
-    def new_lines(self, node: int | None, attempt: int | None) -> LogReader: ...
+    def logs(self, node: int | None, attempt: int | None) -> LogReader: ...
 
     def cancel(self, reason: str) -> None: ...
 
@@ -50,8 +43,10 @@ class Watcher(Protocol):
 class Backend(ABC):
     """Plans, submits and watches runs. A launch calls `plan`, `build` and `submit`, in that order."""
 
-    on_stack: bool  # Its runs are billed, keep their files in the stack's bucket, and outlive the client.
     uses_image: bool  # Ranks run in an image, and not in this machine's Python environment.
+    is_billed: bool
+    stops_with_client: bool  # Unless it was detached, a run ends when the command that started it does.
+    poll_seconds: float  # Between two looks at a run or a sweep.
 
     @abstractmethod
     def plan(self, submission: Submission) -> Plan:
@@ -70,10 +65,6 @@ class Backend(ABC):
         """`aws` is given when the store is in S3."""
 
     @abstractmethod
-    def stop_request(self, store: Store, record: RunRecord) -> str | None:
-        """The address at which the run's main node looks for a request to stop. That of release 0.1 has none."""
-
-    @abstractmethod
     def open_shell(self, store: Store, record: RunRecord, aws: "Aws | None", request: ShellRequest) -> ShellResult:
         """On a node of a run that is running, until the shell or its command ends."""
 
@@ -90,11 +81,19 @@ class Backend(ABC):
         """Where a sweep is kept. Raises if the target cannot run one."""
 
     @abstractmethod
-    def start_sweep(self, sweep: SweepRecord, store: Store, *, attached: bool) -> None:
-        """Store its record, and have it tended from now on."""
+    def trials_at_once(self, job: Job, asked: int | None, trials: int) -> int:
+        """How many of a sweep's trials run at a time. Raises if so many could not."""
 
-    def tend_sweep(self, store: Store, aws: "Aws | None") -> None:  # noqa: B027 - not every backend needs it
+    @abstractmethod
+    def start_sweep(self, sweep: SweepRecord, store: Store, *, attached: bool) -> None:
+        """Store its record, and have it reconciled from now on."""
+
+    def reconcile_sweep(self, store: Store, aws: "Aws | None") -> None:  # noqa: B027 - not every backend needs it
         """Act on a change to its record now, if that would otherwise take a while."""
+
+    def continues_in_place(self, record: RunRecord) -> bool:
+        """Whether a run that resumes this one may do so in its folder, and under its id."""
+        return False
 
     def pinned_image(self, record: RunRecord, job: Job, target: Target) -> str | None:
         """What `job` must name as its image to run in the one that an earlier run had. None leaves it as it is."""

@@ -10,17 +10,17 @@ from ..base.folders import cache_folder
 from ..base.units import MIB, parse_mebibytes
 from ..bundle import own_code
 from ..contract.archives import unpack
+from ..contract.record import RunRecord
 from ..contract.run_folder import STOP_REQUEST, WORK
 from ..contract.spec import Input, Spec
 from ..errors import RankyardError
 from ..images.resolve import plan_for_docker, provide_for_docker, uninstalled_requirements
 from ..jobs.job import BuiltInJob, Job
-from ..jobs.requirements import check_requirements
+from ..jobs.requirements import requirements_notices
 from ..target import Target
 from .folder_watcher import local_user
 from .machine import LONGEST_JOIN_SECONDS, MachineBackend, require_secrets, share_gpus, visible_gpus, with_scheduling
 from .plan import Plan, record_for, spec_for, with_finished_image
-from .record import RunRecord
 from .submission import Submission
 
 _RUN = "/rankyard/run"
@@ -52,7 +52,7 @@ class DockerBackend(MachineBackend):
                     f"The containers need AWS credentials to read {given.address}. Add --pass-credentials."
                 )
         gpus, ranks, notices = share_gpus(job, visible_gpus())
-        notices += check_requirements(job, on_stack=False) + uninstalled_requirements(job, target)
+        notices += requirements_notices(job) + uninstalled_requirements(job, target)
         image = plan_for_docker(job, target, build=submission.build)
         spec = spec_for(
             job,

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from ..base.folders import cache_folder
 from ..contract.openmpi import find_mpirun
+from ..contract.record import RunRecord
 from ..contract.run_folder import STOP_REQUEST, WORK
 from ..contract.spec import Input
-from ..jobs.requirements import check_requirements
+from ..jobs.requirements import requirements_notices
 from ..target import Target
 from .folder_watcher import local_user
 from .machine import LONGEST_JOIN_SECONDS, MachineBackend, require_secrets, share_gpus, visible_gpus, with_scheduling
 from .plan import Plan, record_for, spec_for
-from .record import RunRecord
 from .submission import Submission
 
 
@@ -28,7 +28,7 @@ class LocalBackend(MachineBackend):
         require_secrets(job)
         present = visible_gpus()
         gpus, ranks, notices = share_gpus(job, present)
-        notices += check_requirements(job, on_stack=False)
+        notices += requirements_notices(job)
         work, sockets = folder / WORK, f"/tmp/ry-{os.urandom(4).hex()}"
         inputs = {name: Input(given) for name, given in job.inputs.items()}
         for name, found in submission.local_inputs.items():

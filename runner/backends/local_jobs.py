@@ -1,18 +1,18 @@
-"""An elastic run on this machine. The controller's own function tends it, and each of its jobs is a process."""
+"""An elastic run on this machine. The controller's own function reconciles it, and each of its jobs is a process."""
 
 import time
 from dataclasses import dataclass, replace
 
 from ..contract import spot_host
 from ..contract.control_plan import ControlPlan
-from ..contract.ledger import JobEntry, Ledger, Verdict
+from ..contract.ledger import JobEntry, JobState, Ledger, Outcome
 from ..contract.run_folder import CONTROL_PLAN, STOP_REQUEST, WORK
 from ..contract.stores import FolderStore
 from ..contract.timeouts import KILL_SECONDS
-from ..contract.waiting import Turn
+from ..contract.waiting import Dependencies
 from ..controller.decide import SubmitJob
+from ..controller.reconcile import JobRefused, complete_attempts, reconcile, send
 from ..controller.reports import JobReport
-from ..controller.tend import JobRefused, complete_attempts, send, tend
 from .local_nodes import LocalNodes, Process, stop_all, tell_to_stop
 
 _PASS_SECONDS = 0.2
@@ -33,29 +33,29 @@ class LocalJobs:
         self._jobs: dict[str, _LocalJob] = {}
         self._is_set_up = False
 
-    def run(self) -> Verdict:
+    def run(self) -> Outcome:
         with self._nodes.tidied_afterwards():
             try:
                 send(SubmitJob(Ledger.require(self._store).entry(1), 1), self._store, self, time.time)
-                while not (ledger := tend(self._plan, self._store, self, time.time)).verdict:
+                while not (ledger := reconcile(self._plan, self._store, self, time.time)).outcome:
                     time.sleep(_PASS_SECONDS)
             finally:
                 stop_all([job.process for job in self._jobs.values()])
         complete_attempts(self._store, ledger)
-        return ledger.verdict
+        return ledger.outcome
 
     def describe(self, entries: list[JobEntry]) -> list[JobReport]:
         found = [self._jobs[entry.job_id] for entry in entries if entry.job_id]
         for job in found:
             if job.kill_at is not None and time.monotonic() > job.kill_at:
                 job.process.kill()
-            if job.report.state != "ended" and (code := job.process.poll()) is not None:
+            if job.report.state != JobState.ENDED and (code := job.process.poll()) is not None:
                 spans = [[job.report.created, time.time()]]
                 job.report = replace(
-                    job.report, state="ended", tries=1, spans=spans, exit_code=code, succeeded=not code
+                    job.report, state=JobState.ENDED, tries=1, spans=spans, exit_code=code, succeeded=not code
                 )
                 self._nodes.remove(job.slot)
-                self._nodes.kill_all_but([each.process for each in found if each.report.state != "ended"])
+                self._nodes.kill_all_but([each.process for each in found if each.report.state != JobState.ENDED])
         return [job.report for job in found]
 
     def submit(self, entry: JobEntry, attempts: int) -> str:
@@ -65,7 +65,7 @@ class LocalJobs:
         job_id, now = str(entry.number), time.time()
         host = {spot_host.VARIABLE: str(self._nodes.folder / WORK / "hosts" / job_id)}
         process = self._nodes.start(entry.slot, entry.first_attempt, f"--job={job_id}", host)
-        report = JobReport(job_id, self._plan.job_name(entry), "running", now, spans=[[now, None]])
+        report = JobReport(job_id, self._plan.job_name(entry), JobState.RUNNING, now, spans=[[now, None]])
         self._jobs[job_id] = _LocalJob(process, entry.slot, report)
         return job_id
 
@@ -81,5 +81,5 @@ class LocalJobs:
         reason = self._store.read(STOP_REQUEST)
         return None if reason is None else reason.decode(errors="replace")
 
-    def turn(self, has_started: bool) -> Turn:
-        return Turn()  # The scheduler has waited for it already.
+    def dependencies(self, has_started: bool) -> Dependencies:
+        return Dependencies()  # The scheduler has waited for it already.

@@ -10,16 +10,16 @@ import sys
 import time
 from pathlib import Path
 
-from ..contract.failures import Failure
+from ..contract.failures import Failure, FailureKind
 from ..contract.figures import read_metric
-from ..contract.ledger import Verdict
+from ..contract.ledger import Outcome
 from ..contract.run_folder import WINNER, WORK
 from ..contract.stores import FolderStore
 from ..contract.sweeps import SweepRecord, TrialEntry, trial_location
 from ..contract.threads import in_background
 from ..controller.notify import Notification
-from ..controller.sweeps import TrialReport, tend_sweep
-from .local_turns import LOOK_SECONDS, LocalNotifier, verdict_in
+from ..controller.sweeps import TrialReport, reconcile_sweep
+from .local_turns import LOOK_SECONDS, LocalNotifier, outcome_in
 
 
 class TrialsInFolder:
@@ -28,12 +28,12 @@ class TrialsInFolder:
 
     def report(self, sweep: SweepRecord, trial: TrialEntry, now: float) -> TrialReport:
         folder = trial_location(self._folder, trial.id)
-        if (verdict := verdict_in(folder)) is None:
+        if (outcome := outcome_in(folder)) is None:
             return TrialReport()
-        return TrialReport(verdict, metric=read_metric(FolderStore(Path(folder)), sweep.ranked_by))
+        return TrialReport(outcome, metric=read_metric(FolderStore(Path(folder)), sweep.ranked_by))
 
-    def verdict_of(self, folder: str) -> Verdict | None:
-        return verdict_in(folder)
+    def outcome_of(self, folder: str) -> Outcome | None:
+        return outcome_in(folder)
 
     def is_prepared(self, folder: str) -> bool:
         return True  # Here the ranks of all trials share one cache, with a lock.
@@ -44,7 +44,7 @@ def main(folder: str, lock: str, *flags: str) -> None:
     notifier = LocalNotifier(SweepRecord.require(store).notify)
 
     def cancel(reason: str) -> None:
-        SweepRecord.update(store, lambda sweep: sweep.end(Failure("cancelled", reason)))
+        SweepRecord.update(store, lambda sweep: sweep.end(Failure(FailureKind.CANCELLED, reason)))
 
     def cancel_when_the_client_goes() -> None:
         os.read(0, 1)
@@ -53,7 +53,7 @@ def main(folder: str, lock: str, *flags: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: in_background(cancel, "Cancelled by SIGTERM."))
     if "--watch-stdin" in flags:
         in_background(cancel_when_the_client_goes)
-    while not (sweep := tend_sweep(store, TrialsInFolder(folder), time.time())).verdict:
+    while not (sweep := reconcile_sweep(store, TrialsInFolder(folder), time.time())).outcome:
         time.sleep(LOOK_SECONDS)
     if sweep.winner:
         (store.folder / WINNER).symlink_to(sweep.winner)

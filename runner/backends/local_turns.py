@@ -7,13 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ..contract.deliveries import WEBHOOK_VARIABLE
-from ..contract.failures import Failure
-from ..contract.ledger import Verdict
+from ..contract.failures import Failure, FailureKind
+from ..contract.ledger import Outcome
+from ..contract.record import RunRecord
 from ..contract.run_folder import RECORD_NAME, STOP_REQUEST, WAITING
 from ..contract.stores import FolderStore
 from ..contract.sweeps import SweepRecord
-from ..contract.waiting import DELETED, Turn, turn_after, turn_in_sweep
+from ..contract.waiting import DELETED, Dependencies
 from ..controller.notify import Notification, deliver, post
+from .folder_watcher import FolderWatcher
 from .locks import is_locked
 
 LOOK_SECONDS = 0.25
@@ -21,47 +23,48 @@ _PAUSE_SECONDS = 2
 
 
 def read_sweep(folder: Path) -> SweepRecord | None:
-    """With a verdict, if nothing is left to give it one."""
-    is_tended = is_locked(folder)
-    if (sweep := SweepRecord.read(FolderStore(folder))) and not is_tended and not sweep.verdict:
+    """With an outcome, if nothing is left to give it one."""
+    is_running = is_locked(folder)
+    if (sweep := SweepRecord.read(FolderStore(folder))) and not is_running and not sweep.outcome:
         of_a_copy = Failure(
-            "unknown", f"This copy does not say how it ended. Ask the stack: rankyard status {sweep.id}"
+            FailureKind.UNKNOWN, f"This copy does not say how it ended. Ask the stack: rankyard status {sweep.id}"
         )
-        sweep.ending = of_a_copy if sweep.stack else Failure("lost", "The process that tended the sweep has gone.")
-        sweep.verdict = Verdict(0, sweep.ending)
+        sweep.ending = (
+            of_a_copy if sweep.stack else Failure(FailureKind.LOST, "The process that ran the sweep has gone.")
+        )
+        sweep.outcome = Outcome(0, sweep.ending)
     return sweep
 
 
-def verdict_in(folder: str) -> Verdict | None:
+def outcome_in(folder: str) -> Outcome | None:
     """Of the run or the sweep in a folder."""
     store = FolderStore(Path(folder))
     if is_locked(store.folder):
         return None
     if sweep := read_sweep(store.folder):
-        return sweep.verdict
-    from .folder_watcher import FolderWatcher  # Only now, as a hundred trials may wait, each in a process of its own.
-    from .record import RunRecord
-
+        return sweep.outcome
     if (content := store.read(RECORD_NAME)) is None:
         return DELETED
     status = FolderWatcher(store, RunRecord.from_json(content, folder)).status()
-    return Verdict(status.attempt, status.failure) if status.finished else None
+    return Outcome(status.attempt, status.failure) if status.finished else None
 
 
-def wait_for_turn(store: FolderStore, run_id: str, after: Mapping[str, str], sweep: str | None) -> Failure | None:
+def wait_for_dependencies(
+    store: FolderStore, run_id: str, after: Mapping[str, str], sweep: str | None
+) -> Failure | None:
     """Returns why the run is never to start, if it is not."""
     told = None
     while True:
         if sweep:
-            turn = turn_in_sweep(read_sweep(Path(sweep)), run_id)
+            others = Dependencies.on_sweep(read_sweep(Path(sweep)), run_id)
         else:
-            turn = turn_after({each: verdict_in(folder) for each, folder in after.items()})
+            others = Dependencies.on_runs({each: outcome_in(folder) for each, folder in after.items()})
         if (reason := store.read(STOP_REQUEST)) is not None:
-            turn = Turn(ending=Failure("cancelled", reason.decode(errors="replace")))
-        if not turn.waits_for:
-            return turn.ending
-        if turn.waits_for != told:
-            store.write(WAITING, json.dumps(told := turn.waits_for).encode())
+            others = Dependencies(ending=Failure(FailureKind.CANCELLED, reason.decode(errors="replace")))
+        if not others.waits_for:
+            return others.ending
+        if others.waits_for != told:
+            store.write(WAITING, json.dumps(told := others.waits_for).encode())
         time.sleep(LOOK_SECONDS)
 
 

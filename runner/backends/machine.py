@@ -15,13 +15,15 @@ from typing import TYPE_CHECKING
 
 from ..contract.control_plan import PlannedPool
 from ..contract.deliveries import TOPIC, WEBHOOK, WEBHOOK_VARIABLE
+from ..contract.inputs import WILDCARD
+from ..contract.record import RunRecord
 from ..contract.records import dump
 from ..contract.run_folder import (
     CONTROL_PLAN,
     DELIVERIES,
+    HEARTBEATS,
     LEDGER,
     MEMBERSHIP,
-    NODE_SIGNS,
     RECORD_NAME,
     STOP_REQUEST,
     STORED_SOURCE,
@@ -41,8 +43,7 @@ from .backend import Backend
 from .folder_watcher import FolderWatcher
 from .locks import take_lock
 from .machine_shell import open_shell_here
-from .plan import Plan, control_for
-from .record import RunRecord
+from .plan import Plan, control_for, link_notices
 from .shell import ShellRequest, ShellResult
 from .submission import Submission
 
@@ -56,7 +57,9 @@ _schedulers: list[subprocess.Popen[bytes]] = []  # Kept so that their stdin stay
 
 
 class MachineBackend(Backend):
-    on_stack = False
+    is_billed = False
+    stops_with_client = True
+    poll_seconds = 0.2
 
     @abstractmethod
     def prepare(self, submission: Submission, work: Path) -> None:
@@ -79,6 +82,14 @@ class MachineBackend(Backend):
     def sweep_location(self, target: Target, sweep_id: str, folder: Path) -> str:
         return str(folder)
 
+    def trials_at_once(self, job: Job, asked: int | None, trials: int) -> int:
+        if (at_once := min(asked or 1, trials)) > 1 and job.artifacts:
+            raise RankyardError(
+                f"--trials-at-once is {at_once}, but on this machine all trials would write {job.artifacts[0]} in one "
+                "source folder. Run one at a time, or have the program write in $RANKYARD_RUN_DIR."
+            )
+        return at_once
+
     def start_sweep(self, sweep: SweepRecord, store: Store, *, attached: bool) -> None:
         lock = take_lock(Path(store.address))
         store.write(SweepRecord.NAME, dump(sweep))
@@ -91,8 +102,8 @@ class MachineBackend(Backend):
             )
         return FolderWatcher(store, record)
 
-    def stop_request(self, store: Store, record: RunRecord) -> str:
-        return f"{store.address}/{STOP_REQUEST}"
+    def continues_in_place(self, record: RunRecord) -> bool:
+        return record.stack is None
 
     def open_shell(self, store: Store, record: RunRecord, aws: "Aws | None", request: ShellRequest) -> ShellResult:
         return open_shell_here(store, request)
@@ -149,24 +160,38 @@ def with_scheduling(plan: Plan, submission: Submission) -> Plan:
     """With what the scheduler does besides starting the nodes."""
     job, sweep = submission.job, submission.sweep
     around = {"waits_for": submission.waits_for, "sweep": sweep and sweep.location, "notify": _recipients(job.notify)}
-    notices = plan.notices + old_checkpoint_notices(submission)
+    _refuse_awaited_globs(submission)
+    # A folder is used in place, with its links as they are. A glob's matches are gathered.
+    notices = plan.notices + link_notices(
+        {name: each for name, each in submission.local_inputs.items() if each.matches}
+    )
+    notices += old_checkpoint_notices(submission)
     if TOPIC in job.notify:
         notices.append("This machine has no topic, so `notify: topic` does not apply.")
     if job.source and (submission.after or sweep):
         notices.append("On this machine the source is used in place, so an edit reaches any run that has yet to start.")
     if job.artifacts and sweep:
         notices.append("What a trial adds to an artifact's folder is moved to its own, so that the next starts afresh.")
-    return _tended_if_elastic(replace(plan, request=plan.request | around, notices=notices), job)
+    return _with_control_plan(replace(plan, request=plan.request | around, notices=notices), job)
 
 
-def _tended_if_elastic(plan: Plan, job: Job) -> Plan:
+def _refuse_awaited_globs(submission: Submission) -> None:
+    for name, run_id in submission.awaited_inputs.items():
+        if WILDCARD.search(submission.job.inputs[name].rpartition(run_id)[2]):
+            raise RankyardError(
+                f"Input {name} is a glob, which on this machine is matched now, before {run_id} has written it. "
+                "Name a folder."
+            )
+
+
+def _with_control_plan(plan: Plan, job: Job) -> Plan:
     if not plan.spec.min_nodes:
         return plan
     timeouts, stop_request = plan.spec.timeouts, str(Path(plan.location, STOP_REQUEST))
-    spec = replace(plan.spec, is_tended=True, gather_seconds=timeouts.gather_here)
+    spec = replace(plan.spec, gather_seconds=timeouts.gather_here)
     frozen = timeouts.frozen_here / 2  # The controller waits as long again before it believes that.
     control = control_for(job, spec, PlannedPool(""), store=plan.location, stop_request=stop_request, frozen=frozen)
-    record = plan.record.model_copy(update={"max_nodes": len(plan.request["nodes"])})
+    record = replace(plan.record, max_nodes=len(plan.request["nodes"]))
     return replace(plan, spec=spec, record=record, control=control)
 
 
@@ -187,7 +212,7 @@ def _claim_folder(plan: Plan, submission: Submission) -> tuple[Path, int]:
     if source := submission.job.source:
         with contextlib.suppress(RankyardError, OSError):  # Without a copy, `rerun` says that it has none.
             store.write(STORED_SOURCE, packed_source(source, submission.job.artifacts, LARGEST_COPY)[1])
-    shutil.rmtree(folder / NODE_SIGNS, ignore_errors=True)
+    shutil.rmtree(folder / HEARTBEATS, ignore_errors=True)
     if plan.control:
         store.write(CONTROL_PLAN, dump(plan.control))
         store.write(LEDGER, dump(plan.control.new_ledger(time.time())))

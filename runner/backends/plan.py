@@ -1,8 +1,8 @@
 """A plan: exactly what a backend will send or start. Making one changes nothing."""
 
 import hashlib
-import json
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +10,21 @@ from ..base.clock import time_at
 from ..base.units import show_seconds
 from ..contract.control_plan import ControlPlan, PlannedPool
 from ..contract.launchers import find_launcher
+from ..contract.record import RunRecord
+from ..contract.records import as_values
 from ..contract.spec import Spec
 from ..contract.timeouts import requested_scale
 from ..jobs.command import with_own_values
+from ..jobs.inputs import LocalInput
 from ..jobs.job import BuiltInJob, Job
 from ..jobs.launchers import processes_per_node
-from .record import RunRecord
+from .batch.pools import pool_of
 
-_LATER_KEYS = (
-    "artifacts",
-    "requirements",
-    "parameter_servers",
-    "min_nodes",
-    "fallback",
-    "fallback_after",
-    "idle_timeout",
-    "notify",
-)
+_FIXED_NODE, _ELASTIC_AGENT = "rankyard.runner.node", "rankyard.runner.node.elastic_agent"
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Upload:
     """One upload: a blob, and any files that it lists. They go first, so a stored blob means that all are there."""
 
     what: str  # Such as "source" or "input data".
@@ -53,10 +47,10 @@ class Plan:
         location: The run's folder: a path, or an s3:// address.
         request: For Batch, the SubmitJob call. Otherwise the commands that start the nodes.
         definition: A RegisterJobDefinition call, when a job on Batch has an image of its own.
-        parcels: What would be uploaded, unless the bucket has it already.
+        uploads: What would be uploaded, unless the bucket has it already.
         notices: Sentences for the user, about what was guessed, left out or is yet to be built.
         fallbacks: The plan for each pool that the run may fall back to, in order.
-        control: What the controller would be allowed to do, if it would tend the run.
+        control: What the controller would be allowed to do, if the run has a ledger.
         unprepared: For each input that is not wholly prepared, the last folder in the bucket that the run would fill.
     """
 
@@ -65,7 +59,7 @@ class Plan:
     location: str
     request: dict[str, Any]
     definition: dict[str, Any] | None = None
-    parcels: list[Parcel] = field(default_factory=list)
+    uploads: list[Upload] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     fallbacks: list["Plan"] = field(default_factory=list)
     control: ControlPlan | None = None
@@ -76,14 +70,14 @@ class Plan:
         return {
             "request": self.request,
             "definition": self.definition,
-            "spec": json.loads(self.spec.to_json()),
+            "spec": as_values(self.spec),
             "uploads": [
-                {"what": parcel.what, "sha256": parcel.sha256, "bytes": len(parcel.content) + parcel.listed_size}
-                for parcel in self.parcels
+                {"what": upload.what, "sha256": upload.sha256, "bytes": len(upload.content) + upload.listed_size}
+                for upload in self.uploads
             ],
-            "run": self.record.model_dump(mode="json"),
+            "run": as_values(self.record),
             "notices": self.notices,
-            "control": asdict(self.control) if self.control else None,
+            "control": as_values(self.control) if self.control else None,
         }
 
     def summary(self, subject: str | None = None) -> str:
@@ -111,18 +105,18 @@ class Plan:
         limits += [f"stall after {show_seconds(spec.stall_timeout)}", f"join within {show_seconds(spec.join_timeout)}"]
         if spec.idle_timeout:
             limits.append(f"idle GPUs for {show_seconds(spec.idle_timeout)}")
-        if spec.paid_seconds and not record.sweep:
-            assert record.batch
-            boot = record.batch.pool.boot_seconds if spec.is_tended else 0
-            bought = show_seconds(max(spec.paid_seconds - boot, 0)) + (
-                f" on {spec.nodes} nodes" if spec.min_nodes else ""
-            )
+        if (
+            self.control
+            and not record.sweep
+            and (paid := paid_seconds(spec.max_cost, record.price_per_hour, spec.nodes))
+        ):
+            bought = show_seconds(max(paid - self.control.pools[0].boot_seconds, 0))
+            bought += f" on {spec.nodes} nodes" if spec.min_nodes else ""
             limits.append(f"at most ${record.job['max_cost']:.2f}, which buys {bought}")
         return "\n".join([*lines, f"Limits: {', '.join(limits)}.", *self.notices])
 
     def _pool(self) -> str:
-        assert self.record.batch
-        spot_types = self.record.batch.pool.spot_types
+        spot_types = pool_of(self.record).spot_types
         kind = f"Spot {' or '.join(spot_types)}" if spot_types else self.record.instance_type
         return f"pool {self.record.pool} ({kind})"
 
@@ -160,6 +154,7 @@ def spec_for(job: Job, run_id: str, *, ranks_per_node: int, **particular: Any) -
         stall_timeout=job.stall_timeout,
         idle_timeout=job.idle_timeout,
         min_nodes=job.min_nodes,
+        module=_ELASTIC_AGENT if job.min_nodes else _FIXED_NODE,
         timeout_scale=requested_scale(),
         **particular,
     )
@@ -186,12 +181,11 @@ def control_for(
     )
 
 
-def record_for(job: Job, spec: Spec, **particular: Any) -> RunRecord:
-    # Release 0.1 refuses to resume a job that has a key which it does not know.
-    unused = {key for key in _LATER_KEYS if getattr(job, key) == Job.model_fields[key].default}
+def record_for(job: Job, spec: Spec, digests: dict[str, str] | None = None, **particular: Any) -> RunRecord:
     return RunRecord(
         id=spec.run_id,
-        job=job.model_dump(mode="json", exclude=unused),
+        job=job.model_dump(mode="json"),
+        digests=(digests or {}) | (job.digests if isinstance(job, BuiltInJob) else {}),
         created=time_at(spec.store),
         nodes=spec.nodes,
         ranks_per_node=spec.ranks_per_node,
@@ -203,5 +197,18 @@ def record_for(job: Job, spec: Spec, **particular: Any) -> RunRecord:
 
 def with_finished_image(plan: Plan, image: str) -> Plan:
     """The plan once its image is ready. The run is dated now, so that the build does not count as time in the queue."""
-    changes = {"digests": plan.record.digests | {"image": image}, "created": time_at(plan.location)}
-    return replace(plan, record=plan.record.model_copy(update=changes))
+    digests = plan.record.digests | {"image": image}
+    return replace(plan, record=replace(plan.record, digests=digests, created=time_at(plan.location)))
+
+
+def paid_seconds(max_cost: float | None, price_per_hour: float | None, nodes: int) -> float | None:
+    """The running time that a cost limit buys, if the price is known."""
+    return 3600 * max_cost / (price_per_hour * nodes) if max_cost and price_per_hour else None
+
+
+def link_notices(inputs: Mapping[str, LocalInput]) -> list[str]:
+    return [
+        f"{link} in input {name} is {what}, so it stays behind."
+        for name, found in inputs.items()
+        for link, what in found.bad_links().items()
+    ]

@@ -5,7 +5,6 @@
 
 import contextlib
 import copy
-import json
 import os
 import shutil
 import signal
@@ -14,15 +13,15 @@ import time
 from collections import deque
 from pathlib import Path
 
-from ..contract.attempts import Attempt, read_attempts
+from ..contract.attempts import Attempt, earlier_losses, lost_files, read_attempts
 from ..contract.bootstrap import RETRY_EXIT_CODE
-from ..contract.failures import LAST_LINES, Failure, how_it_ended
+from ..contract.failures import LAST_LINES, Failure, FailureKind, RunState, how_it_ended
 from ..contract.figures import read_metric
-from ..contract.ledger import Ledger, Verdict
-from ..contract.losses import earlier_losses, lost_files
+from ..contract.ledger import Ledger, Outcome
 from ..contract.own_files import record_own_files
 from ..contract.ports import free_port
 from ..contract.processes import adopt_orphans
+from ..contract.record import RunRecord
 from ..contract.records import dump
 from ..contract.run_folder import RECORD_NAME, RESERVE, STOP_REQUEST, WAITING, WORK, log_name
 from ..contract.spec import Spec
@@ -32,14 +31,14 @@ from ..controller.notify import Notification
 from .artifact_folders import cleared_afterwards
 from .local_jobs import LocalJobs
 from .local_nodes import LocalNodes, Process, stop_all
-from .local_turns import LocalNotifier, stop_with_sweep, wait_for_turn
+from .local_turns import LocalNotifier, stop_with_sweep, wait_for_dependencies
 
 _FULL_BYTES = 64 << 10
 _STARTING_SECONDS = 120  # Before the main node's first sign of life, as a container may be slow to start.
 
 
 class Scheduler:
-    """For a plain run. `LocalJobs` does the same for an elastic one."""
+    """For a fixed run. `LocalJobs` does the same for an elastic one."""
 
     def __init__(self, nodes: LocalNodes, spec: Spec) -> None:
         self._nodes, self._spec = nodes, spec
@@ -47,14 +46,14 @@ class Scheduler:
         self._stop_request = nodes.folder / STOP_REQUEST
         self._frozen_after, self._froze = spec.timeouts.frozen_here, False
 
-    def run(self) -> Verdict:
+    def run(self) -> Outcome:
         for number in range(self._spec.first_attempt, self._spec.first_attempt + self._spec.attempts):
             started, code = time.time(), self._attempt(number)
             record = self._complete_record(number, started, code)
-            killed = record.failure and record.failure.kind == "lost" and code in (-9, 137)
-            if record.state != "failed" or not (code == RETRY_EXIT_CODE or killed):
+            killed = record.failure and record.failure.kind == FailureKind.LOST and code in (-9, 137)
+            if record.state != RunState.FAILED or not (code == RETRY_EXIT_CODE or killed):
                 break
-        return Verdict(number, record.failure)
+        return Outcome(number, record.failure)
 
     def _attempt(self, number: int) -> int:
         """Run one attempt, and return the main node's exit code."""
@@ -90,14 +89,17 @@ class Scheduler:
         attempts = [each for each in read_attempts(self._store) if each.attempt >= self._spec.first_attempt]
         stored = next((each for each in attempts if each.attempt == number), None)
         record = copy.deepcopy(stored) or Attempt(number, started, started, warnings=earlier_losses(attempts))
-        if record.state == "running":
-            record.state, record.failure = "failed", self._main_nodes_failure(number, code)
+        if record.state == RunState.RUNNING:
+            record.state, record.failure = RunState.FAILED, self._main_nodes_failure(number, code)
             if record.launched:
                 record.warnings.append(lost_files(0))
-        if self._stop_request.exists() and record.state == "failed":
-            if record.failure and record.failure.kind in ("upload", "disk"):
+        if self._stop_request.exists() and record.state == RunState.FAILED:
+            if record.failure and record.failure.kind in (FailureKind.UPLOAD, FailureKind.DISK):
                 record.warnings.append(record.failure.message)
-            record.state, record.failure = "cancelled", Failure("cancelled", self._stop_request.read_text())
+            record.state, record.failure = (
+                RunState.CANCELLED,
+                Failure(FailureKind.CANCELLED, self._stop_request.read_text()),
+            )
         if not record.ended:
             record.ended = record.updated = time.time()
         if record != stored:
@@ -110,26 +112,31 @@ class Scheduler:
             lines = [line.rstrip() for line in deque(log, LAST_LINES)]
         if self._froze:
             return Failure(
-                "lost", f"The main node froze: it gave no sign of life for {self._frozen_after:g} s.", 0, lines=lines
+                FailureKind.LOST,
+                f"The main node froze: it gave no sign of life for {self._frozen_after:g} s.",
+                0,
+                lines=lines,
             )
         if shutil.disk_usage(self._folder).free < _FULL_BYTES:
-            return Failure("disk", f"The disk of {self._folder} is full, so the main node failed. Free some space.", 0)
-        kind = "lost" if code in (-9, 137) else "start"
+            return Failure(
+                FailureKind.DISK, f"The disk of {self._folder} is full, so the main node failed. Free some space.", 0
+            )
+        kind = FailureKind.LOST if code in (-9, 137) else FailureKind.START
         advice = " The image needs python3 on its PATH." if code == 127 else ""
         return Failure(kind, f"The main node {how_it_ended(code)}.{advice}", 0, lines=lines)
 
 
-def _run_in_its_turn(nodes: LocalNodes, spec: Spec, store: FolderStore) -> Verdict:
+def _run_when_ready(nodes: LocalNodes, spec: Spec, store: FolderStore) -> Outcome:
     if nodes.waits_for or nodes.sweep:
-        if why_not := wait_for_turn(store, spec.run_id, nodes.waits_for, nodes.sweep):
-            verdict = Verdict(0, why_not)
-            store.write(Ledger.NAME, dump(Ledger(0, [], verdict=verdict)))  # No attempt will say how it ended.
-            return verdict
+        if why_not := wait_for_dependencies(store, spec.run_id, nodes.waits_for, nodes.sweep):
+            outcome = Outcome(0, why_not)
+            store.write(Ledger.NAME, dump(Ledger(0, [], outcome=outcome)))  # No attempt will say how it ended.
+            return outcome
         (nodes.folder / WAITING).unlink()
     with contextlib.ExitStack() as around:
         if nodes.sweep:
             in_background(stop_with_sweep, nodes.sweep, nodes.cancel)
-            if source := json.loads((nodes.folder / RECORD_NAME).read_bytes())["job"]["source"]:
+            if source := RunRecord.from_json(store.read(RECORD_NAME), store.address).job["source"]:
                 around.enter_context(cleared_afterwards(Path(source), spec.artifacts, nodes.folder))
         return (LocalJobs(nodes) if spec.min_nodes else Scheduler(nodes, spec)).run()
 
@@ -147,12 +154,12 @@ def main(folder: str, lock: str, *flags: str) -> None:
         in_background(cancel_when_the_client_goes)
     adopt_orphans()
     store, notifier = FolderStore(nodes.folder), LocalNotifier(nodes.notify)
-    verdict = _run_in_its_turn(nodes, spec, store)
-    with contextlib.suppress(OSError):  # The disk is full, which the verdict says.
-        notifier.tell(store, lambda: Notification.of_run(spec.run_id, store, verdict, read_metric(store), None))
+    outcome = _run_when_ready(nodes, spec, store)
+    with contextlib.suppress(OSError):  # The disk is full, which the outcome says.
+        notifier.tell(store, lambda: Notification.of_run(spec.run_id, store, outcome, read_metric(store), None))
     with contextlib.suppress(OSError):  # Without the record, `delete` asks.
         record_own_files(nodes.folder)
-    nodes.clean_up(succeeded=verdict.failure is None)
+    nodes.clean_up(succeeded=outcome.failure is None)
 
 
 if __name__ == "__main__":

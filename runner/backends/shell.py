@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from ..contract.shells import NO_SHELL_EXIT_CODE, PRIVATE_PREFIX, entrance_name
 
-_NOT_THERE = "error: The node has no shell to give. It is starting or ending, or an earlier release started it."
+_NOT_THERE = "error: The node has no shell to give. It is starting or ending."
 
 
 @dataclass(frozen=True)

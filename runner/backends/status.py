@@ -1,16 +1,18 @@
 """How a run is doing, and a line of its log: what every backend reports."""
 
 import re
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
-from ..contract.attempts import Attempt
-from ..contract.failures import Failure
-from ..contract.ledger import Ledger, Stay, Verdict
+from ..contract.attempts import read_attempts
+from ..contract.failures import Failure, FailureKind, RunState
+from ..contract.ledger import Ledger, Outcome, PoolVisit
 from ..contract.membership import Membership
+from ..contract.record import RunRecord
+from ..contract.records import as_values
 from ..contract.run_folder import OWN_LABEL
-from ..contract.spending import dollars_on_demand, dollars_spent
+from ..contract.stores import ReadOnlyStore
 
 STILL_WAITING_EXIT_CODE = 124
 INTERRUPTED_EXIT_CODE = 130
@@ -34,21 +36,21 @@ class Status:
         waits_for: While it is queued and has no job yet: the ids of the runs that come first, or of its sweep.
     """
 
-    state: str
+    state: RunState
     reason: str = ""
     attempt: int = 0
     failure: Failure | None = None
     cost: float | None = None
     warnings: list[str] = field(default_factory=list)
     size: int | None = None
-    path: list[Stay] = field(default_factory=list)
+    path: list[PoolVisit] = field(default_factory=list)
     on_demand_cost: float | None = None
     waits_for: list[str] = field(default_factory=list)
 
     @property
     def finished(self) -> bool:
         """Whether the run is over, however it ended."""
-        return self.state not in ("queued", "running")
+        return RunState(self.state).is_finished
 
     @property
     def moves(self) -> list[str]:
@@ -62,66 +64,71 @@ class Status:
             return None
         return self.on_demand_cost - self.cost
 
-    @classmethod
-    def if_last_is_damaged(cls, attempts: list[Attempt], damaged: list[int]) -> "Status | None":
-        """A failure, if the newest attempt's record cannot be read. An earlier one's verdict is not the run's."""
-        if not damaged or max(damaged) < (attempts[-1].attempt if attempts else 0):
-            return None
-        message = f"How it ended is unknown, as attempts/{max(damaged)}.json is damaged. Look at its logs."
-        return cls.failed(Failure("unknown", message), max(damaged))
-
     @property
     def exit_code(self) -> int:
         """What the command exits with: 0 for success, else the failed rank's own code, else 1.
 
         It is 1 too if a signal killed that rank, or if its code was 124 or 130, which would say that the run goes on.
         """
-        if self.state == "succeeded":
+        if self.state == RunState.SUCCEEDED:
             return 0
         code = self.failure.exit_code if self.failure else None
         return code if code and 0 < code < 256 and code not in (STILL_WAITING_EXIT_CODE, INTERRUPTED_EXIT_CODE) else 1
 
     def to_dict(self) -> dict[str, Any]:
         """Return the status as `--json` prints it, ready for `json.dumps`."""
-        return asdict(self)
+        return as_values(self)
 
     @classmethod
     def failed(cls, failure: Failure, attempt: int) -> "Status":
-        return cls("cancelled" if failure.kind == "cancelled" else "failed", failure.message, attempt, failure)
+        return cls(RunState.after(failure), failure.message, attempt, failure)
 
     @classmethod
     def waiting_for(cls, ids: list[str], sweep: str | None = None) -> "Status":
         reason = f"It waits for its turn in sweep {sweep}." if sweep else f"It waits for {', '.join(ids)} to succeed."
-        return cls("queued", reason, waits_for=ids)
+        return cls(RunState.QUEUED, reason, waits_for=ids)
 
     @classmethod
-    def by_verdict(cls, verdict: Verdict) -> "Status":
+    def by_outcome(cls, outcome: Outcome) -> "Status":
         return (
-            cls.failed(verdict.failure, verdict.attempt) if verdict.failure else cls("succeeded", "", verdict.attempt)
+            cls.failed(outcome.failure, outcome.attempt)
+            if outcome.failure
+            else cls(RunState.SUCCEEDED, "", outcome.attempt)
         )
 
     @classmethod
     def of_members(cls, ledger: Ledger, membership: Membership, fewest: int) -> "Status":
         """Of an elastic run that is not over."""
-        running = {entry.number for entry in ledger.live if entry.state == "running"}
+        running = {entry.number for entry in ledger.live if entry.is_running}
         if size := sum(member.job in running for member in membership.roster):
-            return cls("running", attempt=membership.generation, size=size)
+            return cls(RunState.RUNNING, attempt=membership.generation, size=size)
         if not running:
-            return cls("queued", attempt=membership.generation + 1, size=0)
+            return cls(RunState.QUEUED, attempt=membership.generation + 1, size=0)
         reason = f"It has {len(running)} of the {fewest} nodes that it needs." if len(running) < fewest else ""
-        return cls("running", reason or "Its nodes are getting ready.", membership.generation + 1, size=0)
-
-    def with_ledger(self, ledger: Ledger, now: float) -> "Status":
-        cost, on_demand = dollars_spent(ledger, now), dollars_on_demand(ledger, now)
-        return replace(self, cost=cost, on_demand_cost=on_demand, path=[stay for stay in ledger.path if stay.pool])
+        return cls(RunState.RUNNING, reason or "Its nodes are getting ready.", membership.generation + 1, size=0)
 
     @classmethod
-    def after(cls, last: Attempt) -> "Status":
-        """The status of a run that is over, from the record of its last attempt."""
-        if last.state == "succeeded":
-            return cls("succeeded", attempt=last.attempt)
-        lost = Failure("lost", "The main node was lost before it could record how the run ended.", 0)
-        return cls.failed(last.failure or lost, last.attempt)
+    def of_stored_attempts(cls, record: RunRecord, store: ReadOnlyStore) -> "Status | None":
+        """Of a run that is over, and has no ledger to say how it ended. None if no attempt was recorded."""
+        damaged: list[int] = []
+        stored = read_attempts(store, damaged.append)
+        attempts = [each for each in stored if each.attempt >= record.first_attempt]
+        if damaged and max(damaged) >= (stored[-1].attempt if stored else 0):  # An earlier one's end is not the run's.
+            message = f"How it ended is unknown, as attempts/{max(damaged)}.json is damaged. Look at its logs."
+            status = cls.failed(Failure(FailureKind.UNKNOWN, message), max(damaged))
+        elif not attempts:
+            return None
+        elif attempts[-1].state == RunState.SUCCEEDED:
+            status = cls(RunState.SUCCEEDED, attempt=attempts[-1].attempt)
+        else:
+            lost = Failure(FailureKind.LOST, "The main node was lost before it could record how the run ended.", 0)
+            status = cls.failed(attempts[-1].failure or lost, attempts[-1].attempt)
+        price, hours = record.price_per_hour, record.nodes * sum(each.seconds for each in attempts) / 3600
+        return replace(status, cost=None if price is None else price * hours)
+
+    def with_ledger(self, ledger: Ledger, now: float) -> "Status":
+        path = [visit for visit in ledger.path if visit.pool]
+        return replace(self, cost=ledger.cost(now), on_demand_cost=ledger.on_demand_cost(now), path=path)
 
 
 @dataclass(frozen=True)

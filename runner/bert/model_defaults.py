@@ -21,8 +21,7 @@ def with_models_defaults(action: str, settings: Settings, given: Mapping[str, An
         length = notes.get("max_length") or min(Settings.max_length, longest_input(config) or Settings.max_length)
     layout = settings.model_layout
     if layout is None and notes and task != "mlm" and notes.get("task") != "mlm":
-        # Release 0.1 noted none. Its models are given their rows as it read them, but new training need not be.
-        layout = notes.get("layout", {} if task == "predict" or action == "evaluate" else None)
+        layout = notes.get("layout")
     split = settings.split or usual_split(action, task)
     return replace(settings, max_length=given.get("max_length") or length, model_layout=layout, split=split)
 

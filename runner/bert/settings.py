@@ -1,102 +1,253 @@
-"""The trainer's settings, which travel from the client to the ranks as a command line."""
+"""The trainer's settings, which travel from the client to the ranks as a command line.
 
-import io
+To add an option, add a field here. Its flag, help, keyword argument and checks follow from it.
+"""
+
 import json
-import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from ..contract.prepared import Recipe
 from ..contract.task_metrics import TASK_METRICS
+from ..contract.wording import either
 from ..errors import RankyardError, refuse
 from .input_names import role_of
+from .option import ENCODING, NAMES, NOT_NEGATIVE, POSITIVE, Group, Option, Rule, one_of, option, whole
 from .tasks import TASKS
 
 PROGRAM = ("python3", "-m", "rankyard.runner.bert")
 PREPARED_FORMAT = 2
 DEFAULT_EPOCHS = 3
 KERNELS = ("torch", "compile", "fused")
-# The settings that decide which rows a file gives.
-READING = (
-    "text_column",
-    "pair_column",
-    "negative_column",
-    "label_column",
-    "label_names",
-    "header",
-    "encoding",
-    "skip_bad_rows",
-    "keep_columns",
-)
+_USUAL_LENGTH = 128
+# For an option that people tune: it decides nothing about the data, and a checkpoint does not depend on it.
+_TUNABLE: dict[str, Any] = {"affects_check": False, "resume_may_change": True}
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The trainer's options. Each field is the command-line flag of the same name.
+    """Each `option` is the flag of the same name. The client fills in the other fields."""
 
-    `task` may also be "predict", which reads rows with no labels for a model to label. The fields that start with
-    `model_`, apart from `model_def`, are no flags of the client's, which fills them in from the model.
-    """
-
-    task: str = "mlm"
-    text_column: str | None = None
-    pair_column: str | None = None
-    label_column: str | None = None
-    max_length: int = 128
-    model_def: str | None = None
-    from_scratch: bool = False
-    max_steps: int | None = None
-    epochs: float | None = None
-    batch_size: int = 32
-    micro_batch_size: int | None = None
-    learning_rate: float = 5e-5
-    warmup_steps: int | None = None
-    schedule: str = "linear"
-    weight_decay: float = 0.01
-    max_grad_norm: float = 1.0
-    mask_probability: float = 0.15
-    seed: int = 0
-    precision: str = "auto"
-    eval_every: int | None = None
-    checkpoint_every: int | None = None
-    keep_checkpoints: int = 2
-    negative_column: str | None = None
-    label_names: list[str] | None = None
-    labels_as_written: bool = False
-    header: bool | None = None
-    encoding: str | None = None
-    skip_bad_rows: bool = False
-    split: str | None = None
-    keep_columns: list[str] | None = None
+    task: str = "mlm"  # Or "predict", which reads rows with no labels for a model to label.
     model_task: str | None = None  # To predict: what the model does with each row.
-    model_layout: dict[str, Any] | None = None  # How its training data was read. Empty if release 0.1 trained it.
-    optimizer: str = "adamw"
-    whole_word_masking: bool = False
-    pooling: str | None = None
-    eval_split: float | None = None
-    best: str | None = None
-    patience: int | None = None
-    threshold: float | None = None
-    top_k: int | None = None
-    format: str = "jsonl"
+    model_layout: dict[str, Any] | None = None  # How the model's training data was read.
     model_awaited: str | None = None  # The run that had yet to make the model when this job was submitted.
     model_decides: list[str] | None = None  # The settings that the trainer must therefore take from the model.
-    kernels: str = "torch"
-    gradient_precision: str = "fp32"
-    shard_optimizer: bool = False
+
+    text_column: str | None = option(
+        None, Group.TEXT, "The text's column, by name or number. Default: the plain choice.", decides_rows=True
+    )
+    pair_column: str | None = option(
+        None, Group.TEXT, "The column of a sentence pair's second text.", decides_rows=True
+    )
+    max_length: int = option(
+        _USUAL_LENGTH,
+        Group.TEXT,
+        f"Tokens in a row. Default: as the model was trained here; else {_USUAL_LENGTH} to train, or all it can take.",
+        whole(4),
+        resume_may_change=True,
+    )
+    header: bool | None = option(
+        None, Group.TEXT, "Whether the first row names the columns. Default: as it looks.", decides_rows=True
+    )
+    encoding: str | None = option(
+        None, Group.TEXT, "Of text files, such as cp1252 or utf-16. Default: UTF-8.", ENCODING, decides_rows=True
+    )
+    skip_bad_rows: bool = option(
+        False, Group.TEXT, "Skip and count faulty rows, instead of refusing the file.", decides_rows=True
+    )
+    split: str | None = option(
+        None,
+        Group.TEXT,
+        "Which of a folder's splits --data means: train, validation or test; or all, for every file.",
+        one_of("train", "validation", "test", "all"),
+    )
+
+    label_column: str | None = option(
+        None,
+        Group.LABELS,
+        "The column of the label, score or tags, by name or number. Default: the plain choice.",
+        decides_rows=True,
+    )
+    label_names: list[str] | None = option(
+        None,
+        Group.LABELS,
+        "The names of labels that the data gives as 0, 1 and so on, in that order.",
+        NAMES,
+        metavar="A,B|FILE",
+        tasks=("classify", "multilabel", "tag", "embed"),
+        decides_rows=True,
+    )
+    negative_column: str | None = option(
+        None, Group.LABELS, "For embed: the column of a triplet's unrelated text.", tasks=("embed",), decides_rows=True
+    )
+
+    labels_as_written: bool = option(
+        False,
+        Group.TRAINING,
+        "Take every label for a class, even one like 0.5, 'a,b' or -.",
+        tasks=("classify", "multilabel"),
+    )
+    from_scratch: bool = option(
+        False, Group.TRAINING, "Take only --model's configuration and tokenizer, not its weights."
+    )
+    max_steps: int | None = option(
+        None, Group.TRAINING, "How many steps to train for, instead of --epochs.", whole(1), **_TUNABLE
+    )
+    epochs: float | None = option(
+        None, Group.TRAINING, f"How many times to go through the data. Default: {DEFAULT_EPOCHS}.", POSITIVE, **_TUNABLE
+    )
+    optimizer: str = option(
+        "adamw",
+        Group.TRAINING,
+        "adamw, or lamb for batches of thousands of rows.",
+        one_of("adamw", "lamb"),
+        affects_check=False,
+    )
+    learning_rate: float = option(5e-5, Group.TRAINING, "The highest learning rate.", POSITIVE, **_TUNABLE)
+    warmup_steps: int | None = option(
+        None, Group.TRAINING, "Steps over which the rate rises. Default: 6% of all steps.", whole(0), **_TUNABLE
+    )
+    schedule: str = option(
+        "linear", Group.TRAINING, "After warm-up: linear decay, or constant.", one_of("linear", "constant"), **_TUNABLE
+    )
+    weight_decay: float = option(0.01, Group.TRAINING, "Except for biases and LayerNorm.", NOT_NEGATIVE, **_TUNABLE)
+    max_grad_norm: float = option(
+        1.0, Group.TRAINING, "Clip gradients to this norm; 0 does not clip.", NOT_NEGATIVE, **_TUNABLE
+    )
+    seed: int = option(
+        0, Group.TRAINING, "Decides the order of rows, masks, dropout and new weights.", whole(0), affects_check=False
+    )
+    eval_every: int | None = option(
+        None, Group.TRAINING, "Evaluate this often, besides at the end.", whole(1), metavar="STEPS", **_TUNABLE
+    )
+    eval_split: float | None = option(
+        None,
+        Group.TRAINING,
+        "Hold out this share of --data to evaluate on, such as 0.1.",
+        Rule(lambda value: 0 < value < 1, "a share of the rows, above 0 and below 1"),
+        metavar="SHARE",
+    )
+    best: str | None = option(
+        None,
+        Group.TRAINING,
+        "Make the model of the step that is best by this, not of the last.",
+        metavar="METRIC",
+        resume_may_change=True,
+    )
+    patience: int | None = option(
+        None,
+        Group.TRAINING,
+        "Stop once N evaluations in a row are no better than the best.",
+        whole(1),
+        metavar="N",
+        **_TUNABLE,
+    )
+    checkpoint_every: int | None = option(
+        None,
+        Group.TRAINING,
+        "Save this often, besides every 10 minutes and at the end.",
+        whole(1),
+        metavar="STEPS",
+        **_TUNABLE,
+    )
+    keep_checkpoints: int = option(
+        2, Group.TRAINING, "How many of the newest checkpoints to keep.", whole(1), **_TUNABLE
+    )
+    gradient_precision: str = option(
+        "fp32",
+        Group.TRAINING,
+        "fp32, or bf16 to send half as much between ranks, with rounding.",
+        one_of("fp32", "bf16"),
+        **_TUNABLE,
+    )
+    shard_optimizer: bool = option(
+        False, Group.TRAINING, "Divide the optimiser's state among the ranks, to save memory.", **_TUNABLE
+    )
+
+    mask_probability: float = option(
+        0.15,
+        Group.MASKS,
+        "The share of tokens that mlm masks.",
+        Rule(lambda value: 0 < value <= 1, "above 0 and at most 1"),
+        resume_may_change=True,
+    )
+    whole_word_masking: bool = option(
+        False, Group.MASKS, "For mlm: mask all of a word's tokens together.", tasks=("mlm",), resume_may_change=True
+    )
+
+    keep_columns: list[str] | None = option(
+        None,
+        Group.ANSWERS,
+        "Columns to copy into the predictions, such as an id; or all.",
+        NAMES,
+        metavar="A,B",
+        decides_rows=True,
+    )
+    top_k: int | None = option(
+        None,
+        Group.ANSWERS,
+        "Also give this many of the best labels, with their scores.",
+        Rule(lambda value: isinstance(value, int) and 1 <= value <= 100, "a whole number from 1 to 100"),
+        tasks=("mlm", "classify", "multilabel", "regress"),
+    )
+    format: str = option("jsonl", Group.ANSWERS, "jsonl or csv.", one_of("jsonl", "csv"), sweepable=False)
+
+    model_def: str | None = option(
+        None,
+        Group.MODEL,
+        "a.b.f calls f() in the zoo's a/b.py. --model gives the tokenizer.",
+        Rule(lambda value: re.fullmatch(r"\w+(\.\w+)+", value), "a module and a function, like a.b.f"),
+    )
+    batch_size: int = option(32, Group.MODEL, "Rows in a step, over all ranks.", whole(1), resume_may_change=True)
+    micro_batch_size: int | None = option(
+        None,
+        Group.MODEL,
+        "The most rows in one rank's pass; gradients accumulate. Lower it to save memory.",
+        whole(1),
+        **_TUNABLE,
+    )
+    precision: str = option(
+        "auto",
+        Group.MODEL,
+        "fp32, bf16, fp16, or auto for the hardware's fastest.",
+        one_of("auto", "fp32", "bf16", "fp16"),
+        **_TUNABLE,
+    )
+    kernels: str = option(
+        "torch", Group.MODEL, "torch, compile or fused. `rankyard kernels` times them.", one_of(*KERNELS), **_TUNABLE
+    )
+    threshold: float | None = option(
+        None,
+        Group.MODEL,
+        "For multilabel: the score from which a label is chosen. Default: the model's own, else 0.5.",
+        Rule(lambda value: 0 <= value <= 1, "from 0 to 1"),
+        tasks=("multilabel",),
+        resume_may_change=True,
+    )
+    pooling: str | None = option(
+        None,
+        Group.MODEL,
+        "For embed: mean, cls or max. Default: the model's own, else mean.",
+        one_of("mean", "cls", "max"),
+        tasks=("embed",),
+        resume_may_change=True,
+    )
 
     def __post_init__(self) -> None:
+        rules = {"task": one_of(*TASKS, "predict"), "model_task": one_of(*TASKS)}
+        rules |= {name: each.rule for name, each in OPTIONS.items() if each.rule}
         problems = []
-        for name, (is_valid, rule) in _RULES.items():
+        for name, rule in rules.items():
             value = getattr(self, name)
-            if value is not None and not is_valid(value):
-                problems.append(f"{flag(name)} is {value!r}, but it must be {rule}.")
+            if value is not None and not rule.allows(value):
+                problems.append(f"{flag(name)} is {value!r}, but it must be {rule.wording}.")
         if self.max_steps and self.epochs:
             problems.append("--max-steps and --epochs both set the length of training. Give one of them.")
-        if self.best and self.task in TASK_METRICS and self.best not in TASK_METRICS[self.task]:
-            problems.append(f"--best is {self.best!r}, but for {self.task} it must be {_or(TASK_METRICS[self.task])}.")
+        if self.best and (metrics := TASK_METRICS.get(self.task)) and self.best not in metrics:
+            problems.append(f"--best is {self.best!r}, but for {self.task} it must be {either(metrics)}.")
         refuse(problems)
 
     def arguments(self) -> list[str]:
@@ -119,13 +270,11 @@ class Settings:
                 raise RankyardError(f"{name} is not a setting that this rankyard knows. Upgrade rankyard.")
             field = known[name]
             values[field.name] = text if field.type in (str, str | None) else json.loads(text)
-        if "optimizer" not in values:  # Release 0.1 wrote these, and its runs go on with the rows that they had.
-            values = {"split": "all", "model_layout": {}} | values
         return cls(**values)
 
     @property
     def rows_task(self) -> str:
-        """The task that the rows are for. An older model that does not name its own is taken for masked LM."""
+        """The task that the rows are for. A model that does not name its own is taken for masked LM."""
         return self.model_task or "mlm" if self.task == "predict" else self.task
 
     def largest_micro_batch(self, world_size: int) -> int:
@@ -160,72 +309,13 @@ class Settings:
         return Recipe(self.task, self.split or "train", self.preparation(tokenizer_fingerprint)).to_json()
 
 
+OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Settings) if each.metadata}
+READING = tuple(name for name, each in OPTIONS.items() if each.decides_rows)
+
+
+def options_of(action: str) -> dict[str, Option]:
+    return {name: each for name, each in OPTIONS.items() if each.is_for(action)}
+
+
 def flag(name: str) -> str:
     return "--" + role_of(name).replace("_", "-")
-
-
-_Rule = tuple[Callable[[Any], object], str]  # A test of the value, and the words that follow "it must be".
-
-
-def _or(choices: Sequence[str]) -> str:
-    return f"{', '.join(choices[:-1])} or {choices[-1]}"
-
-
-def _one_of(*choices: str) -> _Rule:
-    return (lambda value: value in choices), _or(choices)
-
-
-def _is_text_encoding(name: str) -> bool:
-    try:
-        io.TextIOWrapper(io.BytesIO(), name)
-    except (LookupError, ValueError):
-        return False
-    return True
-
-
-def _are_names(names: object) -> bool:
-    if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
-        return False
-    return 0 < len(set(names)) == len(names)
-
-
-def _whole(least: int) -> _Rule:
-    return (lambda value: isinstance(value, int) and least <= value < 2**63), f"a whole number, {least} or more"
-
-
-_POSITIVE: _Rule = (lambda value: 0 < value < math.inf), "a number above 0"
-_NOT_NEGATIVE: _Rule = (lambda value: 0 <= value < math.inf), "a number, 0 or more"
-_RULES: dict[str, _Rule] = {
-    "task": _one_of(*TASKS, "predict"),
-    "max_length": _whole(4),
-    "model_def": (lambda value: re.fullmatch(r"\w+(\.\w+)+", value), "a module and a function, like a.b.f"),
-    "max_steps": _whole(1),
-    "epochs": _POSITIVE,
-    "batch_size": _whole(1),
-    "micro_batch_size": _whole(1),
-    "learning_rate": _POSITIVE,
-    "warmup_steps": _whole(0),
-    "schedule": _one_of("linear", "constant"),
-    "weight_decay": _NOT_NEGATIVE,
-    "max_grad_norm": _NOT_NEGATIVE,
-    "mask_probability": (lambda value: 0 < value <= 1, "above 0 and at most 1"),
-    "seed": _whole(0),
-    "precision": _one_of("auto", "fp32", "bf16", "fp16"),
-    "kernels": _one_of(*KERNELS),
-    "gradient_precision": _one_of("fp32", "bf16"),
-    "eval_every": _whole(1),
-    "checkpoint_every": _whole(1),
-    "keep_checkpoints": _whole(1),
-    "label_names": (_are_names, "a list of different names"),
-    "keep_columns": (_are_names, "a list of different names"),
-    "encoding": (_is_text_encoding, "the name of an encoding, such as cp1252 or utf-16"),
-    "model_task": _one_of(*TASKS),
-    "split": _one_of("train", "validation", "test", "all"),
-    "optimizer": _one_of("adamw", "lamb"),
-    "pooling": _one_of("mean", "cls", "max"),
-    "eval_split": (lambda value: 0 < value < 1, "a share of the rows, above 0 and below 1"),
-    "patience": _whole(1),
-    "threshold": (lambda value: 0 <= value <= 1, "from 0 to 1"),
-    "top_k": (lambda value: isinstance(value, int) and 1 <= value <= 100, "a whole number from 1 to 100"),
-    "format": _one_of("jsonl", "csv"),
-}

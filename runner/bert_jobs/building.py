@@ -25,6 +25,7 @@ from ..bert.tasks import HEADS
 from ..errors import RankyardError, missing_extra
 from ..jobs.job import BuiltInJob
 from ..target import Target
+from .check_notes import settings_to_check
 from .data_check import check_data, data_files
 from .data_digest import data_digest, listing_digest
 from .models import StoredModel, resolve_model
@@ -71,10 +72,10 @@ def build_job(
         _require_usable(action, model, str(name), settings, zoo)
     fingerprint = "" if is_unknown else tokenizer_fingerprint(model.read)
     data_read = {}
-    if (backend.on_stack or read_data) and not is_unknown:
+    if (backend.is_billed or read_data) and not is_unknown:
         unread = {role_of(name) for name in uploaded}
         places = {name: place for name, place in places.items() if role_of(name) not in unread}
-        data_read = _checked(action, places, settings, model, fingerprint, is_resumed, target if read_data else None)
+        data_read = _checked(action, places, settings, model, fingerprint, target if read_data else None)
     prepare_command = _prepare_command(inputs, str(name), settings, target)
     if model.awaited and not model.is_foreseen:
         undecided = [each for each in ("max_length", "model_def", "model_layout", "model_task") if each not in given]
@@ -103,20 +104,18 @@ def _checked(
     settings: Settings,
     model: StoredModel,
     fingerprint: str,
-    is_resumed: bool,
     fetch_with: Target | None,
 ) -> dict[str, Any]:
     def check() -> dict[str, Any]:
         try:
-            return check_data(action, places, settings, model.read, is_resumed=is_resumed, fetch_with=fetch_with)
+            return check_data(action, places, settings, model.read, fetch_with=fetch_with)
         except RankyardError as error:
             if model.is_foreseen:
                 raise
             say(f"warning: Unless its model remembers columns that settle this, the run will fail: {error}")
             return {}
 
-    reading = (settings.recipe(fingerprint), settings.max_length, settings.eval_split, settings.best, settings.pooling)
-    return once(("check", *places.items(), *reading), check)
+    return once(("check", *places.items(), fingerprint, *settings_to_check(settings).arguments()), check)
 
 
 def _digests(inputs: Mapping[str, str], uploaded: Mapping[str, UploadedInput], target: Target) -> dict[str, str]:
@@ -165,7 +164,6 @@ def _prepare_command(inputs: Mapping[str, str], model: str, settings: Settings, 
     flags |= {name: getattr(settings, name) for name in READING}
     flags["split"] = None if settings.split == usual_split("prepare", settings.task) else settings.split
     flags["predict_task"] = settings.model_task
-    flags["as_first_release"] = settings.model_layout == {}
     flags["max_length"] = None if settings.task in ("mlm", "predict") else settings.max_length
     flags |= {"stack": target.stack, "profile": target.profile, "region": target.region}
     flags["outputs"] = target.outputs if isinstance(target.outputs, str | Path) else None

@@ -7,38 +7,19 @@ from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
-from ..bert.settings import Settings
+from ..bert.settings import OPTIONS, Settings
 from ..bundle import own_code_digest
 from ..jobs.hashes import hash_files
 from ..jobs.notes import read_note, write_note
 
 _LIBRARIES = ("numpy", "openpyxl", "pyarrow", "tokenizers", "transformers")
-# People submit again and again with other values of these. Any setting that is not named here is taken to matter.
-_OF_TRAINING_ALONE = (
-    "max_steps",
-    "epochs",
-    "micro_batch_size",
-    "learning_rate",
-    "warmup_steps",
-    "schedule",
-    "weight_decay",
-    "max_grad_norm",
-    "seed",
-    "precision",
-    "eval_every",
-    "checkpoint_every",
-    "keep_checkpoints",
-    "optimizer",
-    "patience",
-    "kernels",
-    "gradient_precision",
-    "shard_optimizer",
-)
 
 
 def settings_to_check(settings: Settings) -> Settings:
     """With defaults for those that decide nothing about the data. As the check is given these, it cannot use others."""
-    defaults: dict[str, Any] = {name: getattr(Settings, name) for name in _OF_TRAINING_ALONE}
+    defaults: dict[str, Any] = {
+        name: getattr(Settings, name) for name, each in OPTIONS.items() if not each.affects_check
+    }
     return replace(settings, batch_size=min(settings.batch_size, 2), **defaults)  # Embedding refuses a batch of one.
 
 

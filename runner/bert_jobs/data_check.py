@@ -34,7 +34,6 @@ def check_data(
     settings: Settings,
     read_model: Callable[[str], bytes | None],
     *,
-    is_resumed: bool,
     fetch_with: Target | None,
 ) -> dict[str, Any]:
     """The summary's `data` and `eval_data`. Data in S3 is left to the nodes, unless it is small and may be fetched."""
@@ -55,7 +54,7 @@ def check_data(
             return {}
         model_files = {name: content for name in SMALL_FILES if (content := read_model(name)) is not None}
         arguments = settings_to_check(settings).arguments()
-        request = {"action": action, "settings": arguments, "is_resumed": is_resumed, "inputs": chosen}
+        request = {"action": action, "settings": arguments, "inputs": chosen}
         answer = _answer(request, model_files, Path(scratch, "model"))
     for line in answer["description"].split("\n"):
         say(line)

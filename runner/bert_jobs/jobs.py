@@ -1,6 +1,6 @@
 """The built-in jobs: from options to a Job whose command is rankyard.runner.bert."""
 
-from typing import Unpack
+from typing import Any
 
 from ..bert.input_names import Places
 from ..bert.settings import Settings, flag
@@ -11,22 +11,14 @@ from ..runs.stored_inputs import StoredInputs
 from ..target import Target
 from .building import AnyPath, build_job
 from .models import DEFAULT_MODEL
-from .options import (
-    ModelOptions,
-    PredictOptions,
-    PrepareOptions,
-    TrainOptions,
-    as_settings,
-    given_options,
-    require_task,
-)
+from .options import as_settings, require_task
 from .resuming import (
     carried_over,
     names_other_data,
     position_of,
     require_same_data,
     resumed_options,
-    settings_of,
+    settings_to_resume,
     stored_places,
 )
 from .steps_left import require_steps_left
@@ -41,7 +33,7 @@ def train_job(
     resume: Run | None = None,
     target: Target | None = None,
     read_data: bool = False,
-    **options: Unpack[TrainOptions],
+    **options: Any,
 ) -> BuiltInJob:
     """Make a job that trains a model.
 
@@ -62,10 +54,10 @@ def train_job(
         RankyardError: An option is not valid, the model cannot be found or used, or local data for a stack is bad.
             With `resume`, also if the data has changed or no step is left.
     """
-    target, given = target or Target(), given_options(options)
+    target, given = target or Target(), as_settings("train", options)
     earlier = None
     if resume:
-        before = settings_of(resume)
+        before = settings_to_resume(resume)
         position = position_of(resume)
         given = resumed_options(resume, before, given, position)
         new_inputs = names_other_data(resume, {"data": data, "eval_data": eval_data})
@@ -104,7 +96,7 @@ def evaluate_job(
     model_zoo: AnyPath | None = None,
     target: Target | None = None,
     read_data: bool = False,
-    **options: Unpack[ModelOptions],
+    **options: Any,
 ) -> BuiltInJob:
     """Make a job that measures a model by its task's metrics, into the run's summary.json.
 
@@ -122,7 +114,7 @@ def evaluate_job(
     Raises:
         RankyardError: An option is not valid, the model cannot be found or used, or local data for a stack is bad.
     """
-    given = as_settings("evaluate", given_options(options))
+    given = as_settings("evaluate", options)
     return build_job("evaluate", {"data": data}, model, model_zoo, given, target or Target(), read_data=read_data)
 
 
@@ -133,7 +125,7 @@ def predict_job(
     model_zoo: AnyPath | None = None,
     target: Target | None = None,
     read_data: bool = False,
-    **options: Unpack[PredictOptions],
+    **options: Any,
 ) -> BuiltInJob:
     """Make a job that answers each row, into the run's predictions.jsonl or predictions.csv.
 
@@ -151,7 +143,7 @@ def predict_job(
     Raises:
         RankyardError: An option is not valid, the model cannot be found or used, or local data for a stack is bad.
     """
-    given = as_settings("predict", given_options(options))
+    given = as_settings("predict", options)
     return build_job("predict", {"data": data}, model, model_zoo, given, target or Target(), read_data=read_data)
 
 
@@ -162,7 +154,7 @@ def prepare_job(
     model: AnyPath | None = None,
     target: Target | None = None,
     read_data: bool = False,
-    **options: Unpack[PrepareOptions],
+    **options: Any,
 ) -> BuiltInJob:
     """Make a job that tokenises data once, into a cache that later jobs use.
 
@@ -181,5 +173,5 @@ def prepare_job(
         RankyardError: An option is not valid, the model cannot be found or used, or local data for a stack is bad.
     """
     inputs = {"data": data, "eval_data": eval_data}
-    model, given = model or DEFAULT_MODEL, as_settings("prepare", given_options(options))
+    model, given = model or DEFAULT_MODEL, as_settings("prepare", options)
     return build_job("prepare", inputs, model, None, given, target or Target(), read_data=read_data)

@@ -24,8 +24,9 @@ from ..contract.stores import FolderStore, ReadOnlyStore, S3Store
 from ..errors import RankyardError
 from ..runs.find import last_run_with, open_run_or_sweep, sweep_of
 from ..runs.remembered import holds_a_record
-from ..runs.run import NoSuchRun, Run
+from ..runs.run import Run
 from ..runs.stored_inputs import StoredInputs
+from ..runs.submitted import NoSuchRun
 from ..runs.sweep import Sweep
 from ..target import Target
 from .awaited import Forecast

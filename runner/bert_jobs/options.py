@@ -3,114 +3,40 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from ..bert.model_defaults import usual_split
-from ..bert.settings import Settings, flag
+from ..bert.settings import OPTIONS, Settings, flag, options_of
 from ..bert.tasks import TASKS
-from ..errors import RankyardError, refuse
-
-# The tasks that use each option. Any other task would pass over it, and leave the user believing otherwise.
-_ONLY_FOR = {
-    "negative_column": ("embed",),
-    "pooling": ("embed",),
-    "threshold": ("multilabel",),
-    "whole_word_masking": ("mlm",),
-    "top_k": ("mlm", "classify", "multilabel", "regress"),
-    "label_names": ("classify", "multilabel", "tag", "embed"),
-    "labels_as_written": ("classify", "multilabel"),
-}
+from ..contract.wording import either
+from ..errors import RankyardError, did_you_mean, refuse
 
 
-class DataOptions(TypedDict, total=False):
-    task: str | None
-    text_column: str | None
-    pair_column: str | None
-    negative_column: str | None
-    label_column: str | None
-    label_names: Sequence[str] | str | Path | None
-    header: bool | None
-    encoding: str | None
-    skip_bad_rows: bool | None
-    split: str | None
-    keep_columns: Sequence[str] | str | None
-    max_length: int | None
-
-
-class PrepareOptions(DataOptions, total=False):
-    predict_task: str | None
-    as_first_release: bool | None
-
-
-class ModelOptions(DataOptions, total=False):
-    model_def: str | None
-    batch_size: int | None
-    micro_batch_size: int | None
-    precision: str | None
-    kernels: str | None
-    mask_probability: float | None
-    whole_word_masking: bool | None
-    threshold: float | None
-    pooling: str | None
-
-
-class PredictOptions(ModelOptions, total=False):
-    top_k: int | None
-    format: str | None
-
-
-class TrainOptions(ModelOptions, total=False):
-    labels_as_written: bool | None
-    from_scratch: bool | None
-    max_steps: int | None
-    epochs: float | None
-    optimizer: str | None
-    learning_rate: float | None
-    warmup_steps: int | None
-    schedule: str | None
-    weight_decay: float | None
-    max_grad_norm: float | None
-    seed: int | None
-    eval_split: float | None
-    eval_every: int | None
-    best: str | None
-    patience: int | None
-    checkpoint_every: int | None
-    keep_checkpoints: int | None
-    gradient_precision: str | None
-    shard_optimizer: bool | None
-
-
-OPTIONS = {"train": TrainOptions, "evaluate": ModelOptions, "predict": PredictOptions, "prepare": PrepareOptions}
+def option_names(action: str) -> list[str]:
+    return ["task", *options_of(action), *(["predict_task"] if action == "prepare" else [])]
 
 
 def as_settings(action: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of a command, as the trainer's settings."""
-    given = dict(options)
-    if action == "predict":
-        require_task(task := given.get("task", "predict"), also=["predict"])
-        if task not in ("predict", "mlm", "classify"):  # In release 0.1, these three all meant the model's own.
+    """Those of a command's options that have a value, as the trainer's settings."""
+    given, known = given_options(options), option_names(action)
+    refuse([f"{action} has no option {name}. {did_you_mean(name, known)}" for name in given if name not in known])
+    if action == "predict" or "predict_task" in given:
+        if task := given.pop("task" if action == "predict" else "predict_task", None):
+            require_task(task)
             given["model_task"] = task
         given["task"] = "predict"
-    elif action == "prepare":
-        if task := given.pop("predict_task", None):
-            require_task(task)
-            given |= {"task": "predict", "model_task": task}
-        if given.pop("as_first_release", False):
-            given["model_layout"] = {}
-    elif "task" in given:
+    elif action != "prepare" and "task" in given:
         require_task(given["task"])
     return given
 
 
 def as_options(action: str, settings: Settings) -> dict[str, Any]:
     """The inverse: the options that give these settings, less those that would be the same if they were left out."""
-    values, undecided = asdict(settings), settings.model_decides or []
+    values, undecided = asdict(settings) | {"predict_task": settings.model_task}, settings.model_decides or []
     usual = asdict(Settings()) | {"task": None, "max_length": None, "split": usual_split(action, settings.task)}
-    values |= {"predict_task": settings.model_task, "as_first_release": settings.model_layout == {} or None}
     if action == "predict":
         values["task"] = "embed" if settings.model_task == "embed" and "model_task" not in undecided else None
-    names = [name for name in OPTIONS[action].__annotations__ if name not in undecided]
+    names = [name for name in option_names(action) if name not in undecided]
     return {name: values[name] for name in names if values[name] not in (None, usual.get(name))}
 
 
@@ -118,8 +44,10 @@ def as_words(flags: Mapping[str, Any]) -> list[str]:
     """Options as a command line has them. One that is None is left out."""
     words = []
     for name, value in flags.items():
-        if isinstance(value, bool):
-            words += [flag(name)] if value else ["--no-header"] if name == "header" else []
+        if value is True:
+            words.append(flag(name))
+        elif value is False:
+            words += [flag(f"no_{name}")] if getattr(Settings, name, False) is None else []
         elif value is not None:
             words += [flag(name), ",".join(value) if isinstance(value, list) else str(value)]
     return words
@@ -160,16 +88,17 @@ def _label_names(value: Sequence[str] | str | Path) -> list[str]:
     return [line.strip() for line in lines]
 
 
-def require_task(task: str | None, also: Sequence[str] = ()) -> None:
-    if task not in (*TASKS, *also):
-        raise RankyardError(f"--task is {task or 'missing'}, but it must be {', '.join(TASKS[:-1])} or {TASKS[-1]}.")
+def require_task(task: str | None) -> None:
+    if task not in TASKS:
+        raise RankyardError(f"--task is {task or 'missing'}, but it must be {either(TASKS)}.")
 
 
 def refuse_unused(given: Mapping[str, Any], task: str) -> None:
-    unused = [name for name, tasks in _ONLY_FOR.items() if task not in tasks and given.get(name, False) is not False]
+    """The task would pass over them, and leave the user believing otherwise."""
     refuse(
         [
-            f"{flag(name)} is for {' and '.join(_ONLY_FOR[name])}, but the task is {task}. Leave it out."
-            for name in unused
+            f"{flag(name)} is for {' and '.join(each.tasks)}, but the task is {task}. Leave it out."
+            for name, each in OPTIONS.items()
+            if each.tasks and task not in each.tasks and given.get(name, False) is not False
         ]
     )

@@ -7,33 +7,24 @@ from typing import Any
 
 from ..base.terminal import say
 from ..bert.input_names import Places, as_inputs, names_of
+from ..bert.option import ACTIONS
 from ..bert.position import STATE, Position
-from ..bert.settings import PROGRAM, Settings, flag
+from ..bert.settings import OPTIONS, PROGRAM, Settings, flag
 from ..contract.checkpoints import whole_checkpoints
+from ..contract.compatibility.training import upgrade_arguments, was_read_by_other_rules
 from ..errors import RankyardError
-from ..jobs.job import BuiltInJob
+from ..jobs.job import FLAGS, SET_WITH, BuiltInJob
 from ..runs.run import Run
 from ..runs.stored_inputs import StoredInputs
 from ..target import Target
 from .data_digest import are_comparable, listing_digest
-from .options import OPTIONS
-
-_TIED_TO_A_BACKEND = ("pool", "fallback", "image", "resources", "ranks_per_node", "max_cost")
-# If any other setting changed, a checkpoint's weights, moments or place in the rows would mean something else.
-_MAY_CHANGE = {
-    *("max_steps", "epochs", "batch_size", "micro_batch_size", "max_length"),
-    *("learning_rate", "warmup_steps", "schedule", "weight_decay", "max_grad_norm"),
-    *("mask_probability", "whole_word_masking", "pooling", "threshold"),
-    *("eval_every", "best", "patience", "checkpoint_every", "keep_checkpoints"),
-    *("precision", "kernels", "gradient_precision", "shard_optimizer"),
-}
 
 
 def action_of(run: Run) -> str | None:
     """train, evaluate, predict or prepare. None if it ran a program of the user's."""
     command: list[str] = run.record.job.get("command", [])
     is_built_in = len(command) > 3 and command[:3] == list(PROGRAM) and "prepared" in run.record.job
-    return command[3] if is_built_in and command[3] in OPTIONS else None
+    return command[3] if is_built_in and command[3] in ACTIONS else None
 
 
 def is_training(run: Run) -> bool:
@@ -41,9 +32,16 @@ def is_training(run: Run) -> bool:
 
 
 def settings_of(run: Run) -> Settings:
+    """Those of any built-in job."""
+    return Settings.parse(upgrade_arguments(run.record.job["command"][4:]))
+
+
+def settings_to_resume(run: Run) -> Settings:
     if not is_training(run):
         raise RankyardError(f"Run {run.id} is not one of `rankyard train`. Resume it with: rankyard run --resume")
-    return Settings.parse(run.record.job["command"][4:])
+    if was_read_by_other_rules(run.record.job["command"]):
+        say(f"Run {run.id} read its data as release 0.1 did. From here on it is read by today's rules.")
+    return settings_of(run)
 
 
 def position_of(run: Run) -> Position | None:
@@ -57,7 +55,7 @@ def position_of(run: Run) -> Position | None:
 
 
 def resumed_options(run: Run, before: Settings, given: dict[str, Any], position: Position | None) -> dict[str, Any]:
-    earlier, may_change = asdict(before), set(_MAY_CHANGE)
+    earlier, may_change = asdict(before), {name for name, each in OPTIONS.items() if each.resume_may_change}
     if before.task == "mlm":
         may_change.remove("max_length")  # The text would be cut into other rows.
     if not position:
@@ -86,7 +84,7 @@ def require_same_data(run: Run, stored: StoredInputs, job: BuiltInJob, position:
     problem = None if names == names_of("data", before) else "is not what"
     for name in names:
         recorded, digest = run.record.digests.get(name), job.digests.get(name)
-        if not recorded and (copy := stored.stored(name)):  # Release 0.1 recorded only what it uploaded.
+        if not recorded and (copy := stored.stored(name)):  # What was uploaded can be hashed now.
             recorded = listing_digest(copy.listing)
         if digest and recorded and are_comparable(digest, recorded):
             problem = "is not what" if digest != recorded else problem
@@ -116,7 +114,8 @@ def carried_over(run: Run, target: Target) -> dict[str, Any]:
     own = {"command", "inputs", "source", "prepared", "prepare_command", "only_prepares"}
     values = {key: value for key, value in run.record.job.items() if key not in own}
     if run.record.backend != target.backend:
-        tied = {key: values.pop(key, None) for key in _TIED_TO_A_BACKEND}
+        tied = {key: values.pop(key, None) for key, each in FLAGS.items() if each.of_backend}
+        values = {key: value for key, value in values.items() if SET_WITH.get(key) not in tied}
         tied["resources"] = any(value is not None for value in (tied["resources"] or {}).values())
         if dropped := [flag(key) for key, value in tied.items() if value]:
             say(f"Run {run.id} was on another backend, so these are not carried over: {', '.join(dropped)}.")

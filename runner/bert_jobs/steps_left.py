@@ -6,6 +6,7 @@ from typing import Any
 from ..bert.position import Position
 from ..bert.settings import DEFAULT_EPOCHS, Settings
 from ..contract.checkpoints import newest_step
+from ..contract.failures import RunState
 from ..contract.json_values import read_json
 from ..contract.run_folder import SUMMARY
 from ..errors import RankyardError
@@ -51,7 +52,7 @@ def _summary_if_finished(run: Run) -> dict[str, Any] | None:
     if not isinstance(summary, dict) or not isinstance(summary.get("steps"), int):
         return None
     # A run that went on in its own folder keeps the summary of its earlier end, so the state counts too.
-    return summary if has_model(run) and run.status(explain=False).state == "succeeded" else None
+    return summary if has_model(run) and run.status(explain=False).state == RunState.SUCCEEDED else None
 
 
 def _with_epochs(settings: Settings) -> Settings:

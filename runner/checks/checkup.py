@@ -16,7 +16,7 @@ from .stack import check_stack
 def run_checks(job: Job | None, target: Target, *, pool: str | None = None, with_probe: bool = False) -> Checkup:
     subject = (job or Job(command=["true"], nodes=2)).replace(pool=pool)
     backend = backend_named(target.backend)
-    if not backend.on_stack:
+    if not backend.is_billed:
         checkup = Checkup("this machine", {"Machine": _check_machine(subject, backend.uses_image)})
         if job:
             checkup.sections["Job"] = [_check_local_plan(subject, target)]

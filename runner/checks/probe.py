@@ -10,11 +10,13 @@ from ..backends import backend_named
 from ..backends.batch.price import price_per_hour
 from ..base.terminal import say
 from ..base.units import show_seconds
+from ..contract.failures import RunState
 from ..errors import RankyardError
 from ..jobs.job import Job
 from ..launch import submit
 from ..outputs import PoolOutputs
-from ..runs.run import Run, StillWaiting
+from ..runs.run import Run
+from ..runs.submitted import StillWaiting
 from ..target import Target
 from .findings import Finding
 from .readings import all_reduce_findings, kernels_finding, node_findings
@@ -25,7 +27,7 @@ _USUAL_MINUTES = 10
 
 
 def probe(job: Job, target: Target) -> list[Finding]:
-    stack = target.stack_outputs if backend_named(target.backend).on_stack else None
+    stack = target.batch_stack
     pool = stack.pools[stack.pool_name(job.pool)] if stack else None
     nodes = min(2, pool.max_nodes) if pool else 2
     say(_what_it_costs(target, pool, nodes))
@@ -89,15 +91,15 @@ def _await(run: Run) -> Finding:
         run.cancel()
         say(f"Cancelled {run.id}.")
         with contextlib.suppress(StillWaiting):
-            run.wait(0 if run.backend.on_stack else 30)  # On this machine, its folder is about to be deleted.
+            run.wait(0 if run.record.stack else 30)  # On this machine, its folder is about to be deleted.
         if not isinstance(error, StillWaiting):
             raise
         detail = f"{run.id} did not end within {show_seconds(_WAITING_SECONDS)}, and was cancelled."
         return Finding("Probe job", "fail", detail, reason or "Check again.")
-    if status.state == "succeeded":
+    if status.state == RunState.SUCCEEDED:
         return Finding("Probe job", "pass", f"{run.id} ran on {run.record.nodes} node(s).")
     last_lines = status.failure.lines[-5:] if status.failure else []
-    where = f"See its log: rankyard logs {run.id}" if run.backend.on_stack else "Put that right, then check again."
+    where = f"See its log: rankyard logs {run.id}" if run.record.stack else "Put that right, then check again."
     return Finding("Probe job", "fail", "\n".join([f"{run.id} {status.state}. {status.reason}", *last_lines]), where)
 
 

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from . import options
-from .groups import add_command
 
 
 def check(
@@ -37,7 +36,3 @@ def check(
         write_page(output, "check.html", checkup=checkup, labels=LABELS)
         say(f"Wrote {output}")
     raise typer.Exit(1 if checkup.count("fail") else 0)
-
-
-def register(app: typer.Typer) -> None:
-    add_command(app, check)

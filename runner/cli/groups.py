@@ -8,37 +8,54 @@ from typing import Any
 
 import typer
 
-from .help import FlagsInSections
+from .dashes import CommandAfterDashes
 
 
-def add_command(app: typer.Typer, command: Callable[..., None], kind: type[FlagsInSections] = FlagsInSections) -> None:
-    """Show typer each field of a dataclass parameter as a flag, and hand the command the dataclass filled in.
+@dataclasses.dataclass(frozen=True)
+class Derived:
+    """Marks a parameter that is a dict of flags. Making them takes imports, so it waits until they are needed."""
 
-    The first sentence of the dataclass's docstring heads its flags in --help.
+    make: Callable[[], dict[str, Any]]  # Each flag's annotation, by name.
+    read: Callable[[dict[str, Any]], dict[str, Any]] = dict
+
+
+def add_command(app: typer.Typer, command: Callable[..., None], name: str | None = None) -> None:
+    """Show typer each member of a group as a flag, and hand the command the group filled in.
+
+    A group is a `Derived` dict, or a dataclass, whose docstring's first sentence heads its flags in --help.
     """
-    groups: dict[str, Any] = {}
+    members: dict[str, list[str]] = {}
+    makers: dict[str, Callable[[dict[str, Any]], object]] = {}
+    sections: dict[str, str] = {}
     parameters: list[inspect.Parameter] = []
-    for name, parameter in inspect.signature(command).parameters.items():
-        if dataclasses.is_dataclass(parameter.annotation):
-            groups[name] = parameter.annotation
-            parameters += inspect.signature(groups[name]).parameters.values()
+    for group, parameter in inspect.signature(command).parameters.items():
+        kind = parameter.annotation
+        if isinstance(derived := getattr(kind, "__metadata__", [None])[0], Derived):
+            own = [parameter.replace(name=key, annotation=each, default=None) for key, each in derived.make().items()]
+            makers[group] = derived.read
+        elif isinstance(kind, type) and dataclasses.is_dataclass(kind):
+            own = list(inspect.signature(kind).parameters.values())
+            makers[group] = functools.partial(lambda made, values: made(**values), kind)
+            sections |= {each.name: str(kind.__doc__).partition(".")[0] for each in own}
         else:
-            parameters.append(parameter)
+            own = [parameter]
+        members[group] = [each.name for each in own]
+        parameters += own
 
     @functools.wraps(command)
     def expanded(**flags: Any) -> None:
-        filled = {}
-        for name, group in groups.items():
-            filled[name] = group(**{field.name: flags.pop(field.name) for field in dataclasses.fields(group)})
+        filled = {group: make({key: flags.pop(key) for key in members[group]}) for group, make in makers.items()}
         command(**flags, **filled)
 
     # By keyword only, as a required flag may then follow one with a default.
     signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters])
-    expanded.__signature__ = signature  # type: ignore[attr-defined]
+    vars(expanded).update(__signature__=signature, sections=sections)
     expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    expanded.sections = {  # type: ignore[attr-defined]
-        field.name: str(group.__doc__).partition(".")[0]
-        for group in groups.values()
-        for field in dataclasses.fields(group)
-    }
-    app.command(cls=kind)(expanded)
+    app.command(name, cls=CommandAfterDashes)(expanded)
+
+
+def command_group(name: str, text: str, *commands: Callable[..., None]) -> typer.Typer:
+    group = typer.Typer(name=name, help=text, rich_markup_mode=None, no_args_is_help=True, add_completion=False)
+    for command in commands:
+        add_command(group, command, command.__name__.rstrip("_"))
+    return group

@@ -3,10 +3,8 @@
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Option
 
-from .groups import add_command
 from .options import Json, StackFlags
 
 if TYPE_CHECKING:
@@ -80,8 +78,3 @@ def _print(result: dict[str, str], as_json: bool) -> None:
     import json
 
     print(json.dumps(result, indent=2) if as_json else result["image"])
-
-
-def register(app: typer.Typer) -> None:
-    for command in (build, push):
-        add_command(app, command)

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from . import options
-from .repeats import EachFlagOnce
 
 _FROM = "Convert aws-do-docker's config.properties or .env, or Oracle ADS's config.ini or train.yaml. Repeatable."
 
@@ -45,7 +44,3 @@ def init(
     for note in outcome.notes:
         say(f"note: {note}")
     say("Next: `rankyard run` runs it here, and `rankyard run --stack NAME` on AWS.")
-
-
-def register(app: typer.Typer) -> None:
-    app.command(cls=EachFlagOnce)(init)

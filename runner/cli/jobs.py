@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from . import options
-from .groups import add_command
 
 if TYPE_CHECKING:
     from ..runs.survey import Survey, Total
@@ -87,11 +86,14 @@ def _totals_as_json(survey: "Survey") -> dict[str, object]:
 def _runs_as_json(survey: "Survey") -> list[dict[str, object]]:
     from ..contract.run_index import RunSummary
     from ..contract.threads import in_parallel
-    from .watching import as_dict
+    from .run_view import RunView
 
     def in_full(listed: RunSummary) -> dict[str, object]:
         run = survey.open(listed.id)
-        return as_dict(run, run.status(explain=False)) | {"name": listed.name, "metric": asdict(listed)["metric"]}
+        return RunView(run).as_dict(run.status(explain=False)) | {
+            "name": listed.name,
+            "metric": asdict(listed)["metric"],
+        }
 
     return in_parallel(in_full, survey.runs)
 
@@ -137,8 +139,3 @@ def delete(
     say(f"{run.id} has no checkpoints to spare." if had_none else f"Deleted {described(deletion)}.")
     if as_json:
         print(json.dumps({"id": run.id} | asdict(deletion), indent=2))
-
-
-def register(app: typer.Typer) -> None:
-    for command in (jobs, delete):
-        add_command(app, command)

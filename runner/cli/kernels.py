@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from .groups import add_command
 from .options import Backend, Json, Pool, StackFlags
 
 
@@ -28,7 +27,3 @@ def kernels(
     target = where.target(backend)
     job = kernels_job(model, target, batch_size=batch_size, max_length=max_length, precision=precision)
     launch_and_follow(job.replace(pool=pool, image=image), target, LaunchFlags(backend=backend, as_json=as_json))
-
-
-def register(app: typer.Typer) -> None:
-    add_command(app, kernels)

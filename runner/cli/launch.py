@@ -23,7 +23,7 @@ from ..runs.run import Run
 from ..runs.sweep import Sweep
 from ..target import Target
 from .options import LaunchFlags, StackFlags, SweepFlags
-from .watching import describe, exit_with_result, follow
+from .views import view_of
 
 
 def target_like(earlier: Run, where: StackFlags, how: LaunchFlags) -> Target:
@@ -98,24 +98,24 @@ def _launch_sweep(plan: SweepPlan, how: LaunchFlags, output: Path | None) -> Non
 
 
 def _follow_to_the_end(run: Run | Sweep, how: LaunchFlags, output: Path | None) -> None:
-    fetch_to = output if run.backend.on_stack else None
+    fetch_to = output if run.aws else None  # One on this machine is in that folder already.
     if how.detach:
         if fetch_to:
             say(f"Once it is over, fetch it with: rankyard download {run.id} --output {fetch_to}")
         _print_id(run, how)
         return
     try:
-        status = follow(run, lines_on_stdout=not how.as_json)
+        status = view_of(run).follow(on_stdout=not how.as_json)
     except KeyboardInterrupt:
         _interrupt(run)
         raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
     except Exception:
-        if not run.backend.on_stack:
+        if run.backend.stops_with_client:
             say(f"Run {run.id} can no longer be watched, and stops as this command ends. Its files: {run.location}")
         raise
     if fetch_to:
         _fetch(run, status, fetch_to)
-    exit_with_result(run, status, how.as_json, fetch_to)
+    view_of(run).exit_with_result(status, how.as_json, fetch_to)
 
 
 def give_finished(run: Run, how: LaunchFlags) -> None:
@@ -130,7 +130,7 @@ def give_finished(run: Run, how: LaunchFlags) -> None:
     if how.detach:
         _print_id(run, how)
     else:
-        exit_with_result(run, status, how.as_json, fetch_to)
+        view_of(run).exit_with_result(status, how.as_json, fetch_to)
 
 
 def _print_id(run: Run | Sweep, how: LaunchFlags) -> None:
@@ -142,19 +142,19 @@ def _fetch(run: Run | Sweep, status: Status, folder: Path) -> None:
     try:
         run.download(folder)
     except BaseException:  # Ctrl-C too. Nobody should pay for the run again because its files did not arrive.
-        say(describe(run, status))
+        say(view_of(run).describe(status))
         say(f"Only fetching it failed. Go on with: rankyard download {run.id} --output {shlex.quote(str(folder))}")
         raise
 
 
 def _interrupt(run: Run | Sweep) -> None:
     """Ctrl-C stops a run on this machine, but only stops watching one on a stack."""
-    if run.backend.on_stack:
+    if not run.backend.stops_with_client:
         say(f"\nDetached from run {run.id}. {run.still_on()}")
         return
     say(f"\nStopping the run. Its ranks have {Timeouts.scaled(requested_scale()).grace:g} s to save their work.")
     try:
         run.cancel()
-        say(describe(run, run.wait()))
+        say(view_of(run).describe(run.wait()))
     except KeyboardInterrupt:
         say(f"\nThe run is still stopping. See how it ended, and what it kept: rankyard wait {run.id}")

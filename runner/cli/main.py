@@ -4,9 +4,12 @@ import atexit
 import gc
 import io
 import sys
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from . import (
     check,
@@ -25,10 +28,66 @@ from . import (
     status,
     training,
 )
-from .help import CommandsInSections
+from .groups import add_command, command_group
+from .help import write_flags
+
+# A function is a command. A module is a group of commands, under the module's name.
+_SECTIONS: dict[str, tuple[Any, ...]] = {
+    "Start here": (training.train, run.run, init.init, stack, check.check),
+    "Follow a run": (jobs.jobs, status.status, runs.logs, runs.wait, report.report, runs.download, runs.cancel),
+    "Use a model": (training.evaluate, training.predict, serve.serve, service),
+    "Do more with a run": (rerun.rerun, runs.resize, shell.shell, jobs.delete),
+    "Get data, images and GPUs ready": (training.prepare, images.build, images.push, kernels.kernels),
+}
+
+
+def _name(entry: Any) -> str:
+    return str(entry.__name__).rpartition(".")[2]
+
+
+def _summary(entry: Any) -> str:
+    return str(entry.__doc__).partition("\n")[0].partition(". ")[0].rstrip(".") + "."
+
+
+@cache
+def _built(entry: Any) -> Any:
+    if not callable(entry):
+        return typer.main.get_group(command_group(_name(entry), _summary(entry), *entry.COMMANDS))
+    alone = typer.Typer(rich_markup_mode=None, add_completion=False)
+    add_command(alone, entry)
+    return typer.main.get_command(alone)
+
+
+class _Commands(Mapping[str, Any]):
+    """Builds a command only when it is asked for, which keeps --help and every other command quick."""
+
+    def __init__(self) -> None:
+        self._entries = {_name(entry): entry for entries in _SECTIONS.values() for entry in entries}
+
+    def __getitem__(self, name: str) -> Any:
+        return _built(self._entries[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+
+class _Root(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        vars(self)["commands"] = _Commands()
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for title, entries in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{_name(entry):<8}", _summary(entry)) for entry in entries])
+        write_flags(self, {}, ctx, formatter)
+
 
 # Plain help keeps rich out of start-up.
-app = typer.Typer(cls=CommandsInSections, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
+app = typer.Typer(cls=_Root, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
 
 
 def _print_version(wanted: bool) -> None:
@@ -52,11 +111,6 @@ def _root(
     rankyard stack init && rankyard stack up dev         # capacity on AWS
     rankyard run --stack dev --nodes 2 -- python3 my.py  # there
     """
-
-
-_STARTING = (init, check, run, training, rerun, kernels)
-for _commands in (*_STARTING, jobs, status, runs, shell, report, images, serve, service, stack):
-    _commands.register(app)
 
 
 def main() -> None:

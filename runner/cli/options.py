@@ -17,7 +17,6 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 RunName = Annotated[str, Argument(metavar="RUN", help="A run's id, a unique prefix of it, its folder, or `last`.")]
 Force = Annotated[bool, Option("--force", help="Even if the run is another person's.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
-RanksPerNode = Annotated[int | None, Option("--ranks-per-node", help="Default: one for each GPU, else one.")]
 Pool = Annotated[str | None, Option("--pool", help="The stack's pool. Default: the stack's default pool.")]
 Resume = Annotated[str | None, Option("--resume", metavar="RUN", help="Continue from this run's newest checkpoint.")]
 
@@ -45,31 +44,6 @@ class StackFlags:
         from ..target import Target
 
         return Target(backend, self.stack, self.outputs, self.profile, self.region, pass_credentials)
-
-
-@dataclass
-class JobFlags:
-    """Nodes and limits. Each overrides the job's setting of the same name."""
-
-    name: Annotated[str | None, Option(help="The start of the run's id.")] = None
-    nodes: Annotated[str | None, Option(metavar="N", help="How many nodes, or a range such as 2-8.")] = None
-    pool: Annotated[str | None, Option(help="The stack's pool, or several to try in order, like spot,gpu.")] = None
-    fallback_after: Annotated[str | None, Option(help="How long to wait before the next pool. Default: 15m.")] = None
-    image: Annotated[str | None, Option(help="An image for Docker and Batch; @image is the project's own.")] = None
-    resources: Annotated[str | None, Option(help="For each node, like cpu=4,memory=16Gi,gpu=1.")] = None
-    timeout: Annotated[str | None, Option(help="The longest running time over all attempts, like 12h.")] = None
-    queue_timeout: Annotated[
-        str | None,
-        Option(help="How long to wait for a job that stays queued. Default: 1h."),
-    ] = None
-    join_timeout: Annotated[str | None, Option(help="How long nodes wait for the others. Default: 30m.")] = None
-    stall_timeout: Annotated[str | None, Option(help="How long all ranks may stay silent. Default: 30m.")] = None
-    idle_timeout: Annotated[str | None, Option(help="End the run if its GPUs do nothing for this long.")] = None
-    attempts: Annotated[int | None, Option(help="How often to try when a node fails. Default: 3.")] = None
-    max_cost: Annotated[float | None, Option(help="The most dollars to spend over all attempts, or trials.")] = None
-    notify: Annotated[
-        str | None, Option(metavar="WHO", help="Tell how it ended: topic, webhook or a secret's name; or several.")
-    ] = None
 
 
 @dataclass

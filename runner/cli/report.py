@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from . import options
-from .groups import add_command
 
 _RUNS = "Each is a run's or a sweep's id, a unique prefix of it, its folder, or `last`."
 
@@ -40,7 +39,7 @@ def report(
     from ..report.tensorboard import write_events
     from ..runs.find import open_run_or_sweep, sweep_of
     from ..runs.sweep import Sweep
-    from .watching import as_dict
+    from .sweep_view import SweepView
 
     if len(names) > MOST_RUNS:
         raise RankyardError(f"{len(names)} runs were named, but a page compares at most {MOST_RUNS}. Name fewer.")
@@ -49,7 +48,7 @@ def report(
         require_page_path(page)
     target, ranking = where.target(), Ranking.parse(rank_by) if rank_by else None
     named = [open_run_or_sweep(name, target) for name in names]
-    opened = {run.id: run for each in named for run in (each.trials() if isinstance(each, Sweep) else [each])}
+    opened = {run.id: run for each in named for run in each.runs()}
     if not opened:
         raise RankyardError(f"Sweep {named[0].id} has no trial that is stored. See: rankyard status {named[0].id}")
     sweep = named[0] if len(named) == 1 and isinstance(named[0], Sweep) else None
@@ -75,9 +74,5 @@ def report(
             say(f"Wrote events to {write_events(run, tensorboard)}")
     result: dict[str, object] = {"output": str(page) if page else None, "runs": [run.as_json() for run in runs]}
     result |= comparison.as_json() if comparison else {}
-    result |= {"sweep": as_dict(sweep, of_sweep.status)} if sweep and of_sweep else {}
+    result |= {"sweep": SweepView(sweep).as_dict(of_sweep.status)} if sweep and of_sweep else {}
     print(json.dumps(result, indent=2) if as_json else printable(str(page)))
-
-
-def register(app: typer.Typer) -> None:
-    add_command(app, report)

@@ -1,38 +1,27 @@
 """rankyard rerun."""
 
-from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
-from . import training_options as own
-from .dashes import Command, CommandAfterDashes
-from .groups import add_command
-from .options import JobFlags, LaunchFlags, RanksPerNode, RunName, StackFlags, SweepFlags
-from .run import ProgramFlags
+from . import setting_flags as own
+from .dashes import Command, like
+from .job_flags import ProgramFlags
+from .options import LaunchFlags, RunName, StackFlags, SweepFlags
 
 
-class _Rerun(CommandAfterDashes):
-    example = "rankyard rerun last -- python3 train.py --lr 3e-4"
-
-
+@like("rankyard rerun last -- python3 train.py --lr 3e-4")
 def rerun(
     *,
     earlier: RunName,
     command: Command = None,
-    program: ProgramFlags,
     task: Annotated[str | None, typer.Option(help=f"{own.TASKS}.")] = None,
     data: own.TrainData = None,
     eval_data: own.EvalData = None,
     model: own.OtherModel = None,
-    text: own.TextFlags,
-    labels: own.LabelFlags,
-    training: own.TrainingFlags,
-    masks: own.MaskFlags,
-    running: own.ModelFlags,
-    answers: own.AnswerFlags,
-    overrides: JobFlags,
-    ranks_per_node: RanksPerNode = None,
+    settings: own.AllFlags,
+    model_zoo: own.ModelZoo = None,
+    changes: ProgramFlags,
     sweeping: SweepFlags,
     how: LaunchFlags,
     where: StackFlags,
@@ -50,11 +39,8 @@ def rerun(
 
     run = open_run(earlier, where.target(how.backend, how.pass_credentials))
     target = target_like(run, where, how)
-    options: dict[str, Any] = {"task": task, "data": data, "eval_data": eval_data, "model": model}
-    for group in (text, labels, training, masks, running, answers):
-        options |= asdict(group)
-    changes = program.changes() | asdict(overrides)
-    changes |= {"ranks_per_node": ranks_per_node, "command": command or None}
+    options = {"task": task, "data": data, "eval_data": eval_data, "model": model, "model_zoo": model_zoo, **settings}
+    changes["command"] = command or None
     variables = changes["environment"] or {}
 
     def make_job(**values: Any) -> Job:
@@ -65,7 +51,3 @@ def rerun(
 
     space = space_of(sweeping, options if action_of(run) else None, variables)
     launch_and_follow(make_job, target, how, space=space, sweeping=sweeping)
-
-
-def register(app: typer.Typer) -> None:
-    add_command(app, rerun, _Rerun)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from . import options
-from .groups import add_command
 
 if TYPE_CHECKING:
     from ..runs.run import Run
@@ -47,12 +46,13 @@ def wait(
     from ..backends.status import INTERRUPTED_EXIT_CODE
     from ..base.terminal import say
     from ..runs.find import open_run_or_sweep
-    from .watching import exit_with_result, follow
+    from .views import view_of
 
     seconds = options.seconds_in("--timeout", timeout)
     run = open_run_or_sweep(name, where.target())
     try:
-        exit_with_result(run, follow(run, with_lines=False, timeout=seconds), as_json)
+        view = view_of(run)
+        view.exit_with_result(view.follow(seconds, with_lines=False), as_json)
     except KeyboardInterrupt:
         say(f"\nNo longer waiting for run {run.id}. {run.still_on()}")
         raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
@@ -68,7 +68,7 @@ def resize(
 ) -> None:
     """Have an elastic run give nodes up, or ask for more."""
     from ..base.terminal import say
-    from .watching import as_dict, describe
+    from .views import view_of
 
     run = _open(name, where)
     run.resize(nodes, force)
@@ -76,7 +76,7 @@ def resize(
     price = run.record.price_per_hour
     cost = f", at up to ${price * nodes:.2f} an hour in pool {run.record.pool}" if price else ""
     say(f"It now asks for {nodes} node(s){cost}. Its ranks save and start again when its size changes.")
-    print(json.dumps(as_dict(run, found), indent=2) if as_json else describe(run, found))
+    view_of(run).show(found, as_json)
 
 
 def cancel(
@@ -94,8 +94,8 @@ def cancel(
     from ..contract.timeouts import CANCEL_SECONDS
     from ..errors import RankyardError
     from ..runs.find import open_run_or_sweep
-    from ..runs.run import StillWaiting
-    from .watching import as_dict, describe
+    from ..runs.submitted import StillWaiting
+    from .views import view_of
 
     run = open_run_or_sweep(name, where.target())
     run.cancel(force)
@@ -108,7 +108,7 @@ def cancel(
         found = run.wait(timeout=180)
     except StillWaiting:
         raise RankyardError(f"Run {run.id} was told to stop, but has not yet. See: rankyard status {run.id}") from None
-    print(json.dumps(as_dict(run, found), indent=2) if as_json else describe(run, found))
+    view_of(run).show(found, as_json)
 
 
 def download(
@@ -122,25 +122,15 @@ def download(
     from ..base.folders import real_path
     from ..base.terminal import printable, say
     from ..runs.find import open_run_or_sweep
-    from ..runs.sweep import Sweep
 
     run = open_run_or_sweep(name, where.target())
     # Before the files, so that a run which ends meanwhile does not pass for whole.
-    if isinstance(run, Sweep):
-        has_ended, warnings = bool(run.record.verdict), run.record.warnings
-    else:
-        last = run.attempts()[-1:]
-        has_ended, warnings = bool(last and last[0].ended), last[0].warnings if last else []
+    warnings = run.warnings_at_end()
     folder = output or Path("runs", run.id)
     run.download(real_path("--output", folder))
-    if not has_ended:
+    if warnings is None:
         say(f"Run {run.id} has not recorded its end, so files may be missing. See: rankyard status {run.id}")
     else:
         for warning in warnings:
             say(f"warning: {warning}")
     print(json.dumps({"id": run.id, "folder": str(folder)}) if as_json else printable(str(folder)))
-
-
-def register(app: typer.Typer) -> None:
-    for command in (logs, wait, resize, cancel, download):
-        add_command(app, command)

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from . import options
-from .groups import add_command
 
 
 def serve(
@@ -44,7 +43,3 @@ def serve(
     # The store's client has the profile and region of the run or the stack.
     with sources.fetched(found.location, found.store.client if isinstance(found.store, S3Store) else None) as folder:
         server.serve(str(folder), host, port, name=model, task=task, pooling=pooling)
-
-
-def register(app: typer.Typer) -> None:
-    add_command(app, serve)

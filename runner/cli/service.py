@@ -1,4 +1,4 @@
-"""rankyard service: look at the stack's service, send it requests, and change its model."""
+"""Operate the stack's model service."""
 
 import json
 from dataclasses import asdict
@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .groups import add_command
 from .options import Json, Profile, StackFlags, Yes, seconds_in
 from .stack import Folder, confirming, open_stack
 
@@ -18,13 +17,6 @@ StackName = Annotated[
     str,
     typer.Option("--stack", envvar="RANKYARD_STACK", show_envvar=False, help="The stack. Default: $RANKYARD_STACK."),
 ]
-
-
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(rich_markup_mode=None, no_args_is_help=True)
-    for command in (status, logs, predict, deploy, rollback, redrive):
-        add_command(group, command)
-    app.add_typer(group, name="service", help="Operate the stack's model service.")
 
 
 def status(*, where: StackFlags, as_json: Json = False) -> None:
@@ -135,3 +127,6 @@ def _show(deployed: "StackOutputs", as_json: bool) -> None:
     said = f"The service runs {service.version.model or 'your program'} on {service.version.image}."
     print(service.model_dump_json(indent=2, exclude_none=True) if as_json else printable(said))
     say("Commit the stack's file, or a teammate's next `up` undoes this.")
+
+
+COMMANDS = (status, logs, predict, deploy, rollback, redrive)

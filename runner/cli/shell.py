@@ -6,16 +6,12 @@ import typer
 
 from ..errors import RankyardError
 from . import options
-from .dashes import Command, CommandAfterDashes
-from .groups import add_command
+from .dashes import Command, like
 
 _EXAMPLE = "rankyard shell last --node 1 -- nvidia-smi"
 
 
-class _Shell(CommandAfterDashes):
-    example = _EXAMPLE
-
-
+@like(_EXAMPLE)
 def shell(
     *,
     name: options.RunName,
@@ -41,7 +37,3 @@ def shell(
     if ended.exit_code is None:
         say(f"The node did not say how that ended, so the exit code is {NO_SHELL_EXIT_CODE}.")
     raise typer.Exit(NO_SHELL_EXIT_CODE if ended.exit_code is None else ended.exit_code)
-
-
-def register(app: typer.Typer) -> None:
-    add_command(app, shell, _Shell)

@@ -1,4 +1,4 @@
-"""rankyard stack: create, change and destroy the infrastructure."""
+"""Create, change and destroy the infrastructure on AWS."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +8,6 @@ import typer
 
 from .asking import ask
 from .options import Json, Profile, Yes
-from .repeats import EachFlagOnce
 
 if TYPE_CHECKING:
     from ..outputs import StackOutputs
@@ -22,22 +21,6 @@ Folder = Annotated[
     typer.Option("--dir", help="The Pulumi project. Default: the nearest Pulumi.yaml, else rankyard's clone."),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Go on even if that kills jobs.")]
-
-
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(rich_markup_mode=None, no_args_is_help=True)
-    for name, command in (
-        ("init", init),
-        ("list", list_),
-        ("preview", preview),
-        ("up", up),
-        ("refresh", refresh),
-        ("outputs", outputs),
-        ("destroy", destroy),
-        ("prove", prove),
-    ):
-        group.command(name, cls=EachFlagOnce)(command)
-    app.add_typer(group, name="stack", help="Create, change and destroy the infrastructure on AWS.")
 
 
 def init(
@@ -250,3 +233,6 @@ def _show(deployed: "StackOutputs", as_json: bool) -> None:
         print(deployed.model_dump_json(indent=2, exclude_none=True))
     else:
         print(yaml.safe_dump(deployed.model_dump(exclude_none=True), sort_keys=False, width=200), end="")
+
+
+COMMANDS = (init, list_, preview, up, refresh, outputs, destroy, prove)

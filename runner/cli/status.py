@@ -6,7 +6,6 @@ import typer
 
 from ..errors import RankyardError
 from . import options
-from .groups import add_command
 
 
 def status(
@@ -14,7 +13,7 @@ def status(
     name: options.RunName = "last",
     watch: Annotated[bool, typer.Option("--watch", help="Keep it on screen until the run is over.")] = False,
     tracebacks: Annotated[
-        bool, typer.Option("--tracebacks", help="Also print every rank's Python stack. The ranks go on.")
+        bool, typer.Option("--tracebacks", help="Also print every rank's Python traceback. The ranks go on.")
     ] = False,
     where: options.StackFlags,
     as_json: options.Json = False,
@@ -24,23 +23,20 @@ def status(
 
     from ..base.terminal import printable
     from ..runs.find import open_run, open_run_or_sweep
-    from ..runs.run import Run
-    from .status_screen import keep_on_screen, status_json, status_text
+    from .status_screen import keep_on_screen
+    from .views import view_of
 
     if watch and tracebacks:
         raise RankyardError("--tracebacks asks the ranks once, and --watch goes on. Give one of them.")
-    run = (open_run if tracebacks else open_run_or_sweep)(name, where.target())
+    run = open_run(name, where.target()) if tracebacks else None
+    view = view_of(run or open_run_or_sweep(name, where.target()))
     if watch:
-        keep_on_screen(run, as_json)
+        keep_on_screen(view, as_json)
         return
-    stacks = run.tracebacks() if tracebacks and isinstance(run, Run) else []
-    found = run.status()
+    dumps = run.tracebacks() if run else []
+    found = view.shown.status()
     if as_json:
-        asked = {"tracebacks": [vars(each) for each in stacks]} if tracebacks else {}
-        print(json.dumps(status_json(run, found) | asked, indent=2))
+        asked = {"tracebacks": [vars(each) for each in dumps]} if tracebacks else {}
+        print(json.dumps(view.status_json(found) | asked, indent=2))
     else:
-        print("\n\n".join([status_text(run, found), *(printable(str(each)) for each in stacks)]))
-
-
-def register(app: typer.Typer) -> None:
-    add_command(app, status)
+        print("\n\n".join([view.status_text(found), *(printable(str(each)) for each in dumps)]))

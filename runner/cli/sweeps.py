@@ -1,15 +1,13 @@
 """From --sweep to the values that a sweep tries."""
 
 from collections.abc import Callable, Collection
-from dataclasses import fields
-from typing import Any, get_args
+from typing import Any
 
-from ..bert.settings import Settings, flag
+from ..bert.settings import OPTIONS, flag
 from ..errors import RankyardError, did_you_mean
 from ..experiments.search import Space, parse_values
 from .options import SweepFlags
-
-_NOT_SWEPT = ("task", "model_zoo", "format")  # Trials that differed in these could not be compared.
+from .setting_flags import value_type
 
 
 def space_of(sweeping: SweepFlags, options: dict[str, Any] | None, fixed: Collection[str] = ()) -> Space:
@@ -20,9 +18,8 @@ def space_of(sweeping: SweepFlags, options: dict[str, Any] | None, fixed: Collec
         if not equals:
             raise RankyardError(f"--sweep {given} has no values. Write it like --sweep {given}=A,B,C.")
         name = typed if options is None else typed.lstrip("-").replace("-", "_")
-        if options is not None and (name not in options or name in _NOT_SWEPT):
-            choices = [flag(each)[2:] for each in options if each not in _NOT_SWEPT]
-            raise RankyardError(f"{typed} cannot be swept here. {did_you_mean(typed, choices)}")
+        if options is not None and name not in (choices := list(filter(_is_sweepable, options))):
+            raise RankyardError(f"{typed} cannot be swept here. {did_you_mean(typed, [flag(n)[2:] for n in choices])}")
         if name in space:
             raise RankyardError(f"--sweep has {typed} twice. Give all its values at once, with commas between them.")
         if name in fixed or (options and options[name] is not None):
@@ -36,9 +33,10 @@ def space_of(sweeping: SweepFlags, options: dict[str, Any] | None, fixed: Collec
     return space
 
 
+def _is_sweepable(name: str) -> bool:
+    return OPTIONS[name].sweepable if name in OPTIONS else name in ("data", "eval_data", "model")
+
+
 def _converter(name: str) -> Callable[[str], Any]:
-    annotation = next((field.type for field in fields(Settings) if field.name == name), str)
-    kind = (get_args(annotation) or [annotation])[0]
-    if kind is bool:
-        return lambda text: bool(["false", "true"].index(text.lower()))
-    return kind if kind in (int, float) else str
+    kind = value_type(name)
+    return (lambda text: bool(["false", "true"].index(text.lower()))) if kind is bool else kind

@@ -1,13 +1,12 @@
 """rankyard train, evaluate, predict and prepare."""
 
-from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
-from . import training_options as own
-from .groups import add_command
-from .options import JobFlags, LaunchFlags, RanksPerNode, Resume, StackFlags, SweepFlags
+from . import setting_flags as own
+from .job_flags import BuiltInFlags, OneRankFlags
+from .options import LaunchFlags, Resume, StackFlags, SweepFlags
 
 
 def train(
@@ -16,14 +15,10 @@ def train(
     data: own.TrainData = None,
     eval_data: own.EvalData = None,
     model: own.BaseModel = None,
-    text: own.TextFlags,
-    labels: own.LabelFlags,
-    training: own.TrainingFlags,
-    masks: own.MaskFlags,
-    running: own.ModelFlags,
+    settings: own.TrainFlags,
+    model_zoo: own.ModelZoo = None,
     resume: Resume = None,
-    overrides: JobFlags,
-    ranks_per_node: RanksPerNode = None,
+    changes: BuiltInFlags,
     sweeping: SweepFlags,
     how: LaunchFlags,
     where: StackFlags,
@@ -54,11 +49,11 @@ def train(
     if earlier:
         target = target_like(earlier, where, how)
     options: dict[str, Any] = {"task": task, "data": data, "eval_data": eval_data, "model": model}
-    options |= asdict(text) | asdict(labels) | asdict(training) | asdict(masks) | asdict(running)
+    options |= {"model_zoo": model_zoo, **settings}
 
     def make_job(**values: Any) -> Job:
         job = train_job(resume=earlier, target=target, read_data=how.dry_run, **options | values)
-        return job.replace(ranks_per_node=ranks_per_node, **asdict(overrides))
+        return job.changed(**changes)
 
     space = space_of(sweeping, options)
     try:
@@ -76,12 +71,9 @@ def evaluate(
     model: own.OtherModel = None,
     data: own.TrainData = None,
     task: Annotated[str | None, typer.Option(help=f"{own.TASKS}. Default: the model's own.")] = None,
-    text: own.TextFlags,
-    labels: own.LabelFlags,
-    masks: own.MaskFlags,
-    running: own.ModelFlags,
-    overrides: JobFlags,
-    ranks_per_node: RanksPerNode = None,
+    settings: own.EvaluateFlags,
+    model_zoo: own.ModelZoo = None,
+    changes: BuiltInFlags,
     sweeping: SweepFlags,
     how: LaunchFlags,
     where: StackFlags,
@@ -93,8 +85,7 @@ def evaluate(
     from .sweeps import space_of
 
     target = where.target(how.backend, how.pass_credentials)
-    options: dict[str, Any] = {"task": task, "data": data, "model": model}
-    options |= asdict(text) | asdict(labels) | asdict(masks) | asdict(running)
+    options: dict[str, Any] = {"task": task, "data": data, "model": model, "model_zoo": model_zoo, **settings}
     space = space_of(sweeping, options)
     for name in ("model", "data"):
         if options[name] is None and name not in space:
@@ -102,7 +93,7 @@ def evaluate(
 
     def make_job(**values: Any) -> Job:
         job = evaluate_job(target=target, read_data=how.dry_run, **options | values)
-        return job.replace(ranks_per_node=ranks_per_node, **asdict(overrides))
+        return job.changed(**changes)
 
     launch_and_follow(make_job, target, how, space=space, sweeping=sweeping)
 
@@ -114,11 +105,9 @@ def predict(
     task: Annotated[
         str | None, typer.Option(help="embed gives the vectors of any encoder. Default: the model's own task.")
     ] = None,
-    text: own.TextFlags,
-    answers: own.AnswerFlags,
-    running: own.ModelFlags,
-    overrides: JobFlags,
-    ranks_per_node: RanksPerNode = None,
+    settings: own.PredictFlags,
+    model_zoo: own.ModelZoo = None,
+    changes: BuiltInFlags,
     how: LaunchFlags,
     where: StackFlags,
 ) -> None:
@@ -128,21 +117,16 @@ def predict(
     from .launch import launch_and_follow
 
     if str(how.output).lower().endswith((".csv", ".xlsx", ".jsonl")):
-        advice = "" if answers.format else " For a spreadsheet, give --format csv."
+        advice = "" if settings["format"] else " For a spreadsheet, give --format csv."
         say(
             f"warning: --output names a folder, so the answers go to "
-            f"{how.output}/predictions.{answers.format or 'jsonl'}.{advice}"
+            f"{how.output}/predictions.{settings['format'] or 'jsonl'}.{advice}"
         )
     target = where.target(how.backend, how.pass_credentials)
     job = predict_job(
-        data,
-        model=model,
-        task=task,
-        target=target,
-        read_data=how.dry_run,
-        **asdict(text) | asdict(answers) | asdict(running),
+        data, model=model, model_zoo=model_zoo, task=task, target=target, read_data=how.dry_run, **settings
     )
-    launch_and_follow(job.replace(ranks_per_node=ranks_per_node, **asdict(overrides)), target, how)
+    launch_and_follow(job.changed(**changes), target, how)
 
 
 def prepare(
@@ -154,14 +138,9 @@ def prepare(
     ] = None,
     eval_data: own.EvalData = None,
     model: own.BaseModel = None,
-    text: own.TextFlags,
-    labels: own.LabelFlags,
-    keep_columns: own.KeepColumns = None,
+    settings: own.PrepareFlags,
     predict_task: Annotated[str | None, typer.Option(help="Prepare for `predict` with this --task.")] = None,
-    as_first_release: Annotated[
-        bool | None, typer.Option("--as-first-release", help="Read as release 0.1 did, for its runs and models.")
-    ] = None,
-    overrides: JobFlags,
+    changes: OneRankFlags,
     how: LaunchFlags,
     where: StackFlags,
 ) -> None:
@@ -175,16 +154,9 @@ def prepare(
         task=task,
         eval_data=eval_data,
         model=model,
-        keep_columns=keep_columns,
         predict_task=predict_task,
-        as_first_release=as_first_release,
         target=target,
         read_data=how.dry_run,
-        **asdict(text) | asdict(labels),
+        **settings,
     )
-    launch_and_follow(job.replace(**asdict(overrides)), target, how)
-
-
-def register(app: typer.Typer) -> None:
-    for command in (train, evaluate, predict, prepare):
-        add_command(app, command)
+    launch_and_follow(job.changed(**changes), target, how)

@@ -1,18 +1,14 @@
 """attempts/N.json in the run's folder: the main node's account of one attempt, which outlives Batch's."""
 
-import json
 import re
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from ..errors import require_known_format
-from .failures import Failure
-from .records import DAMAGE, known_fields
+from .failures import Failure, RunState
+from .records import DamagedRecord, Timestamp, decode, dump
 from .stores import ReadOnlyStore, Store
 from .threads import in_parallel
 
-FORMAT = 1
-_LATEST_TIME = 1e11
 _FEW = 10
 
 
@@ -33,26 +29,26 @@ class Attempt:
         warnings: Sentences about what was not kept, or seems wrong, also when it succeeded.
         cancelled: When the main node saw a request to stop, after which the nodes still store their files.
         faulty_host: The boot id of the instance whose GPU failed.
-        nodes: How many nodes it had. Release 0.1 did not record that, nor the next two.
+        nodes: How many nodes it had. Like the next two, it is None in a run of release 0.1.
         booted: When the main node's instance booted, on a stack.
         joined: When the last node joined the main one.
     """
 
     attempt: int
-    started: float
-    updated: float
-    launched: float | None = None
-    ended: float | None = None
-    state: str = "running"
+    started: Timestamp
+    updated: Timestamp
+    launched: Timestamp | None = None
+    ended: Timestamp | None = None
+    state: RunState = RunState.RUNNING
     failure: Failure | None = None
     first_step: int | None = None
-    format: int = FORMAT
+    format: int = 1
     warnings: list[str] = field(default_factory=list)
-    cancelled: float | None = None
+    cancelled: Timestamp | None = None
     faulty_host: str | None = None
     nodes: int | None = None
-    booted: float | None = None
-    joined: float | None = None
+    booted: Timestamp | None = None
+    joined: Timestamp | None = None
 
     @property
     def seconds(self) -> float:
@@ -60,12 +56,10 @@ class Attempt:
         return self.updated - self.started
 
     def finish(self, failure: Failure | None, now: float) -> None:
-        self.state, self.failure, self.ended = "succeeded", failure, now
-        if failure:
-            self.state = "cancelled" if failure.kind == "cancelled" else "failed"
+        self.state, self.failure, self.ended = RunState.after(failure), failure, now
 
     def save(self, store: Store) -> None:
-        store.write(f"attempts/{self.attempt}.json", json.dumps(asdict(self), indent=1).encode())
+        store.write(f"attempts/{self.attempt}.json", dump(self, indent=1))
 
 
 def read_attempts(store: ReadOnlyStore, on_damage: Callable[[int], None] = lambda number: None) -> list[Attempt]:
@@ -75,25 +69,25 @@ def read_attempts(store: ReadOnlyStore, on_damage: Callable[[int], None] = lambd
     read_all = in_parallel if len(named) > _FEW else map  # A run on Spot may have hundreds.
     for found, content in zip(named, read_all(store.read, [each[0] for each in named]), strict=True):
         try:
-            attempts.append(_parse(found[0], content or b""))
-        except DAMAGE:
+            attempts.append(decode(Attempt, content, found[0]))
+        except DamagedRecord:
             on_damage(int(found[1]))
     return sorted(attempts, key=lambda attempt: attempt.attempt)
 
 
-def _parse(name: str, content: bytes) -> Attempt:
-    values = json.loads(content)
-    require_known_format(name, float(values["format"]), FORMAT)
-    failure = Failure(**known_fields(Failure, values["failure"])) if values["failure"] else None
-    attempt = replace(Attempt(**known_fields(Attempt, values)), failure=failure)
-    times = [attempt.started, attempt.updated, attempt.launched or 0, attempt.ended or 0, attempt.cancelled or 0]
-    times += [attempt.booted or 0, attempt.joined or 0]
-    whole_numbers = [attempt.attempt, attempt.nodes or 0, (failure and failure.exit_code) or 0]
-    texts = [attempt.state, *attempt.warnings, *([failure.kind, failure.message, *failure.lines] if failure else [])]
-    if not (
-        all(0 <= time < _LATEST_TIME for time in times)
-        and all(isinstance(number, int) for number in whole_numbers)
-        and all(isinstance(text, str) for text in texts)
-    ):
-        raise ValueError(name)
-    return attempt
+def lost_files(node: int) -> str:
+    return f"Node {node} was lost, so whatever it wrote after its last upload is missing."
+
+
+def earlier_losses(earlier: Sequence[Attempt]) -> list[str]:
+    """A program does not write again what it wrote before its checkpoint, so a retry may not make up for a loss."""
+    losses = []
+    for attempt in earlier:
+        warnings = [warning for warning in attempt.warnings if warning.startswith("Node ")]  # Files not stored.
+        if attempt.launched and not attempt.ended:  # A lost main node's record may be completed only at the run's end.
+            warnings.append(lost_files(0))
+        losses += [
+            f"In attempt {attempt.attempt}: {warning} A later attempt may have written that again."
+            for warning in warnings
+        ]
+    return losses

@@ -5,6 +5,7 @@ Those of frameworks are known by their own names. Each node uploads its part, an
 checkpoint is whole when its manifests together hold every mark, or all that the framework writes.
 """
 
+import contextlib
 import hashlib
 import json
 import re
@@ -14,10 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import require_known_format
 from .files import path_within, sha256_of
 from .frameworks import is_whole_trainer_checkpoint
 from .membership import Membership
+from .records import DamagedRecord, decode
 from .run_folder import BEST_STEP
 from .stores import ReadOnlyStore
 from .threads import in_parallel
@@ -51,6 +52,24 @@ class Checkpoint:
     def label(self) -> str:
         """What to call it in a message."""
         return f"step-{self.step}" if kind_of(self.path) == "marked" else self.path.rstrip("/")
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    """One node's part of a checkpoint. The last three are stored only if the manifest is not in its folder."""
+
+    attempt: int
+    files: dict[str, str]
+    path: str | None = None
+    nodes: int = 1
+    in_source: bool = False
+    format: int = FORMAT
+
+
+@dataclass(frozen=True)
+class _BestStep:
+    step: int | None = None
+    is_kept: bool = False
 
 
 def folder_of(path: str) -> str:
@@ -125,30 +144,26 @@ def whole_checkpoints(store: ReadOnlyStore) -> Iterator[Checkpoint]:
             groups[False, int(other[2]), int(other[3]), other[1]].append(name)
     membership = (Membership.read(store) if groups else None) or Membership()
     for (_, step, _, folder), names in sorted(groups.items(), reverse=True):
-        manifests = [each for each in _read_manifests(store, names) if membership.counts(each["attempt"], step)]
+        manifests = [each for each in _read_manifests(store, names) if membership.counts(each.attempt, step)]
         if not manifests:
             continue
-        attempt = max(found["attempt"] for found in manifests)  # Shards from two attempts never mix.
+        attempt = max(found.attempt for found in manifests)  # Shards from two attempts never mix.
         hashes = defaultdict(set)
         for found in manifests:
-            if found["attempt"] == attempt:
-                for file, digest in found["files"].items():
+            if found.attempt == attempt:
+                for file, digest in found.files.items():
                     hashes[file].add(digest)
         first = manifests[0]
-        path = first.get("path", folder)
-        if is_whole(path, hashes, first.get("nodes", 1)):
-            yield Checkpoint(path, step, dict(hashes), first.get("in_source", False), names)
+        path = first.path or folder
+        if is_whole(path, hashes, first.nodes):
+            yield Checkpoint(path, step, dict(hashes), first.in_source, names)
 
 
-def _read_manifests(store: ReadOnlyStore, names: list[str]) -> list[dict[str, Any]]:
+def _read_manifests(store: ReadOnlyStore, names: list[str]) -> list[_Manifest]:
     manifests = []
     for name in names:
-        try:
-            found = json.loads(store.read(name) or "")
-        except ValueError:
-            continue  # It has just been pruned, or is damaged. Without it the checkpoint is not whole.
-        require_known_format(name, found["format"], FORMAT)
-        manifests.append(found)
+        with contextlib.suppress(DamagedRecord):  # Or it has just been pruned. Without it the checkpoint is not whole.
+            manifests.append(decode(_Manifest, store.read(name), name))
     return manifests
 
 
@@ -158,8 +173,9 @@ def newest_step(store: ReadOnlyStore) -> int | None:
 
 def kept_as_best(store: ReadOnlyStore, step: int) -> str | None:
     """The checkpoint that the trainer's --best had chosen when it saved this step."""
-    best = json.loads(store.read(f"checkpoints/step-{step}/{BEST_STEP}") or "{}")
-    return f"checkpoints/step-{best['step']}/" if best.get("is_kept") else None
+    name = f"checkpoints/step-{step}/{BEST_STEP}"
+    best = decode(_BestStep, store.read(name) or b"{}", name)
+    return f"checkpoints/step-{best.step}/" if best.is_kept else None
 
 
 def fetch(store: ReadOnlyStore, checkpoint: Checkpoint, root: Path) -> str | None:

@@ -1,16 +1,14 @@
 """All that the controller may do for one run. The client plans it, and stores it where jobs cannot write."""
 
-import json
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import require_known_format
-from .ledger import JobEntry, Ledger, Stay
-from .records import known_fields
+from .ledger import JobEntry, Ledger, PoolVisit
+from .records import decode
 from .stores import ReadOnlyStore
 
-FORMAT = 1
 OF_A_SWEEP = ".sweep"  # Ends the name of a sweep's file among the plans, which holds the address of its folder.
 
 
@@ -41,55 +39,51 @@ class ControlPlan:
     stop_request: str
     pools: list[PlannedPool]  # In the order in which they are tried.
     nodes: int
-    min_nodes: int | None  # If it is set the run is elastic, and each of its nodes is a job.
-    attempts: int
-    timeout: int | None
-    max_cost: float | None
-    fallback_after: int
-    join_timeout: int
-    frozen_seconds: float  # How long a node may give no sign of life.
+    min_nodes: int | None = None  # If it is set the run is elastic, and each of its nodes is a job.
+    attempts: int = 1
+    timeout: int | None = None
+    max_cost: float | None = None
+    fallback_after: int = 0
+    join_timeout: int = 0
+    frozen_seconds: float = math.inf  # How long a node may go without a heartbeat.
     first_attempt: int = 1
     after: dict[str, str] = field(default_factory=dict)  # The folders of the runs that it waits for, by id.
     sweep: str | None = None  # The folder of the sweep whose trial it is.
     notify: list[str] = field(default_factory=list)  # Topics' ARNs, and the names of webhooks' secrets.
-    format: int = FORMAT
+    format: int = 1
 
     @property
     def is_held(self) -> bool:
-        """Whether it waits for its turn, so that the controller sends even its first job."""
+        """Whether it waits for other runs or for its sweep, so that the controller sends even its first job."""
         return bool(self.after or self.sweep)
 
     @property
-    def is_elastic(self) -> bool:
-        return self.min_nodes is not None
+    def nodes_per_job(self) -> int:
+        return 1 if self.min_nodes else self.nodes
 
     def pool(self, name: str) -> PlannedPool:
         return next(pool for pool in self.pools if pool.name == name)
 
     def job_name(self, entry: JobEntry) -> str:
-        """The first is named as the run is, which is how release 0.1 finds it."""
         return self.run_id if entry.number == 1 else f"{self.run_id}_{entry.number}"
 
     def new_ledger(self, now: float) -> Ledger:
         """Unless the run is held it has the first job, which whoever submits the run sends."""
-        ledger = Ledger(self.nodes if self.is_elastic else 1, [Stay(self.pools[0].name, now)])
+        ledger = Ledger(self.nodes // self.nodes_per_job, [PoolVisit(self.pools[0].name, now)])
         if not self.is_held:
             self.claim(ledger, 0, self.first_attempt, now)
         return ledger
 
     def claim(self, ledger: Ledger, slot: int, first_attempt: int, now: float) -> None:
-        pool, nodes = self.pool(ledger.pool), 1 if self.is_elastic else self.nodes
-        entry = JobEntry(len(ledger.jobs) + 1, slot, pool.name, nodes, first_attempt, now)
+        pool = self.pool(ledger.pool)
+        entry = JobEntry(len(ledger.jobs) + 1, slot, pool.name, self.nodes_per_job, first_attempt, now)
         entry.boot_seconds = pool.boot_seconds
         pool.set_prices(entry, None)
         ledger.jobs.append(entry)
 
     @classmethod
     def from_json(cls, content: bytes) -> "ControlPlan":
-        values = json.loads(content)
-        require_known_format("The controller's plan", values["format"], FORMAT)
-        values["pools"] = [PlannedPool(**known_fields(PlannedPool, each)) for each in values["pools"]]
-        return cls(**known_fields(cls, values))
+        return decode(cls, content, "The controller's plan")
 
 
 def run_of_job(job_name: str) -> str:
@@ -97,7 +91,7 @@ def run_of_job(job_name: str) -> str:
 
 
 def unfinished_runs(bucket: ReadOnlyStore) -> set[str]:
-    """The ids of the runs and sweeps that the controller of any stack in the bucket is tending."""
+    """The ids of the runs and sweeps that have a plan, on any stack that shares the bucket."""
     return {name.rpartition("/")[2].partition(".")[0] for name in bucket.list("control/")}
 
 

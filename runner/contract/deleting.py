@@ -1,13 +1,13 @@
 """Which of a run's checkpoints may go, and an order of deleting in which what is left is never taken for whole."""
 
-import json
 import posixpath
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from .checkpoints import MANIFESTS, Checkpoint, by_checkpoint, kept_as_best, kind_of, manifests_of, whole_checkpoints
 from .frameworks import TRAINER_STATE
-from .records import DAMAGE
+from .records import DamagedRecord, decode
 from .run_folder import LEDGER, OWN_FILES, RECORD_NAME, SWEEP
 from .stores import ReadOnlyStore, Store
 from .tracebacks import request_address
@@ -21,9 +21,19 @@ _FINAL_WEIGHTS = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class _TrainerState:
+    best_model_checkpoint: str
+
+
+def stop_request_of(run_id: str) -> str:
+    """In the bucket, where submitters can write and jobs cannot."""
+    return f"blobs/stops/{run_id}"
+
+
 def blobs_of_run(run_id: str) -> list[str]:
     """What a run has in the bucket besides its folder: its key, and any requests to it."""
-    stop_request = f"blobs/stops/{run_id}"
+    stop_request = stop_request_of(run_id)
     return [f"blobs/keys/{run_id}", stop_request, request_address(stop_request)]
 
 
@@ -63,10 +73,10 @@ def _best_named_by(store: ReadOnlyStore, checkpoint: Checkpoint) -> str | None:
     try:
         if kind_of(checkpoint.path) != "trainer":
             return kept_as_best(store, checkpoint.step)
-        named = json.loads(store.read(checkpoint.path + TRAINER_STATE) or b"")["best_model_checkpoint"]
-        return posixpath.join(_parent(checkpoint.path), posixpath.basename(named.rstrip("/")), "")
-    except DAMAGE:  # It names none.
+        named = decode(_TrainerState, store.read(checkpoint.path + TRAINER_STATE)).best_model_checkpoint
+    except DamagedRecord:  # It names none.
         return None
+    return posixpath.join(_parent(checkpoint.path), posixpath.basename(named.rstrip("/")), "")
 
 
 def delete_files(store: Store, names: Collection[str]) -> None:

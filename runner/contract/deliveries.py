@@ -1,9 +1,8 @@
 """Who has been told how a run or a sweep ended. Each message is claimed here before it is sent."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from .records import SharedRecord, known_fields
+from .records import SharedRecord
 from .run_folder import DELIVERIES
 
 TOPIC, WEBHOOK = "topic", "webhook"  # The words that `notify` takes, besides a secret's name.
@@ -20,14 +19,10 @@ class Delivery:
 
 @dataclass
 class Deliveries(SharedRecord):
-    NAME, FORMAT = DELIVERIES, 1
+    NAME = DELIVERIES
 
     to: dict[str, Delivery] = field(default_factory=dict)  # By the topic's ARN or the secret's name.
-    format: int = FORMAT
-
-    @classmethod
-    def from_values(cls, values: dict[str, Any]) -> "Deliveries":
-        return cls({name: Delivery(**known_fields(Delivery, each)) for name, each in values["to"].items()})
+    format: int = 1
 
     @property
     def warnings(self) -> list[str]:

@@ -14,6 +14,7 @@ from ..errors import RankyardError
 from .data_files import FileChoice, choose_files, is_hidden
 from .files import Entry, sha256_of
 from .prepared import PREPARED_MARKER, Recipe
+from .records import decode
 from .spec import Input
 from .stores import ReadOnlyStore, S3Store, read_address
 from .sweeps import with_winner
@@ -40,8 +41,7 @@ class Listing:
 
     @classmethod
     def from_json(cls, content: bytes) -> "Listing":
-        values = json.loads(content)
-        return cls({name: Entry(*entry) for name, entry in values["files"].items()}, values["single"])
+        return decode(cls, content, "The list of an input's files")
 
     def data_only(self) -> "Listing":
         """Without the hidden files and _SUCCESS marks that other tools leave beside data."""

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .files import DISPLACED_SUFFIX
-from .records import DAMAGE
+from .records import DamagedRecord, decode
 from .run_folder import OWN_FILES, RECORD_NAME, WORK, is_launchers_own
 from .stores import FolderStore
 
@@ -58,8 +58,8 @@ class OwnFiles:
 
 def _read(folder: Path) -> dict[str, str]:
     try:
-        return dict(json.loads(FolderStore(folder).read(OWN_FILES) or b"{}"))
-    except DAMAGE:
+        return decode(dict[str, str], FolderStore(folder).read(OWN_FILES))
+    except DamagedRecord:
         return {}
 
 

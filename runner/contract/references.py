@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from ..errors import RankyardError
+from .record import RunRecord
 from .stores import S3Store
 
 RUN_ID = r"[\w-]+-\d{8}-\d{6}-[0-9a-f]{6}"
@@ -36,13 +37,13 @@ def uses_of_inputs(addresses: Iterable[str], bucket: str, by: str) -> list[Use]:
     return [use for address in addresses for use in _use_of(address, f"s3://{bucket}/runs/", by)]
 
 
-def uses_by_run(record: dict[str, Any], bucket: str, *, is_over: bool) -> list[Use]:
-    """`record` is what run.json holds. One that is over has its own checkpoints, and waits for nothing."""
-    by = f"run {record['id']}"
-    found = uses_of_inputs(record["job"]["inputs"].values(), bucket, by)
-    if record.get("resumed_from"):
-        found.append(Use(record["resumed_from"], by, of_checkpoints=not is_over))
-    return found + [Use(run_id, by, of_checkpoints=False) for run_id in ([] if is_over else record.get("after", []))]
+def uses_by_run(record: RunRecord, bucket: str, *, is_over: bool) -> list[Use]:
+    """A run that is over has its own checkpoints, and waits for nothing."""
+    by = f"run {record.id}"
+    found = uses_of_inputs(record.inputs.values(), bucket, by)
+    if record.resumed_from:
+        found.append(Use(record.resumed_from, by, of_checkpoints=not is_over))
+    return found + [Use(run_id, by, of_checkpoints=False) for run_id in ([] if is_over else record.after)]
 
 
 def uses_by_sweep(sweep_id: str, after: Iterable[str]) -> list[Use]:

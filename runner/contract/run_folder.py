@@ -16,7 +16,7 @@ BEST_STEP = "best.json"  # In a checkpoint of the trainer's.
 PACKAGES = "rankyard-packages.json"
 LEDGER = "rankyard-jobs.json"
 MEMBERSHIP = "rankyard-members.json"
-NODE_SIGNS = "rankyard-nodes"
+HEARTBEATS = "rankyard-nodes"
 DELIVERIES = "rankyard-notified.json"
 STORED_SOURCE = "rankyard-source.tar.gz"  # Of a run on this machine. A stack keeps it among its blobs.
 SWEEP = "rankyard-sweep.json"  # A sweep's folder has this in place of a run's record.
@@ -34,7 +34,7 @@ STOP_REQUEST = f"{WORK}/cancel"
 CONTROL_PLAN = f"{WORK}/control.json"
 WAITING = f"{WORK}/waiting.json"  # The ids of what the run waits for, until it starts.
 LOCK = f"{WORK}/lock"  # Locked while the run goes on. The main node also touches it, to show that it is alive.
-RESERVE = f"{WORK}/reserve"  # Disk space that is given up at the end, so that a full disk still takes the verdict.
+RESERVE = f"{WORK}/reserve"  # Disk space that is given up at the end, so that a full disk still takes the outcome.
 LOG_NAME = re.compile(r"logs/attempt-(\d+)/node-(\d+)\.log")
 OWN_LABEL = "rankyard"  # Starts the launcher's own lines in a log, where a rank's start with its number.
 # One job of an elastic run has a part in several attempts, so this line divides its log.

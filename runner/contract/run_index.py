@@ -4,14 +4,14 @@ It only saves time. A run that it lacks is read from its own folder, and a damag
 """
 
 import contextlib
-import json
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..errors import RankyardError
+from .failures import RunState
 from .figures import Metric
-from .records import DAMAGE, SharedRecord, known_fields
+from .record import RunRecord
+from .records import SharedRecord, decode
 from .stores import Store
 
 INDEX = "index/runs.json"
@@ -44,23 +44,19 @@ class RunSummary:
     stack: str | None
     pool: str | None
     nodes: str
-    state: str
+    state: RunState
     cost: float | None
     metric: Metric | None
     sweep: str | None
 
     @classmethod
     def of(
-        cls, record: dict[str, Any], state: str, pool: str | None, cost: float | None, metric: Metric | None
+        cls, record: RunRecord, state: RunState, pool: str | None, cost: float | None, metric: Metric | None
     ) -> "RunSummary":
-        """`record` is what run.json holds."""
-        fewest, most = record.get("min_nodes"), record["nodes"]
         return cls(
-            **{key: record[key] for key in ("id", "submitter", "created", "backend")},
-            stack=record.get("stack"),
-            sweep=record.get("sweep"),
-            name=str(record["job"].get("name", "")),
-            nodes=str(most) if fewest in (None, most) else f"{fewest}-{most}",
+            **{key: getattr(record, key) for key in ("id", "submitter", "created", "backend", "stack", "sweep")},
+            name=str(record.job.get("name", "")),
+            nodes=record.size,
             state=state,
             pool=pool,
             cost=cost,
@@ -70,23 +66,15 @@ class RunSummary:
 
 @dataclass
 class RunIndex(SharedRecord):
-    NAME, FORMAT = INDEX, 1
+    NAME = INDEX
 
     runs: dict[str, RunSummary] = field(default_factory=dict)
-    format: int = FORMAT
-
-    @classmethod
-    def from_values(cls, values: dict[str, Any]) -> "RunIndex":
-        runs = {}
-        for run_id, each in values["runs"].items():
-            metric: Any = each["metric"] and Metric(**each["metric"])
-            runs[run_id] = RunSummary(**known_fields(RunSummary, each) | {"metric": metric})
-        return cls(runs)
+    format: int = 1
 
     @classmethod
     def from_json(cls, content: bytes) -> "RunIndex":
-        with contextlib.suppress(*DAMAGE, RankyardError):
-            return cls.from_values(json.loads(content))
+        with contextlib.suppress(RankyardError):
+            return decode(cls, content)
         return cls()
 
     @classmethod

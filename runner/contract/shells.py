@@ -2,10 +2,9 @@
 
 import json
 
-from .records import DAMAGE
+from .records import DamagedRecord, decode
 from .run_folder import SHELL_EXITS
 from .stores import ReadOnlyStore, Store
-from .typed_json import load
 
 PRIVATE_PREFIX = "ry-"  # Starts the name of each node's private folder.
 NO_SHELL_EXIT_CODE = 255  # As with ssh.
@@ -20,8 +19,8 @@ def entrance_name(attempt: int, node: int) -> str:
 def read_exits(store: ReadOnlyStore, node: int) -> dict[str, int]:
     """The exit codes of the node's last shells, by the word that each client chose."""
     try:
-        return load(dict[str, int], json.loads(store.read(f"{SHELL_EXITS}/{node}.json") or b"{}"))
-    except DAMAGE:
+        return decode(dict[str, int], store.read(f"{SHELL_EXITS}/{node}.json"))
+    except DamagedRecord:
         return {}
 
 

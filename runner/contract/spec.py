@@ -1,12 +1,9 @@
 """The run's spec: everything that a node needs to know. It holds no secret, only where to fetch each one."""
 
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
-from ..errors import require_known_format
+from .records import decode, dump
 from .timeouts import Timeouts
-
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,6 @@ class Spec:
     first_attempt: int = 1
     attempts: int = 1
     timeout: int | None = None
-    paid_seconds: float | None = None  # The running time that the cost limit buys.
     stall_timeout: int = 1800
     idle_timeout: int | None = None
     join_timeout: int = 1800
@@ -59,14 +55,13 @@ class Spec:
     stop_request: str | None = None  # A file at this address cancels the run, and holds the reason.
     on_batch: bool = False  # Otherwise all nodes are on the user's machine.
     has_scratch_disk: bool = False  # $RANKYARD_SCRATCH is the instance's NVMe, which earlier jobs have used.
-    is_tended: bool = False  # The controller keeps a ledger of its jobs.
-    max_cost: float | None = None  # Kept by that ledger.
+    max_cost: float | None = None
     closes_at: float | None = None  # When the pool's Capacity Block must be left.
     min_nodes: int | None = None  # If it is set the run is elastic, and `nodes` is the most that it asks for.
     gather_seconds: float = 0  # How long an elastic run's nodes wait for others that are on their way.
     timeout_scale: float = 1
-    module: str = "rankyard.runner.node"
-    format: int = FORMAT
+    module: str = "rankyard.runner.node"  # The program of each job.
+    format: int = 1
 
     @property
     def world_size(self) -> int:
@@ -82,14 +77,8 @@ class Spec:
         return isinstance(self.source, str)
 
     def to_json(self) -> bytes:
-        return json.dumps(asdict(self), indent=1, sort_keys=True).encode()
+        return dump(self, indent=1)
 
     @classmethod
     def from_json(cls, content: bytes) -> "Spec":
-        values = json.loads(content)
-        require_known_format("The spec", values["format"], FORMAT)
-        for key, kind in (("source", Blob), ("code", Blob), ("resume", Input)):
-            if isinstance(values[key], dict):
-                values[key] = kind(**values[key])
-        values["inputs"] = {name: Input(**given) for name, given in values["inputs"].items()}
-        return cls(**values)
+        return decode(cls, content, "The run's spec")

@@ -9,8 +9,8 @@ from typing import Any
 
 from .failures import Failure
 from .figures import Metric, Ranking
-from .ledger import Verdict, parse_failure
-from .records import SharedRecord, known_fields
+from .ledger import Outcome
+from .records import SharedRecord, stored_as
 from .run_folder import SWEEP, WINNER
 from .stores import open_store
 from .wording import some_of
@@ -25,19 +25,19 @@ class TrialEntry:
     start_cost: float = 0  # The dollars that booting and stopping its nodes take.
     unprepared: list[str] = field(default_factory=list)  # As in its plan.
     is_admitted: bool = False
-    verdict: Verdict | None = None  # The rest is set with it.
+    outcome: Outcome | None = field(default=None, metadata=stored_as("verdict"))  # The rest is set with it.
     cost: float | None = None
     metric: Metric | None = None
 
     @property
     def value(self) -> float | None:
         """What it is ranked by. Only one that succeeded has any."""
-        return self.metric.value if self.metric and self.verdict and not self.verdict.failure else None
+        return self.metric.value if self.metric and self.outcome and not self.outcome.failure else None
 
 
 @dataclass
 class SweepRecord(SharedRecord):
-    NAME, FORMAT = SWEEP, 1
+    NAME = SWEEP
 
     id: str
     backend: str
@@ -53,19 +53,9 @@ class SweepRecord(SharedRecord):
     notify: list[str] = field(default_factory=list)
     is_submitted: bool = False  # No trial starts before all are stored.
     ending: Failure | None = None
-    verdict: Verdict | None = None
+    outcome: Outcome | None = field(default=None, metadata=stored_as("verdict"))
     winner: str | None = None
-    format: int = FORMAT
-
-    @classmethod
-    def from_values(cls, values: dict[str, Any]) -> "SweepRecord":
-        sweep = cls(**known_fields(cls, values))
-        sweep.trials = [TrialEntry(**known_fields(TrialEntry, each)) for each in values["trials"]]
-        for trial, each in zip(sweep.trials, values["trials"], strict=True):
-            trial.verdict, trial.metric = Verdict.parse(each["verdict"]), each["metric"] and Metric(**each["metric"])
-        sweep.rank_by = values["rank_by"] and Ranking(**values["rank_by"])
-        sweep.ending, sweep.verdict = parse_failure(values["ending"]), Verdict.parse(values["verdict"])
-        return sweep
+    format: int = 1
 
     @property
     def ranked_by(self) -> str | None:
@@ -77,13 +67,13 @@ class SweepRecord(SharedRecord):
 
     @property
     def live(self) -> list[TrialEntry]:
-        return [trial for trial in self.trials if trial.is_admitted and not trial.verdict]
+        return [trial for trial in self.trials if trial.is_admitted and not trial.outcome]
 
     @property
     def warnings(self) -> list[str]:
         """What the winner was chosen without."""
-        ended = [trial for trial in self.trials if trial.verdict]
-        failed = [trial.id for trial in ended if trial.verdict and trial.verdict.failure]
+        ended = [trial for trial in self.trials if trial.outcome]
+        failed = [trial.id for trial in ended if trial.outcome and trial.outcome.failure]
         unranked = [trial.id for trial in ended if trial.id not in failed and trial.value is None]
         found = [self.ending.message] if self.ending and self.winner else []
         if failed and self.winner:
@@ -96,7 +86,7 @@ class SweepRecord(SharedRecord):
         return next(trial for trial in self.trials if trial.id == run_id)
 
     def end(self, why: Failure) -> None:
-        if not self.verdict:
+        if not self.outcome:
             self.ending = self.ending or why
 
 

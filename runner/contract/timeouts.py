@@ -10,6 +10,7 @@ KILL_SECONDS = 30  # From Batch's SIGTERM to its SIGKILL.
 SHUTDOWN_SECONDS = 26  # Of those, for saving and uploading. The rest is for saying what could not be stored.
 CANCEL_SECONDS = 600  # How long the nodes of a cancelled run may take to store their files.
 OVERRUN_SECONDS = 120  # How far past its timeout or max_cost a run may go, to store its files.
+LAST_UPLOAD_SECONDS = OVERRUN_SECONDS - 30  # The rest is for saying what could not be stored, and exiting.
 SAVING_SECONDS = 30  # Kept back from the cost limit, for the last checkpoint and its upload.
 
 RECORD_SECONDS = 10  # The longest time between two of a node's records in the run's folder.
@@ -22,7 +23,7 @@ class Timeouts:
 
     silence: float = 25  # A node that the main node has not heard for this long is lost.
     record: float = RECORD_SECONDS  # How often a node shows in the run's folder that it is alive.
-    frozen_here: float = 40  # With no such sign, a node on this machine is killed.
+    frozen_here: float = 40  # With no such heartbeat, a node on this machine is killed.
     frozen_on_batch: float = 180  # Likewise. This is well beyond the retries of a call to S3.
     grace: float = 20  # From SIGTERM to SIGKILL of the ranks. Batch allows 30, and the last upload needs the rest.
     fault_grace: float = 5  # After a failure the other ranks mostly wait in a collective, and can save nothing.

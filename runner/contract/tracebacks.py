@@ -1,14 +1,12 @@
-"""A request for the ranks' Python stacks, and the main node's answer in the run's folder."""
+"""A request for the ranks' Python tracebacks, and the main node's answer in the run's folder."""
 
-import json
 from dataclasses import dataclass, field
 
-from .records import DAMAGE
+from .records import DamagedRecord, decode
 from .run_folder import TRACEBACKS
 from .stores import ReadOnlyStore
-from .typed_json import load
 
-ANSWER_SECONDS = 10  # How long the main node waits for the others' stacks.
+ANSWER_SECONDS = 10  # How long the main node waits for the other nodes' tracebacks.
 
 
 @dataclass(frozen=True)
@@ -45,12 +43,12 @@ class TracebackAnswer:
 
 
 def request_address(stop_request: str) -> str:
-    """Beside the request to stop, where submitters can write on any stack, and jobs cannot."""
+    """Beside the request to stop, where submitters can write and jobs cannot."""
     return f"{stop_request}.tracebacks"
 
 
 def read_answer(store: ReadOnlyStore) -> TracebackAnswer:
     try:
-        return load(TracebackAnswer, json.loads(store.read(TRACEBACKS) or b"{}"))
-    except DAMAGE:
+        return decode(TracebackAnswer, store.read(TRACEBACKS))
+    except DamagedRecord:
         return TracebackAnswer()

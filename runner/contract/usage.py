@@ -1,16 +1,13 @@
 """rankyard-usage.json: what a run's nodes use. The main node keeps it, and it does not grow with the run's length."""
 
-import json
 from dataclasses import dataclass, field
 
-from ..errors import RankyardError, require_known_format
-from .records import DAMAGE
+from ..errors import RankyardError
+from .records import DamagedRecord, decode
 from .run_folder import USAGE
 from .samples import Sample
 from .stores import ReadOnlyStore
-from .typed_json import load
 
-FORMAT = 1
 MOST_POINTS = 200
 
 
@@ -107,7 +104,7 @@ class UsageRecord:
     nodes: list[NodeUsage] = field(default_factory=list)  # Of that attempt.
     totals: RunTotals = field(default_factory=RunTotals)
     history: History = field(default_factory=History)
-    format: int = FORMAT
+    format: int = 1
 
 
 def read_usage(store: ReadOnlyStore, notes: list[str]) -> UsageRecord:
@@ -115,10 +112,8 @@ def read_usage(store: ReadOnlyStore, notes: list[str]) -> UsageRecord:
     if (content := store.read(USAGE)) is None:
         return UsageRecord()
     try:
-        values = json.loads(content)
-        require_known_format(USAGE, float(values["format"]), FORMAT)
-        return load(UsageRecord, values)
-    except DAMAGE:
+        return decode(UsageRecord, content, USAGE)
+    except DamagedRecord:
         notes.append(f"{USAGE} is damaged, so the nodes' readings are left out.")
     except RankyardError as error:
         notes.append(str(error))

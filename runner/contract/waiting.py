@@ -3,39 +3,42 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .failures import Failure
-from .ledger import Ledger, Verdict
+from .failures import Failure, FailureKind, RunState
+from .ledger import Ledger, Outcome
 from .stores import ReadOnlyStore
 from .sweeps import SweepRecord
 
-DELETED = Verdict(0, Failure("deleted", "It has been deleted."))
+DELETED = Outcome(0, Failure(FailureKind.DELETED, "It has been deleted."))
 _LONGEST_CAUSE = 1000  # In a long chain, each cause holds the one before.
 
 
 @dataclass(frozen=True)
-class Turn:
+class Dependencies:
+    """What other runs, or its sweep, mean for a run. With neither field set, it may start."""
+
     waits_for: list[str] = field(default_factory=list)  # The ids of runs, or of its sweep.
     ending: Failure | None = None  # Why it is never to start, or must stop.
 
+    @classmethod
+    def on_runs(cls, outcomes: Mapping[str, Outcome | None]) -> "Dependencies":
+        """By the id of each run that comes first. None is the outcome of one that is not over."""
+        for run_id, outcome in outcomes.items():
+            if outcome and outcome.failure:
+                is_cancelled = outcome.state == RunState.CANCELLED
+                kind, how = (FailureKind.CANCELLED, "was cancelled") if is_cancelled else (FailureKind.AFTER, "failed")
+                cause = outcome.failure.message[:_LONGEST_CAUSE]
+                said = "has been deleted." if outcome == DELETED else f"{how}: {cause}"
+                return cls(ending=Failure(kind, f"It did not start, as {run_id} {said}"))
+        return cls([run_id for run_id, outcome in outcomes.items() if outcome is None])
 
-def turn_after(verdicts: Mapping[str, Verdict | None]) -> Turn:
-    """By the id of each run that comes first. None is one that is not over."""
-    for run_id, verdict in verdicts.items():
-        if verdict and (failure := verdict.failure):
-            kind, how = ("cancelled", "was cancelled") if failure.kind == "cancelled" else ("after", "failed")
-            cause = failure.message[:_LONGEST_CAUSE]
-            said = "has been deleted." if verdict == DELETED else f"{how}: {cause}"
-            return Turn(ending=Failure(kind, f"It did not start, as {run_id} {said}"))
-    return Turn([run_id for run_id, verdict in verdicts.items() if verdict is None])
+    @classmethod
+    def on_sweep(cls, sweep: SweepRecord | None, run_id: str) -> "Dependencies":
+        if sweep is None:
+            return cls(ending=Failure(FailureKind.CANCELLED, "Its sweep has been deleted."))
+        return cls([] if sweep.ending or sweep.trial(run_id).is_admitted else [sweep.id], sweep.ending)
 
 
-def turn_in_sweep(sweep: SweepRecord | None, run_id: str) -> Turn:
-    if sweep is None:
-        return Turn(ending=Failure("cancelled", "Its sweep has been deleted."))
-    return Turn([] if sweep.ending or sweep.trial(run_id).is_admitted else [sweep.id], sweep.ending)
-
-
-def stored_verdict(store: ReadOnlyStore) -> Verdict | None:
-    """Of a run or a sweep that the controller tends."""
+def stored_outcome(store: ReadOnlyStore) -> Outcome | None:
+    """Of a run or a sweep on a stack, as the controller has noted it."""
     record = Ledger.read(store) or SweepRecord.read(store)
-    return record.verdict if record else DELETED
+    return record.outcome if record else DELETED

@@ -1,14 +1,15 @@
 """Lists of names, as messages give them."""
 
-from collections.abc import Collection
-
-_MOST_NAMED = 5
+from collections.abc import Collection, Sequence
 
 
-def some_of(names: Collection[str]) -> str:
+def some_of(names: Collection[str], most: int = 5, separator: str = ", ") -> str:
     """The first few, and how many more there are. A byte that is not UTF-8 is spelled out."""
-    first = [
-        name.encode(errors="surrogateescape").decode(errors="backslashreplace") for name in sorted(names)[:_MOST_NAMED]
-    ]
+    ordered = names if isinstance(names, list | tuple) else sorted(names)
+    first = [name.encode(errors="surrogateescape").decode(errors="backslashreplace") for name in ordered[:most]]
     rest = len(names) - len(first)
-    return ", ".join(first) + (f" and {rest:,} more" if rest else "")
+    return separator.join(first) + (f" and {rest:,} more" if rest else "")
+
+
+def either(choices: Sequence[str]) -> str:
+    return f"{', '.join(choices[:-1])} or {choices[-1]}"

@@ -2,13 +2,15 @@
 
 from typing import Any
 
+from botocore.parsers import ResponseParserError
+
 from ..contract.control_plan import ControlPlan
 from ..contract.ledger import JobEntry
 from ..contract.stores import S3Store, is_transient, store_holding
 from ..contract.sweeps import SweepRecord
-from ..contract.waiting import Turn, stored_verdict, turn_after, turn_in_sweep
+from ..contract.waiting import Dependencies, stored_outcome
+from .reconcile import JobRefused
 from .reports import JobReport
-from .tend import JobRefused
 
 _LONGEST_REASON = 255
 
@@ -33,10 +35,10 @@ class BatchJobs:
         ids = [entry.job_id for entry in entries if entry.job_id]
         for entry in entries:
             if entry.job_id is None or entry.sends > 1:
-                ids += self._named(entry)
+                ids += self.named(entry)
         return [JobReport.of(job) for job in describe_jobs(self._batch, list(dict.fromkeys(ids)))]
 
-    def _named(self, entry: JobEntry) -> list[str]:
+    def named(self, entry: JobEntry) -> list[str]:
         try:
             return jobs_named(self._batch, self._plan.pool(entry.pool).request["jobQueue"], self._plan.job_name(entry))
         except self._batch.exceptions.ClientException:  # The pool has been removed from the stack.
@@ -49,11 +51,14 @@ class BatchJobs:
             "retryStrategy": planned["retryStrategy"] | {"attempts": attempts},
         }
         try:
-            return str(self._sender.submit_job(**planned | own)["jobId"])
+            reply = self._sender.submit_job(**planned | own)
         except self._sender.exceptions.ClientError as error:
             if is_transient(error):
                 raise
-            raise JobRefused(error.response["Error"].get("Message") or str(error)) from None
+            raise JobRefused(error.response["Error"].get("Message") or str(error)) from error
+        if "jobId" not in reply:  # As when a proxy answers with a page of its own.
+            raise ResponseParserError("the reply names no job")
+        return str(reply["jobId"])
 
     def stop(self, job_id: str, reason: str) -> None:
         # CancelJob would pass over one that has started, without a word.
@@ -64,8 +69,10 @@ class BatchJobs:
         reason = folder.read(name)
         return None if reason is None else reason.decode(errors="replace")
 
-    def turn(self, has_started: bool) -> Turn:
+    def dependencies(self, has_started: bool) -> Dependencies:
         if self._plan.sweep:
-            return turn_in_sweep(SweepRecord.read(S3Store(self._plan.sweep, self._s3)), self._plan.run_id)
+            return Dependencies.on_sweep(SweepRecord.read(S3Store(self._plan.sweep, self._s3)), self._plan.run_id)
         after = {} if has_started else self._plan.after
-        return turn_after({run_id: stored_verdict(S3Store(folder, self._s3)) for run_id, folder in after.items()})
+        return Dependencies.on_runs(
+            {run_id: stored_outcome(S3Store(folder, self._s3)) for run_id, folder in after.items()}
+        )

@@ -1,8 +1,7 @@
-"""What the stack's controller does once a run or a sweep has its verdict."""
+"""What the stack's controller does once a run or a sweep has its outcome."""
 
 import contextlib
 import functools
-import json
 import time
 from typing import Any
 
@@ -11,17 +10,16 @@ from botocore import exceptions
 from ..contract.control_plan import ControlPlan
 from ..contract.figures import read_metric
 from ..contract.ledger import Ledger
-from ..contract.records import DAMAGE
+from ..contract.record import RunRecord
 from ..contract.run_folder import RECORD_NAME
 from ..contract.run_index import RunIndex, RunSummary
 from ..contract.secrets import fetch_secret
-from ..contract.spending import dollars_spent
 from ..contract.stores import S3Store
 from ..contract.sweeps import SweepRecord
 from ..errors import RankyardError
 from .clients import client_without_retries
 from .notify import NotDelivered, Notification, deliver, post
-from .tend import complete_attempts
+from .reconcile import complete_attempts
 
 _PAUSE_SECONDS = 30
 _LONGEST_SUBJECT = 99
@@ -29,15 +27,15 @@ _LONGEST_SUBJECT = 99
 
 def conclude_run(plan: ControlPlan, store: S3Store, ledger: Ledger) -> bool:
     """Whether nothing is left to do. Doing any of it twice does no harm."""
-    assert ledger.verdict
+    assert ledger.outcome
     complete_attempts(store, ledger)
-    cost, metric = dollars_spent(ledger, time.time()), None
-    with contextlib.suppress(*DAMAGE):  # A job can overwrite its record. A client that lists the run then says so.
-        record = json.loads(store.read(RECORD_NAME) or b"")
-        metric = read_metric(store, record.get("ranked_by"))
-        summary = RunSummary.of(record, ledger.verdict.state, ledger.pool, cost, metric)
+    cost, metric = ledger.cost(time.time()), None
+    with contextlib.suppress(RankyardError):  # The record is damaged. A client that lists the run then says so.
+        record = RunRecord.from_json(store.read(RECORD_NAME), store.address)
+        metric = read_metric(store, record.ranked_by)
+        summary = RunSummary.of(record, ledger.outcome.state, ledger.pool, cost, metric)
         RunIndex.note(S3Store(f"s3://{store.bucket}", store.client), [summary])
-    return _notify(store, plan.notify, Notification.of_run(plan.run_id, store, ledger.verdict, metric, cost))
+    return _notify(store, plan.notify, Notification.of_run(plan.run_id, store, ledger.outcome, metric, cost))
 
 
 def conclude_sweep(sweep: SweepRecord, store: S3Store) -> bool:

@@ -17,8 +17,8 @@ from ..contract.threads import in_parallel
 from .batch_jobs import BatchJobs
 from .clients import client_without_retries
 from .conclude import conclude_run, conclude_sweep
-from .sweeps import TrialsInBucket, tend_sweep
-from .tend import tend
+from .reconcile import reconcile
+from .sweeps import TrialsInBucket, reconcile_sweep
 
 _MOST_ROUNDS = 4  # What is left of a longer chain waits for the next minute.
 
@@ -26,15 +26,15 @@ _MOST_ROUNDS = 4  # What is left of a longer chain waits for the next minute.
 def handle(event: dict[str, Any], context: object) -> None:
     this = _Pass(S3Store(os.environ["RANKYARD_PLANS"], node_client("s3")))
     if event.get("source") != "aws.batch":
-        this.tend_all(only_held=False)
+        this.reconcile_all(only_held=False)
     elif "#" not in event["detail"]["jobId"]:  # Each node of a multi-node job has events too, which add nothing.
-        this.tend_one(f"{run_of_job(event['detail']['jobName'])}.json", only_held=False)
+        this.reconcile_one(f"{run_of_job(event['detail']['jobName'])}.json", only_held=False)
     # Whatever has ended may have others waiting for it.
     known = 0
     for _ in range(_MOST_ROUNDS):
         if len(this.ended) > known:
             known = len(this.ended)
-            this.tend_all(only_held=True)
+            this.reconcile_all(only_held=True)
     if this.failed:  # The alarm counts these.
         raise RuntimeError(f"These runs could not be tended: {', '.join(sorted(this.failed))}")
 
@@ -46,43 +46,43 @@ class _Pass:
         self.ended: set[str] = set()
         self.failed: set[str] = set()
 
-    def tend_all(self, *, only_held: bool) -> None:
+    def reconcile_all(self, *, only_held: bool) -> None:
         """Sweeps come first, so that the trials which they admit start in the same round."""
         names = [name for name in self._plans.list() if name not in self.ended | self.failed]
         random.shuffle(names)  # Should time run out, it is not the same runs that go without.
         for is_sweep in (True, False):
             group = [name for name in names if name.endswith(OF_A_SWEEP) == is_sweep]
-            in_parallel(lambda name: self.tend_one(name, only_held=only_held), group)
+            in_parallel(lambda name: self.reconcile_one(name, only_held=only_held), group)
 
-    def tend_one(self, name: str, *, only_held: bool) -> None:
+    def reconcile_one(self, name: str, *, only_held: bool) -> None:
         """One run's trouble holds up no other."""
         try:
-            if (content := self._plans.read(name)) is None:  # It is over, or was submitted by release 0.1.
+            if (content := self._plans.read(name)) is None:  # The run is over.
                 return
             if name.endswith(OF_A_SWEEP):
-                is_done = self._tend_sweep(name, S3Store(content.decode(), self._plans.client))
+                is_done = self._reconcile_sweep(name, S3Store(content.decode(), self._plans.client))
             else:
                 plan = ControlPlan.from_json(content)
-                is_done = (plan.is_held or not only_held) and self._tend_run(name, plan)
+                is_done = (plan.is_held or not only_held) and self._reconcile_run(name, plan)
             if is_done:
                 self._plans.delete(name)
         except Exception:
             traceback.print_exc()
             self.failed.add(name)
 
-    def _tend_run(self, name: str, plan: ControlPlan) -> bool:
+    def _reconcile_run(self, name: str, plan: ControlPlan) -> bool:
         store = S3Store(plan.store, self._plans.client)
         if not store.head(Ledger.NAME):  # It has been deleted.
             return True
-        if not (ledger := tend(plan, store, BatchJobs(plan, *self._clients), time.time)).verdict:
+        if not (ledger := reconcile(plan, store, BatchJobs(plan, *self._clients), time.time)).outcome:
             return False
         self.ended.add(name)
         return conclude_run(plan, store, ledger)
 
-    def _tend_sweep(self, name: str, store: S3Store) -> bool:
+    def _reconcile_sweep(self, name: str, store: S3Store) -> bool:
         if not store.head(SweepRecord.NAME):
             return True
-        if not (sweep := tend_sweep(store, TrialsInBucket(store), time.time())).verdict:
+        if not (sweep := reconcile_sweep(store, TrialsInBucket(store), time.time())).outcome:
             return False
         self.ended.add(name)
         return conclude_sweep(sweep, store)

@@ -1,32 +1,30 @@
 """What a bucket holds and when it was written, for the daily pass."""
 
 import contextlib
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..contract.control_plan import unfinished_runs
-from ..contract.records import DAMAGE
-from ..contract.references import uses_by_run
+from ..contract.record import RunRecord
 from ..contract.run_folder import LEDGER, RECORD_NAME, SWEEP
 from ..contract.stores import S3Store
+from ..contract.sweeps import SweepRecord
 from ..contract.threads import in_parallel
+from ..errors import RankyardError
 
-_FORMAT = 1  # Of the records. What a later one refers to cannot be known.
 _LONGEST_QUEUED_SECONDS = 14 * 86400
 
 
 @dataclass
 class StoredRun:
-    """Or a sweep."""
+    """A run or a sweep."""
 
     id: str
     names: list[str] = field(default_factory=list)
     written: float = 0  # When its newest file was.
     is_over: bool = True
-    record: dict[str, Any] | None = None  # None if it cannot be read.
+    record: RunRecord | SweepRecord | None = None  # None if it is damaged, or from a later release.
 
     @property
     def is_sweep(self) -> bool:
@@ -35,7 +33,11 @@ class StoredRun:
     @property
     def group(self) -> str:
         """A sweep and its trials are kept or deleted together."""
-        return str((self.record or {}).get("sweep") or self.id)
+        return (self.record.sweep if isinstance(self.record, RunRecord) else None) or self.id
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return self.record.digests if isinstance(self.record, RunRecord) else {}
 
 
 def times_written(bucket: S3Store, prefix: str) -> Iterator[tuple[str, float]]:
@@ -65,11 +67,9 @@ def read_runs(bucket: S3Store, now: float, only: str = "") -> list[StoredRun]:
 
 
 def _read_records(bucket: S3Store, run: StoredRun) -> None:
-    with contextlib.suppress(*DAMAGE):
-        record = json.loads(bucket.read(f"runs/{run.id}/{SWEEP if run.is_sweep else RECORD_NAME}") or b"")
-        if not run.is_sweep:
-            uses_by_run(record, bucket.bucket, is_over=run.is_over)
-        run.record = record if record["format"] <= _FORMAT else None
+    folder = S3Store(f"{bucket.address}/runs/{run.id}", bucket.client)
+    with contextlib.suppress(RankyardError):
+        run.record = SweepRecord.read(folder) if run.is_sweep else RunRecord.from_json(folder.read(RECORD_NAME), run.id)
 
 
 def by_folder(bucket: S3Store, prefix: str) -> dict[str, dict[str, float]]:

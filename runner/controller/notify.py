@@ -10,11 +10,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..contract.deliveries import Deliveries, Delivery
+from ..contract.failures import RunState
 from ..contract.figures import Metric
-from ..contract.ledger import Verdict
+from ..contract.ledger import Outcome
 from ..contract.stores import Store
 from ..contract.sweeps import SweepRecord, show_values
-from .observation import CLAIM_SECONDS
+from .job_states import CLAIM_SECONDS
 
 _MOST_TRIES = 5
 _WEBHOOK_SECONDS = 10
@@ -34,7 +35,7 @@ class NotDelivered(Exception):
 class Notification:
     id: str
     kind: str  # run or sweep.
-    state: str
+    state: RunState
     cause: str
     metric: Metric | None
     cost: float | None
@@ -44,20 +45,20 @@ class Notification:
 
     @classmethod
     def of_run(
-        cls, run_id: str, store: Store, verdict: Verdict, metric: Metric | None, cost: float | None
+        cls, run_id: str, store: Store, outcome: Outcome, metric: Metric | None, cost: float | None
     ) -> "Notification":
-        return cls(run_id, "run", verdict.state, _cause(verdict), metric, cost, store.address)
+        return cls(run_id, "run", outcome.state, _cause(outcome), metric, cost, store.address)
 
     @classmethod
     def of_sweep(cls, sweep: SweepRecord, store: Store) -> "Notification":
-        assert sweep.verdict
+        assert sweep.outcome
         costs = [trial.cost for trial in sweep.trials if trial.cost is not None]
         best = sweep.trial(sweep.winner) if sweep.winner else None
         return cls(
             id=sweep.id,
             kind="sweep",
-            state=sweep.verdict.state,
-            cause=_cause(sweep.verdict),
+            state=sweep.outcome.state,
+            cause=_cause(sweep.outcome),
             metric=best.metric if best else None,
             cost=sum(costs) if costs else None,
             location=store.address,
@@ -67,7 +68,9 @@ class Notification:
 
     @property
     def headline(self) -> str:
-        return f"{self.kind.capitalize()} {self.id} {'was cancelled' if self.state == 'cancelled' else self.state}."
+        return (
+            f"{self.kind.capitalize()} {self.id} {'was cancelled' if self.state == RunState.CANCELLED else self.state}."
+        )
 
     @property
     def text(self) -> str:
@@ -81,8 +84,8 @@ class Notification:
         return "\n".join([*lines, *(f"warning: {each}" for each in self.warnings), f"Files: {self.location}"])
 
 
-def _cause(verdict: Verdict) -> str:
-    return verdict.failure.message[:_LONGEST_CAUSE] if verdict.failure else ""
+def _cause(outcome: Outcome) -> str:
+    return outcome.failure.message[:_LONGEST_CAUSE] if outcome.failure else ""
 
 
 def deliver(

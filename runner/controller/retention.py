@@ -3,19 +3,19 @@
 It is a Lambda function of its own, as only it may delete. $RANKYARD_RETENTION holds its `RetentionPlan` as JSON.
 """
 
-import json
 import os
 import time
 from dataclasses import dataclass
 
 from ..contract.checkpoints import by_checkpoint
 from ..contract.deleting import blobs_of_run, delete_files, spare_checkpoint_files
-from ..contract.records import DAMAGE
+from ..contract.record import RunRecord
+from ..contract.records import decode
 from ..contract.references import Use, stacks_in, uses_by_run, uses_by_services, uses_by_sweep
 from ..contract.run_index import RunIndex
 from ..contract.stores import S3Store
 from ..contract.threads import in_parallel
-from ..contract.waiting import stored_verdict
+from ..contract.waiting import stored_outcome
 from ..errors import RankyardError
 from .inventory import StoredRun, read_runs, times_written
 from .unused import delete_unused
@@ -35,7 +35,7 @@ class RetentionPlan:
 
 
 def handle(event: object, context: object) -> None:
-    plan = RetentionPlan(**json.loads(os.environ["RANKYARD_RETENTION"]))
+    plan = decode(RetentionPlan, os.environ["RANKYARD_RETENTION"], "The plan of retention")
     expire(plan, S3Store(f"s3://{plan.bucket}"), time.time())
 
 
@@ -72,9 +72,9 @@ def _folder_of(run: StoredRun, bucket: S3Store) -> S3Store:
 
 def _delete_checkpoints(run: StoredRun, folder: S3Store) -> None:
     try:
-        verdict = stored_verdict(folder)
-        names = spare_checkpoint_files(folder, run.names, succeeded=bool(verdict and not verdict.failure))
-    except (RankyardError, *DAMAGE) as error:
+        outcome = stored_outcome(folder)
+        names = spare_checkpoint_files(folder, run.names, succeeded=bool(outcome and not outcome.failure))
+    except RankyardError as error:
         print(f"The checkpoints of run {run.id} stay, as which is the last is unknown: {error}")
         return
     if names:
@@ -83,7 +83,7 @@ def _delete_checkpoints(run: StoredRun, folder: S3Store) -> None:
 
 
 def _is_past(plan: RetentionPlan, run: StoredRun, age: int | None, now: float) -> bool:
-    is_ours = (run.record or {}).get("stack") == plan.stack
+    is_ours = run.record is not None and run.record.stack == plan.stack
     return age is not None and is_ours and run.is_over and now > run.written + age
 
 
@@ -103,10 +103,10 @@ def _kept(
         kept |= {run.id: run for run in added}
         groups, new_uses = set(), []
         for run in added:
-            if run.record and not run.is_sweep:
+            if isinstance(run.record, RunRecord):
                 new_uses += uses_by_run(run.record, plan.bucket, is_over=run.is_over)
             elif run.record and not run.is_over:
-                new_uses += uses_by_sweep(run.id, run.record["after"])
+                new_uses += uses_by_sweep(run.id, run.record.after)
     return kept, uses
 
 

@@ -3,27 +3,28 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ..contract.failures import Failure
+from ..contract.failures import Failure, FailureKind
 from ..contract.figures import Metric, read_metric
-from ..contract.ledger import Ledger, Verdict
+from ..contract.ledger import Ledger, Outcome
 from ..contract.prepared import PREPARED_MARKER
 from ..contract.run_folder import METRICS, SUMMARY
-from ..contract.spending import dollars_spent
 from ..contract.stores import S3Store, Store
 from ..contract.sweeps import SweepRecord, TrialEntry, trial_location
 from ..contract.threads import in_parallel
 from ..contract.timeouts import SAVING_SECONDS
-from ..contract.waiting import DELETED, Turn, stored_verdict, turn_after
+from ..contract.waiting import DELETED, Dependencies, stored_outcome
 
 _LOOK_AHEAD_SECONDS = 60 + SAVING_SECONDS  # The next pass may be a minute away.
 _LONGEST_SUBMISSION_SECONDS = 6 * 3600
-OUT_OF_MONEY = Failure("cost", "The sweep reached its cost limit.")
-INTERRUPTED = Failure("cancelled", "The sweep's submission was interrupted, so no trial ran. Submit it again.")
+OUT_OF_MONEY = Failure(FailureKind.COST, "The sweep reached its cost limit.")
+INTERRUPTED = Failure(
+    FailureKind.CANCELLED, "The sweep's submission was interrupted, so no trial ran. Submit it again."
+)
 
 
 @dataclass(frozen=True)
 class TrialReport:
-    verdict: Verdict | None = None
+    outcome: Outcome | None = None
     cost: float | None = None  # Of one that is not over: what it will have cost by the next pass.
     metric: Metric | None = None
 
@@ -33,48 +34,50 @@ class Trials(Protocol):
 
     def report(self, sweep: SweepRecord, trial: TrialEntry, now: float) -> TrialReport: ...
 
-    def verdict_of(self, folder: str) -> Verdict | None:
+    def outcome_of(self, folder: str) -> Outcome | None:
         """Of a run or a sweep that this one comes after."""
 
     def is_prepared(self, folder: str) -> bool: ...
 
 
-def tend_sweep(store: Store, trials: Trials, now: float) -> SweepRecord:
+def reconcile_sweep(store: Store, trials: Trials, now: float) -> SweepRecord:
     def change(sweep: SweepRecord) -> None:
-        if sweep.verdict:
+        if sweep.outcome:
             return
         live = sweep.live
         reports = in_parallel(lambda trial: trials.report(sweep, trial, now), live)
         after = {} if sweep.has_started else sweep.after
-        turn = turn_after({run_id: trials.verdict_of(folder) for run_id, folder in after.items()})
+        earlier = Dependencies.on_runs({run_id: trials.outcome_of(folder) for run_id, folder in after.items()})
         prepared = set(filter(trials.is_prepared, {folder for trial in sweep.trials for folder in trial.unprepared}))
-        advance(sweep, dict(zip((trial.id for trial in live), reports, strict=True)), turn, prepared, now)
+        advance(sweep, dict(zip((trial.id for trial in live), reports, strict=True)), earlier, prepared, now)
 
     return SweepRecord.update(store, change)
 
 
-def advance(sweep: SweepRecord, reports: dict[str, TrialReport], turn: Turn, prepared: set[str], now: float) -> None:
+def advance(
+    sweep: SweepRecord, reports: dict[str, TrialReport], earlier: Dependencies, prepared: set[str], now: float
+) -> None:
     """It changes only the record. The trials' own passes then start and stop their jobs by that."""
     for trial in sweep.live:
-        if (report := reports[trial.id]).verdict:
-            trial.verdict, trial.cost, trial.metric = report.verdict, report.cost, report.metric
+        if (report := reports[trial.id]).outcome:
+            trial.outcome, trial.cost, trial.metric = report.outcome, report.cost, report.metric
     for trial in sweep.trials:
         trial.unprepared = [folder for folder in trial.unprepared if folder not in prepared]
     spent = sum(trial.cost or 0 for trial in sweep.trials)
     spent += sum(max(reports[trial.id].cost or 0, trial.start_cost) for trial in sweep.live)
-    if turn.ending:
-        sweep.end(turn.ending)
+    if earlier.ending:
+        sweep.end(earlier.ending)
     elif not sweep.is_submitted and now > sweep.created + _LONGEST_SUBMISSION_SECONDS:
         sweep.end(INTERRUPTED)
     elif sweep.live and sweep.max_cost and spent >= sweep.max_cost:
         sweep.end(OUT_OF_MONEY)
-    if sweep.is_submitted and not sweep.ending and not turn.waits_for:
+    if sweep.is_submitted and not sweep.ending and not earlier.waits_for:
         _admit(sweep, spent)
     for trial in sweep.trials:
         if sweep.ending and not trial.is_admitted:
-            trial.verdict = Verdict(0, sweep.ending)
-    if all(trial.verdict for trial in sweep.trials):
-        sweep.verdict = Verdict(0, _choose_winner(sweep))
+            trial.outcome = Outcome(0, sweep.ending)
+    if all(trial.outcome for trial in sweep.trials):
+        sweep.outcome = Outcome(0, _choose_winner(sweep))
 
 
 def _admit(sweep: SweepRecord, spent: float) -> None:
@@ -94,15 +97,15 @@ def _admit(sweep: SweepRecord, spent: float) -> None:
 def _choose_winner(sweep: SweepRecord) -> Failure | None:
     """Returns why the sweep has failed, if it has. One that is not ranked needs every trial."""
     ranking, count = sweep.rank_by, len(sweep.trials)
-    failures = {trial.id: trial.verdict.failure for trial in sweep.trials if trial.verdict and trial.verdict.failure}
-    if sweep.ending and sweep.ending.kind != "cost":
+    failures = {trial.id: trial.outcome.failure for trial in sweep.trials if trial.outcome and trial.outcome.failure}
+    if sweep.ending and sweep.ending.kind != FailureKind.COST:
         return sweep.ending
     if ranking and (best := min(sweep.trials, key=lambda trial: ranking.key(trial.value))).value is not None:
         sweep.winner = best.id
         return None
     if ranking and len(failures) < count:
         return Failure(
-            "metric",
+            FailureKind.METRIC,
             f"No trial gave a number for {ranking.metric}, so there is no winner. It is looked for in {SUMMARY}, "
             f"the last MiB of {METRICS}, and Trainer's results and state. "
             f"See: rankyard report {sweep.id} --rank-by NAME:max",
@@ -111,7 +114,7 @@ def _choose_winner(sweep: SweepRecord) -> Failure | None:
         return None
     run_id, first = next(iter(failures.items()))
     said = f"{len(failures)} of {count} trials did not succeed. The first is {run_id}: {first.message}"
-    return sweep.ending or Failure("trials", said)
+    return sweep.ending or Failure(FailureKind.TRIALS, said)
 
 
 class TrialsInBucket:
@@ -123,13 +126,13 @@ class TrialsInBucket:
         store = S3Store(trial_location(self._address, trial.id), self._s3)
         if (ledger := Ledger.read(store)) is None:
             return TrialReport(DELETED)
-        if not ledger.verdict:
-            return TrialReport(cost=dollars_spent(ledger, now + _LOOK_AHEAD_SECONDS))
+        if not ledger.outcome:
+            return TrialReport(cost=ledger.cost(now + _LOOK_AHEAD_SECONDS))
         metric = read_metric(store, sweep.ranked_by)
-        return TrialReport(ledger.verdict, dollars_spent(ledger, now), metric)
+        return TrialReport(ledger.outcome, ledger.cost(now), metric)
 
-    def verdict_of(self, folder: str) -> Verdict | None:
-        return stored_verdict(S3Store(folder, self._s3))
+    def outcome_of(self, folder: str) -> Outcome | None:
+        return stored_outcome(S3Store(folder, self._s3))
 
     def is_prepared(self, folder: str) -> bool:
         return any(name.endswith(f"/{PREPARED_MARKER}") for name in S3Store(folder, self._s3).list())

@@ -5,13 +5,14 @@ this sets before it looks for new keys. One of the two always sees the other.
 """
 
 import contextlib
-import json
 import re
 from collections import defaultdict
 
 from ..contract.deleting import DELETING
+from ..contract.inputs import Listing
 from ..contract.prepared import FOLDERS_DIGEST, PREPARED_MARKER, RECIPE_DIGEST, parse_folders
-from ..contract.records import DAMAGE
+from ..contract.record import RunRecord
+from ..contract.records import DamagedRecord
 from ..contract.stores import S3Store
 from ..contract.threads import in_parallel
 from .inventory import StoredRun, by_folder, read_runs, times_written
@@ -36,7 +37,7 @@ def delete_unused(
         if (runs_now := _with_newcomers(bucket, runs, now)) is None:
             print("A run is being submitted, so no blob or prepared data is deleted today.")
             return
-        digests = {digest for run in runs_now for digest in (run.record or {}).get("digests", {}).values()}
+        digests = {digest for run in runs_now for digest in run.digests.values()}
         if blobs:
             _delete_blobs(bucket, written, listings, digests, now - blobs)
         if prepared:
@@ -78,8 +79,8 @@ def _files_in(bucket: S3Store, name: str) -> set[str] | None:
         if file.read(len(_LISTING_START)) != _LISTING_START:
             return None
         content = _LISTING_START + file.read()
-    with contextlib.suppress(*DAMAGE):  # A user's own file may start in the same way.
-        return {digest for _, digest in json.loads(content)["files"].values()}
+    with contextlib.suppress(DamagedRecord):  # A user's own file may start in the same way.
+        return {entry.version for entry in Listing.from_json(content).files.values()}
     return None
 
 
@@ -117,7 +118,7 @@ def _used_folders(bucket: S3Store, runs: list[StoredRun]) -> set[str]:
     """Each as RECIPE/SOURCE. Where a run's list of those is missing, the whole of the folder that its record names."""
     inputs = set()
     for run in runs:
-        digests = (run.record or {}).get("digests", {})
+        digests = run.digests
         names = [what.removeprefix(RECIPE_DIGEST) for what in digests if what.startswith(RECIPE_DIGEST)]
         inputs |= {(digests[RECIPE_DIGEST + name], digests.get(FOLDERS_DIGEST + name)) for name in names}
 
@@ -138,8 +139,8 @@ def _by_source(key: str, files: dict[str, float]) -> dict[str, dict[str, float]]
 
 
 def _reads_unnamed_folder(run: StoredRun) -> bool:
-    record = run.record or {}
-    return any(RECIPE_DIGEST + name not in record["digests"] for name in record.get("job", {}).get("prepared", {}))
+    prepared = run.record.job.get("prepared", {}) if isinstance(run.record, RunRecord) else {}
+    return any(RECIPE_DIGEST + name not in run.digests for name in prepared)
 
 
 def _delete_packages(bucket: S3Store, files: dict[str, float], before: float) -> None:

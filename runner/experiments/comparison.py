@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..contract.failures import RunState
 from ..contract.figures import Metric, Ranking
 from ..contract.threads import in_parallel
 from ..errors import RankyardError
@@ -14,7 +15,7 @@ from .settings import compared_settings
 @dataclass(frozen=True)
 class Entrant:
     id: str
-    state: str
+    state: RunState
     cost: float | None
     metric: Metric | None
     settings: dict[str, Any]  # Those in which the runs differ. None is one that this run lacks.
@@ -45,7 +46,7 @@ def compare(runs: Sequence[Run], asked: Ranking | None) -> Comparison:
     is_own_choice = any(run.record.ranked_by for run in runs)  # Which way is better is then not ours to guess.
     ranking = asked or (Ranking.usual(*names) if len(names) == 1 and not is_own_choice else None)
     values = [
-        metric.value if ranking and metric and status.state == "succeeded" else None
+        metric.value if ranking and metric and status.state == RunState.SUCCEEDED else None
         for metric, status in zip(metrics, statuses, strict=True)
     ]
     settings = [compared_settings(run) for run in runs]

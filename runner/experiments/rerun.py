@@ -11,23 +11,23 @@ from ..base.memo import once
 from ..base.terminal import say
 from ..base.validation import checked
 from ..bert.input_names import role_of
-from ..bert.settings import Settings, flag
+from ..bert.settings import flag
 from ..bert_jobs.building import build_job
-from ..bert_jobs.options import OPTIONS, as_settings, given_options
+from ..bert_jobs.options import as_settings, option_names
 from ..bert_jobs.resuming import action_of, carried_over
 from ..contract.archives import holds_files_of, unpack
 from ..contract.run_folder import STORED_SOURCE
 from ..errors import RankyardError
 from ..jobs.inputs import local_input
-from ..jobs.job import DerivedJob, Job
+from ..jobs.job import FLAGS, DerivedJob, Job
 from ..runs.find import open_run_or_sweep
-from ..runs.run import NoSuchRun, Run
+from ..runs.run import Run
 from ..runs.stored_inputs import StoredInputs
+from ..runs.submitted import NoSuchRun
 from ..target import Target
 from .settings import built_in_options
 
 _INPUTS = ("data", "eval_data", "model")
-_OF_A_PROGRAM = ("command", "source", "inputs", "artifacts", "requirements", "parameter_servers")
 _EITHER_OR = (("max_steps", "epochs"), ("eval_data", "eval_split"))
 
 
@@ -51,9 +51,10 @@ def rerun_job(run: Run, target: Target | None = None, **changes: Any) -> Job:
     of_job = {name: value for name, value in given.items() if name in Job.model_fields}
     options = {name: value for name, value in given.items() if name not in of_job}
     if action:
-        takes = {*OPTIONS[action].__annotations__, *_INPUTS, "model_zoo"}
+        takes = {*option_names(action), *_INPUTS, "model_zoo"}
         takes -= {"train": set(), "prepare": {"model_zoo"}}.get(action, {"eval_data"})
-        unused = [*(name for name in options if name not in takes), *(name for name in of_job if name in _OF_A_PROGRAM)]
+        of_program = {"command", *(name for name, each in FLAGS.items() if each.of_program)}
+        unused = [name for name in given if name in of_program or name not in {*takes, *of_job}]
     else:
         unused = list(options)
     if unused:
@@ -79,9 +80,7 @@ def _built_in(run: Run, action: str, target: Target, changes: dict[str, Any]) ->
                 names = [each for each in names if role_of(each) != other]
     inputs = {name: _place(run, stored, name) for name in names} | {n: changes.pop(n) for n in _INPUTS if n in changes}
     zoo = changes.pop("model_zoo", None) or _source(run, stored, "--model-zoo", is_written_to=False)
-    given = as_settings(action, options | given_options(changes))
-    if "model" in names and Settings.parse(run.record.job["command"][4:]).model_layout == {}:
-        given["model_layout"] = {}  # Release 0.1 read it, and the same rows are wanted.
+    given = as_settings(action, options | changes)
     model = inputs.pop("model")
     return build_job(action, inputs, model, zoo, given, target, read_data=False, uploaded=stored.uploaded)
 
@@ -90,7 +89,7 @@ def _program(run: Run, target: Target, changes: dict[str, Any]) -> Job:
     earlier = run.record.job
     stored = StoredInputs(run, target, lambda name: f"--input {name}")
     inputs = {name: _place(run, stored, name) for name in earlier["inputs"] if name not in changes.get("inputs", {})}
-    is_written_to = not backend_named(target.backend).on_stack
+    is_written_to = not target.batch_stack
     values = {
         "command": earlier["command"],
         "source": changes.get("source") or _source(run, stored, "--source", is_written_to=is_written_to),
@@ -115,7 +114,7 @@ def _still_awaited(run: Run, inputs: dict[str, str], target: Target) -> list[str
 def _place(run: Run, stored: StoredInputs, name: str) -> str:
     place = stored.place(name)
     assert place is not None
-    if not run.backend.on_stack and os.path.exists(place) and not run.record.after:
+    if not run.record.stack and os.path.exists(place) and not run.record.after:
         files = local_input(name, place).files().values()
         if changed := [path for path in files if path.stat().st_mtime > run.record.created]:
             say(f"warning: {changed[0]} has changed since run {run.id}, which on this machine kept no copy of it.")
@@ -129,7 +128,7 @@ def _source(run: Run, stored: StoredInputs, its_flag: str, *, is_written_to: boo
     if packed is None:
         say(f"warning: Run {run.id} kept no copy of its code, so {given} is used as it is now.")
         return stored.source(its_flag)
-    if not run.backend.on_stack and holds_files_of(Path(given), packed):
+    if not run.record.stack and holds_files_of(Path(given), packed):
         return str(given)  # It also has the files that were left out of the copy, such as data that git ignores.
     if not is_written_to and stored.packed_source():
         return stored.source(its_flag)

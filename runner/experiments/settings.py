@@ -4,21 +4,18 @@ import shlex
 from typing import Any
 
 from ..base.units import parse_seconds, show_seconds
-from ..bert.settings import Settings
+from ..bert.settings import options_of
 from ..bert_jobs.models import hub_name
-from ..bert_jobs.options import OPTIONS, as_options, as_words
-from ..bert_jobs.resuming import action_of
-from ..jobs.job import Job
+from ..bert_jobs.options import as_options, as_words
+from ..bert_jobs.resuming import action_of, settings_of
+from ..jobs.job import FLAGS, Job
 from ..runs.run import Run
 
 _DEFAULTS = Job(command=["?"]).model_dump(mode="json")
-# These have no flag of their own name, or more than a plain value.
-_SPELLED_OUT = ("command", "source", "environment", "secrets", "inputs", "artifacts", "min_nodes", "fallback")
-_REPEATED = {"environment": "--env", "secrets": "--secret", "inputs": "--input"}
 
 
 def built_in_options(run: Run, action: str) -> dict[str, Any]:
-    return as_options(action, Settings.parse(run.record.job["command"][4:]))
+    return as_options(action, settings_of(run))
 
 
 def _job(run: Run) -> dict[str, Any]:
@@ -29,7 +26,7 @@ def _job(run: Run) -> dict[str, Any]:
 def _flags(run: Run) -> dict[str, Any]:
     """Those that are given once, less any that are at their default."""
     job, action = _job(run), action_of(run)
-    usual = {key: default for key, default in _DEFAULTS.items() if key not in _SPELLED_OUT}
+    usual = {key: _DEFAULTS[key] for key, each in FLAGS.items() if not each.repeats and key != "source"}
     flags: dict[str, Any] = {"source": job["source"]}
     if action:
         options, inputs = built_in_options(run, action), job["inputs"]
@@ -46,7 +43,7 @@ def _flags(run: Run) -> dict[str, Any]:
     usual["resources"] = None
     for key, default in usual.items():
         if (value := shown.get(key, job[key])) != default:
-            flags[key] = _duration(value) if key.endswith(("timeout", "_after")) else value
+            flags[key] = _duration(value) if FLAGS[key].metavar == "TIME" else value
     return {name: value for name, value in flags.items() if value is not None}
 
 
@@ -65,12 +62,11 @@ def command_for(run: Run) -> str:
     if not record.stack and run.backend.uses_image:
         flags["backend"] = record.backend
     words = ["rankyard", action or "run", *as_words(flags)]
-    if not action:
-        for key, its_flag in _REPEATED.items():
-            words += [word for name, value in job[key].items() for word in (its_flag, f"{name}={value}")]
-        words += [word for path in job["artifacts"] for word in ("--artifact", path)]
-        words += ["--", *job["command"]]
-    return shlex.join(words)
+    for key, each in FLAGS.items():
+        if each.repeats and not (action and each.of_program):
+            values = [f"{name}={value}" for name, value in job[key].items()] if "=" in each.metavar else job[key]
+            words += [word for value in values for word in (each.names[0], value)]
+    return shlex.join(words if action else [*words, "--", *job["command"]])
 
 
 def compared_settings(run: Run) -> dict[str, Any]:
@@ -78,8 +74,8 @@ def compared_settings(run: Run) -> dict[str, Any]:
     job, action = _job(run), action_of(run)
     found: dict[str, Any] = {"nodes": run.record.size}
     if action:
-        settings = Settings.parse(job["command"][4:])
-        found |= {name: getattr(settings, name) for name in OPTIONS[action].__annotations__ if hasattr(settings, name)}
+        settings = settings_of(run)
+        found |= {name: getattr(settings, name) for name in ("task", *options_of(action))}
     found |= {name: value for name, value in _flags(run).items() if name not in ("name", "notify", "nodes")}
     found = {name.replace("_", "-"): value for name, value in found.items()}
     if not action:

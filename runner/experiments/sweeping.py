@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..backends import backend_named
 from ..backends.plan import Plan
-from ..backends.record import new_run_id
 from ..backends.submission import OwnSweep, Submission
 from ..base.clock import time_at
 from ..base.memo import remembering
 from ..base.terminal import say
 from ..contract.figures import Ranking
+from ..contract.record import new_run_id
+from ..contract.records import as_values
 from ..contract.run_folder import require_free
 from ..contract.stores import open_store
 from ..contract.sweeps import SweepRecord, TrialEntry, show_values
@@ -28,8 +29,6 @@ from ..runs.sweep import Sweep
 from ..target import Target
 from .ranking import ranking_for
 from .search import Range, Space, combinations
-
-AT_ONCE_ON_A_STACK = 4
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class SweepPlan:
     def to_dict(self) -> dict[str, Any]:
         """Return the plan as `--dry-run` prints it, ready for `json.dumps`."""
         trials = [plan.to_dict() for plan in self.trials]
-        return {"sweep": asdict(self.record), "trials": trials, "notices": self.notices}
+        return {"sweep": as_values(self.record), "trials": trials, "notices": self.notices}
 
 
 def resolve_sweep(
@@ -97,12 +96,6 @@ def resolve_sweep(
             one = resolve(each.replace(notify=[]), target, output=folder / run_id, run_id=run_id, **launching)
             submissions.append(replace(one, sweep=own))
         plans = [_as_trial(make_plan(each), sweep_id, ranking) for each in submissions]
-    at_once = min(at_once or (AT_ONCE_ON_A_STACK if backend.on_stack else 1), len(jobs))
-    if at_once > 1 and first.artifacts and not backend.on_stack:
-        raise RankyardError(
-            f"--trials-at-once is {at_once}, but on this machine all trials would write {first.artifacts[0]} in one "
-            "source folder. Run one at a time, or have the program write in $RANKYARD_RUN_DIR."
-        )
     like = plans[0].record
     record = SweepRecord(
         id=sweep_id,
@@ -110,10 +103,10 @@ def resolve_sweep(
         submitter=like.submitter,
         created=time_at(own.location),
         trials=[_entry(plan, each) for plan, each in zip(plans, chosen, strict=True)],
-        at_once=at_once,
+        at_once=backend.trials_at_once(first, at_once, len(jobs)),
         stack=like.stack,
         region=like.region,
-        max_cost=like.job["max_cost"] if backend.on_stack else None,
+        max_cost=plans[0].spec.max_cost,
         rank_by=ranking,
         after={each.id: each.location for submission in submissions for each in submission.after},
         notify=notify,
@@ -138,8 +131,7 @@ def _job_with(job: Job | Callable[..., Job], values: dict[str, Any]) -> Job:
 
 
 def _as_trial(plan: Plan, sweep_id: str, ranking: Ranking | None) -> Plan:
-    changes = {"sweep": sweep_id, "ranked_by": ranking.metric if ranking else None}
-    return replace(plan, record=plan.record.model_copy(update=changes))
+    return replace(plan, record=replace(plan.record, sweep=sweep_id, ranked_by=ranking.metric if ranking else None))
 
 
 def _entry(plan: Plan, values: dict[str, Any]) -> TrialEntry:
@@ -154,7 +146,7 @@ def launch_sweep(plan: SweepPlan, *, attached: bool = False) -> Sweep:
     say(plan.summary())
     target = plan.submissions[0].target
     backend = backend_named(target.backend)
-    aws = target.aws if backend.on_stack else None
+    aws = target.aws_at(plan.location)
     store = open_store(plan.location, aws and aws.client("s3"))
     backend.start_sweep(plan.record, store, attached=attached)
     remember(plan.record, plan.location, target.profile)
@@ -167,7 +159,7 @@ def launch_sweep(plan: SweepPlan, *, attached: bool = False) -> Sweep:
         sweep.end(INTERRUPTED)
         raise
     SweepRecord.update(store, lambda record: setattr(record, "is_submitted", True))
-    backend.tend_sweep(store, aws)
+    backend.reconcile_sweep(store, aws)
     return sweep
 
 

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -13,6 +14,7 @@ from ..contract.deliveries import TOPIC, WEBHOOK, WEBHOOK_VARIABLE
 from ..contract.secrets import parse_reference
 
 PROJECT_IMAGE = "@image"
+SET_WITH = {"min_nodes": "nodes", "fallback": "pool"}  # A range in `nodes`, or a list in `pool`, sets these too.
 MOST_ELASTIC_NODES = 128  # They all change one record whenever the run's size changes.
 _LONGEST_TEXT_BYTES = 128 << 10  # Linux starts no program with a longer argument or variable.
 _LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
@@ -111,10 +113,23 @@ Variable = Annotated[
     _matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name is letters, digits and _, like MY_SETTING"),
     AfterValidator(_not_reserved),
 ]
+Folder = Annotated[Path, AfterValidator(_passable_path)]
 SourcePath = Annotated[Text, AfterValidator(_not_too_long)]
 Artifact = Annotated[SourcePath, AfterValidator(_within_source)]
+Listed = BeforeValidator(_listed, json_schema_input_type=list[str] | str)
 Cores = Annotated[float, Field(gt=0, le=100_000), BeforeValidator(_cores, json_schema_input_type=float | str)]
 Duration = Annotated[int, Field(gt=0, le=LONGEST_SECONDS), BeforeValidator(_seconds, json_schema_input_type=int | str)]
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Gives a field of `Job` a flag, whose help is the field's description."""
+
+    metavar: str
+    names: tuple[str, ...] = ()  # Default: the field's name.
+    of_program: bool = False  # The built-in jobs set it themselves.
+    of_backend: bool = False  # It is not carried over to a run on another backend.
+    repeats: bool = False
 
 
 class _StrictModel(BaseModel):
@@ -135,58 +150,80 @@ class Job(_StrictModel):
     command: Annotated[list[Text], Field(min_length=1), BeforeValidator(_words)] = Field(
         description="The program and its arguments. Every rank runs it in the source folder, with no shell."
     )
-    name: Name = Field("job", description="The start of the run's id.")
-    nodes: int = Field(1, ge=1, le=1000, description="How many nodes. A range such as 2-8 makes the run elastic.")
+    name: Annotated[Name, Flag("NAME")] = Field("job", description="The start of the run's id.")
+    nodes: Annotated[int, Flag("N")] = Field(
+        1, ge=1, le=1000, description="How many nodes. A range such as 2-8 makes the run elastic."
+    )
     min_nodes: int | None = Field(None, ge=1, description="The fewest nodes of an elastic run. A range sets this.")
-    ranks_per_node: int | None = Field(
+    ranks_per_node: Annotated[int | None, Flag("N", of_backend=True)] = Field(
         None, ge=1, le=1024, description="Processes on each node. Default: one for each GPU, else one."
     )
-    pool: Text | None = Field(
-        None, description="The stack's pool, or a list of them to try in order. Default: the stack's default pool."
+    pool: Annotated[Text | None, Flag("NAME", of_backend=True)] = Field(
+        None, description="The stack's pool, or several to try in order, like spot,gpu. Default: its default pool."
     )
-    fallback: Annotated[list[Text], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] | None = Field(
+    fallback: Annotated[list[Text], Listed] | None = Field(
         None, description="The pools to try after that one. A list in `pool` sets this. Default: the pool's own."
     )
-    fallback_after: Duration = Field(900, description="How long the run waits for nodes before it tries the next pool.")
-    image: Text | None = Field(
+    fallback_after: Annotated[Duration, Flag("TIME")] = Field(
+        900, description="How long the run waits for nodes before it tries the next pool."
+    )
+    image: Annotated[Text | None, Flag("IMAGE", of_backend=True)] = Field(
         None, description="An image for Docker and Batch; \"@image\" is the project's own. Default: the pool's."
     )
-    source: Annotated[Path, AfterValidator(_passable_path)] | None = Field(
+    source: Annotated[Folder | None, Flag("FOLDER", ("--source", "-s"), of_program=True)] = Field(
         None, description="The folder of code that travels with the run. Default: the job file's folder."
     )
-    environment: dict[Variable, Text] = Field({}, description="Variables for every rank.")
-    secrets: dict[Variable, Text] = Field(
+    environment: Annotated[dict[Variable, Text], Flag("NAME=VALUE", ("--env", "-e"), repeats=True)] = Field(
+        {}, description="Variables for every rank."
+    )
+    secrets: Annotated[dict[Variable, Text], Flag("NAME=REFERENCE", ("--secret",), repeats=True)] = Field(
         {},
         description="Variables whose values the nodes fetch: secretsmanager:NAME, ssm:/NAME, or an ARN of either. "
         "On your machine they come from your environment.",
     )
-    inputs: dict[Name, Text] = Field(
+    inputs: Annotated[dict[Name, Text], Flag("NAME=PATH", ("--input",), of_program=True, repeats=True)] = Field(
         {}, description="Files, folders, globs or s3:// addresses. Ranks find each at $RANKYARD_INPUT_<NAME>."
     )
-    artifacts: Annotated[list[Artifact], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = Field(
+    artifacts: Annotated[list[Artifact], Listed, Flag("PATH", ("--artifact",), of_program=True, repeats=True)] = Field(
         [], description="Files, folders and globs that the program writes in its source folder, and that are kept."
     )
-    requirements: SourcePath | None = Field(
+    requirements: Annotated[SourcePath | None, Flag("FILE", of_program=True)] = Field(
         None,
         description="A requirements file in the source folder, whose packages are installed before the ranks start.",
     )
-    parameter_servers: int = Field(
+    parameter_servers: Annotated[int, Flag("N", of_program=True)] = Field(
         0, ge=0, le=1000, description="How many of the nodes are TensorFlow's parameter servers."
     )
-    resources: Annotated[Resources, BeforeValidator(_pairs, json_schema_input_type=Resources | str)] = Field(
-        Resources(), description="What each node needs, as a map or as cpu=4,memory=16Gi,gpu=1."
+    resources: Annotated[
+        Resources,
+        BeforeValidator(_pairs, json_schema_input_type=Resources | str),
+        Flag("KEY=VALUE,...", of_backend=True),
+    ] = Field(Resources(), description="What each node needs, like cpu=4,memory=16Gi,gpu=1.")
+    attempts: Annotated[int, Flag("N")] = Field(
+        3, ge=1, le=10, description="How often to try when a node, GPU or network fails."
     )
-    attempts: int = Field(3, ge=1, le=10, description="How often to try when a node, GPU or network fails.")
-    timeout: Duration | None = Field(None, description="The longest running time over all attempts, such as 12h.")
-    stall_timeout: Duration = Field(1800, description="How long all ranks may print nothing and write no file.")
-    idle_timeout: Duration | None = Field(None, description="End the run once no GPU has done anything for this long.")
-    join_timeout: Duration = Field(1800, description="How long nodes that have started wait for the others.")
-    queue_timeout: Duration = Field(3600, description="How long the client waits for a job that stays queued.")
-    max_cost: float | None = Field(
-        None, gt=0, le=10**12, description="The most dollars to spend over all attempts, on Batch."
+    timeout: Annotated[Duration | None, Flag("TIME")] = Field(
+        None, description="The longest running time over all attempts, such as 12h."
     )
-    notify: Annotated[list[str], BeforeValidator(_by_commas, json_schema_input_type=list[str] | str)] = Field(
-        [], description="Who is told how the run ended: topic, webhook, or the secret that holds another webhook."
+    stall_timeout: Annotated[Duration, Flag("TIME")] = Field(
+        1800, description="How long all ranks may print nothing and write no file."
+    )
+    idle_timeout: Annotated[Duration | None, Flag("TIME")] = Field(
+        None, description="End the run once no GPU has done anything for this long."
+    )
+    join_timeout: Annotated[Duration, Flag("TIME")] = Field(
+        1800, description="How long nodes that have started wait for the others."
+    )
+    queue_timeout: Annotated[Duration, Flag("TIME")] = Field(
+        3600, description="How long the client waits for a job that stays queued."
+    )
+    max_cost: Annotated[float | None, Flag("DOLLARS", of_backend=True)] = Field(
+        None, gt=0, le=10**12, description="The most dollars to spend on Batch, over all attempts or a sweep's trials."
+    )
+    notify: Annotated[list[str], BeforeValidator(_by_commas, json_schema_input_type=list[str] | str), Flag("WHO")] = (
+        Field(
+            [], description="Who is told how the run ended: topic, webhook, or the secret that holds another webhook."
+        )
     )
 
     @model_validator(mode="before")
@@ -251,7 +288,7 @@ class Job(_StrictModel):
         """
         given = {key: new for key, new in changes.items() if new is not None}
         # A new number takes the place of the whole range, and a new pool of the whole list.
-        reset = {rest: None for key, rest in (("nodes", "min_nodes"), ("pool", "fallback")) if key in given}
+        reset = {rest: None for rest, key in SET_WITH.items() if key in given}
         return checked(type(self), dict(self) | reset | given)
 
     def changed(self, **changes: Any) -> Self:
@@ -266,6 +303,9 @@ class Job(_StrictModel):
         new = self.replace(**maps | changes)
         asked = self.resources.model_dump(exclude_none=True) | new.resources.model_dump(exclude_none=True)
         return new.replace(artifacts=list(dict.fromkeys([*self.artifacts, *new.artifacts])), resources=asked)
+
+
+FLAGS = {name: each for name, field in Job.model_fields.items() for each in field.metadata if isinstance(each, Flag)}
 
 
 class DerivedJob(Job):
@@ -287,7 +327,7 @@ class BuiltInJob(DerivedJob):
     only_prepares: bool = False
     prepare_command: str = ""  # Shown when a GPU pool refuses data that is not prepared.
     # For the run's record, so that a resume can tell whether the data has changed.
-    digests: dict[str, str] = {}
+    digests: dict[str, str] = Field({}, exclude=True)
     # In training: the rows of a step over all ranks, and the most tokens in each.
     batch_shape: tuple[int, int] | None = Field(None, exclude=True)
     # What the client found on reading the data, as the summary will have it under `data` and `eval_data`.

@@ -12,8 +12,18 @@ from .source import SourceFiles, source_files
 _USE_A_SECRET = "Write ${TOKEN} in the requirements file in place of the password, and name TOKEN under secrets."
 
 
-def check_requirements(job: Job, *, on_stack: bool) -> list[str]:
-    """Return notices for the plan. A run on this machine is held to the same files as one on a stack."""
+def requirements_notices(job: Job) -> list[str]:
+    """For a run on this machine, which is held to the same files as one on a stack."""
+    return [f"{each} holds credentials, so a stack would refuse it. {_USE_A_SECRET}" for each in _checked(job)]
+
+
+def refuse_credentials_in_requirements(job: Job) -> None:
+    for each in _checked(job):
+        raise RankyardError(f"{each} holds credentials, but the source is stored in the bucket. {_USE_A_SECRET}")
+
+
+def _checked(job: Job) -> list[str]:
+    """Raises if the nodes could not install the job's requirements. Returns the lines that hold credentials."""
     if job.requirements is None:
         return []
     if job.source is None:
@@ -43,11 +53,7 @@ def check_requirements(job: Job, *, on_stack: bool) -> list[str]:
             raise RankyardError(
                 f"{variable} holds credentials, but environment is stored with the run. Name it under secrets."
             )
-    if found.with_credentials and on_stack:
-        raise RankyardError(
-            f"{found.with_credentials[0]} holds credentials, but the source is stored in the bucket. {_USE_A_SECRET}"
-        )
-    return [f"{each} holds credentials, so a stack would refuse it. {_USE_A_SECRET}" for each in found.with_credentials]
+    return found.with_credentials
 
 
 def _require_plain_python(program: str) -> None:

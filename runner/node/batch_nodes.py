@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
-from ..contract.failures import Failure
+from ..contract.failures import Failure, FailureKind
 from ..contract.stores import node_client
 from .coordinator import Coordinator
 
@@ -38,5 +38,5 @@ def _first_ended(job_id: str, nodes: list[int]) -> Failure | None:
             if job["status"] in ("FAILED", "SUCCEEDED") and job.get("stoppedAt", 0) > started:
                 reasons = (job.get("statusReason"), job.get("container", {}).get("reason"))
                 said = "; ".join(reason for reason in reasons if reason)
-                return Failure("join", f"Node {node} ended before it joined. (Batch says: {said})", node)
+                return Failure(FailureKind.JOIN, f"Node {node} ended before it joined. (Batch says: {said})", node)
     return None

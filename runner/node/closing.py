@@ -38,8 +38,7 @@ def _unkept(spec: Spec, accounts: dict[int, Message]) -> list[str]:
 
     def listed(places: list[str]) -> str:
         shown = [f"{some_of([each])} ({counts[each]:,} file(s), {show_bytes(sizes[each])})" for each in places]
-        rest = len(shown) - _MOST_PLACES
-        return ", ".join(shown[:_MOST_PLACES]) + (f" and {rest} more" if rest > 0 else "")
+        return some_of(shown, _MOST_PLACES)
 
     largest_first = sorted(sizes, key=lambda place: (-sizes[place], place))
     inside = [place for place in largest_first if not place.startswith("/")]

@@ -5,16 +5,15 @@ import signal
 import socket
 from collections.abc import Callable, Collection
 
-from ..contract.failures import Failure, how_it_ended
-from ..contract.losses import lost_files
+from ..contract.attempts import lost_files
+from ..contract.failures import Failure, FailureKind, how_it_ended
 from ..contract.spec import Spec
 from ..contract.threads import in_background
-from ..contract.timeouts import CANCEL_SECONDS, SHUTDOWN_SECONDS
+from ..contract.timeouts import CANCEL_SECONDS, LAST_UPLOAD_SECONDS, SHUTDOWN_SECONDS
 from .agreement import CheckpointAgreement
 from .closing import closing_warnings
 from .diagnosis import RankExit, first_failure
 from .events import EventQueue
-from .limits import LAST_UPLOAD_SECONDS, Limit
 from .link import Link, Message, NotAuthenticated, authenticate_child
 from .log import Log
 
@@ -32,20 +31,12 @@ class _Ended(Exception):
 
 class Coordinator:
     def __init__(
-        self,
-        spec: Spec,
-        log: Log,
-        limit: Limit | None,
-        faulty_hosts: Collection[str] = (),
-        events: EventQueue | None = None,
+        self, spec: Spec, log: Log, faulty_hosts: Collection[str] = (), events: EventQueue | None = None
     ) -> None:
         """`faulty_hosts` are the boot ids of instances whose GPUs failed in earlier attempts."""
-        self._spec, self._log, self._limit, self._faulty_hosts = spec, log, limit, faulty_hosts
+        self._spec, self._log, self._faulty_hosts = spec, log, faulty_hosts
         self._events = events or EventQueue()
-        self._stop_at = self._give_up_at = float("inf")
-        if limit:
-            self._stop_at = self._events.now() + limit.seconds
-            self._give_up_at = self._events.now() + limit.upload_seconds
+        self._give_up_at = float("inf")
         self._links: dict[int, Link] = {}
         self._addresses: dict[int, str] = {}
         self._replies: dict[str, dict[int, Message]] = {
@@ -58,7 +49,7 @@ class Coordinator:
         self._agreement, self._wanted = CheckpointAgreement(), list[str]()
         self._started_ranks = 0
         self._last_activity = 0.0
-        self._draining = self._stopping = False
+        self._shutting_down = self._stopping = False
         self._leaving: set[int] = set()
         self.warnings: list[str] = []
         self.receivers: dict[str, Callable[[Message], None]] = {}  # For the kinds of message that decide nothing here.
@@ -74,9 +65,9 @@ class Coordinator:
     def fail(self, failure: Failure) -> None:
         self._events.put({"type": "failed", "failure": vars(failure)})
 
-    def wind_down(self, why: Failure) -> None:
+    def drain(self, why: Failure) -> None:
         """Stop the attempt, although nothing in it has failed."""
-        self._events.put({"type": "wind_down", "why": why})
+        self._events.put({"type": "drain", "why": why})
 
     def broadcast(self, kind: str, **fields: object) -> None:
         """Send a message to every node that has joined. This is safe to call from any thread."""
@@ -125,7 +116,7 @@ class Coordinator:
         except _Ended as ended:
             failure = ended.failure
         self._stop(failure)
-        return self._verdict(failure)
+        return self._outcome(failure)
 
     def dismiss(self) -> None:
         """Tell every node that it may exit."""
@@ -144,7 +135,7 @@ class Coordinator:
                 f"Missing: node {', '.join(map(str, missing))}. Look at that node's log, and at the security groups; "
                 "for a very large image, raise join_timeout."
             )
-            raise _Ended(Failure("join", message, missing[0]))
+            raise _Ended(Failure(FailureKind.JOIN, message, missing[0]))
 
     def _start_ranks(self) -> None:
         spec, staged = self._spec, self._replies["staged"]
@@ -183,15 +174,17 @@ class Coordinator:
 
         if not self._wait(lambda: over() or self._started_ranks == spec.world_size, _START_SECONDS):
             started = f"{self._started_ranks} of {spec.world_size} ranks within {_START_SECONDS} s"
-            return Failure("transport", f"mpirun started only {started}. The nodes must reach each other on all ports.")
+            return Failure(
+                FailureKind.TRANSPORT, f"mpirun started only {started}. The nodes must reach each other on all ports."
+            )
         self._last_activity = self._events.now()
         while not self._wait(over, self._last_activity + spec.stall_timeout - self._events.now()):
             if self._events.now() >= self._last_activity + spec.stall_timeout:
                 message = (
-                    f"No rank printed anything or wrote a file for {spec.stall_timeout} s. Their Python stacks are in "
+                    f"No rank printed anything or wrote a file for {spec.stall_timeout} s. Their tracebacks are in "
                     "the logs. If so long a silence is normal, raise stall_timeout."
                 )
-                return Failure("stall", message)
+                return Failure(FailureKind.STALL, message)
         if failed():
             self._wait(has_cause, timeouts.cause)
             self._wait(all_exited, 0.3)  # One that failed earlier may be about to report.
@@ -202,7 +195,7 @@ class Coordinator:
             return None
         if not failed():
             return None
-        unexplained = Failure("mpirun", "mpirun lost track of a rank. Look for its message in the logs.")
+        unexplained = Failure(FailureKind.MPIRUN, "mpirun lost track of a rank. Look for its message in the logs.")
         return first_failure(self._exits, spec.ranks_per_node) or self._mpi_failure or unexplained
 
     def _stop(self, failure: Failure | None) -> None:
@@ -210,18 +203,18 @@ class Coordinator:
         self._stopping = True
         self._give_up_in(_UPLOAD_SECONDS)
         kind = failure.kind if failure else None
-        graceful = kind in (None, "cancelled", "timeout", "cost", "idle") or self._draining
-        number = signal.SIGABRT if kind == "stall" else signal.SIGTERM
+        graceful = not kind or kind.is_graceful or self._shutting_down
+        number = signal.SIGABRT if kind == FailureKind.STALL else signal.SIGTERM
         timeouts = self._spec.timeouts
         grace = timeouts.grace if graceful else timeouts.fault_grace
         if failure and failure.is_interruption:
             grace = timeouts.notice_grace
-        self._tell_all("stop", signal=number, grace=grace, succeeded=failure is None, stacks=kind == "idle")
+        self._tell_all("stop", signal=number, grace=grace, succeeded=failure is None, stacks=kind == FailureKind.IDLE)
         self._wait(lambda: not self._yet_to_reply("stopped") or self._events.now() >= self._give_up_at)
         self._tell_all("all_stopped")
         self._wait(lambda: not self._yet_to_reply("finished") or self._events.now() >= self._give_up_at)
         self._tell_all("give_up")
-        self._wait(lambda: not self._yet_to_reply("finished"), 2 if self._draining else _ACCOUNT_SECONDS)
+        self._wait(lambda: not self._yet_to_reply("finished"), 2 if self._shutting_down else _ACCOUNT_SECONDS)
 
     def _give_up_in(self, seconds: float) -> None:
         self._give_up_at = min(self._give_up_at, self._events.now() + seconds)
@@ -229,16 +222,16 @@ class Coordinator:
     def _yet_to_reply(self, kind: str) -> set[int]:
         return self._links.keys() - self._replies[kind].keys() - self._replies["finished"].keys() - self._lost.keys()
 
-    def _verdict(self, failure: Failure | None) -> Failure | None:
+    def _outcome(self, failure: Failure | None) -> Failure | None:
         """The attempt's real failure, if any. Whatever else was lost becomes a warning."""
         finished, kind = self._replies["finished"], failure.kind if failure else None
         lost = [self._lost[node] for node in sorted(self._lost.keys() - finished.keys())]
         unstored = [Failure(**finished[node]["failure"]) for node in sorted(finished) if finished[node]["failure"]]
         for node in sorted(self._yet_to_reply("finished")):
-            unstored.append(Failure("upload", f"Node {node} did not finish its upload in time.", node))
-        if self._cancelled and kind in ("lost", "transport", "mpirun"):
+            unstored.append(Failure(FailureKind.UPLOAD, f"Node {node} did not finish its upload in time.", node))
+        if self._cancelled and kind in (FailureKind.LOST, FailureKind.TRANSPORT, FailureKind.MPIRUN):
             failure = self._cancelled
-        elif lost and kind in (None, "program", "transport", "mpirun", "stall"):
+        elif lost and kind in (None, FailureKind.PROGRAM, FailureKind.TRANSPORT, FailureKind.MPIRUN, FailureKind.STALL):
             # A silent node is noticed only now. It is the likelier cause of another rank's error, whatever that says.
             failure = lost[0]
         elif unstored and not failure:
@@ -257,8 +250,6 @@ class Coordinator:
         """Handle events until `done` holds or time is up. Whatever ends the attempt meanwhile is raised."""
         deadline = self._events.now() + seconds
         while not done():
-            if self._limit and not self._stopping and self._events.now() >= self._stop_at:
-                raise _Ended(self._limit.failure)
             if self._events.now() >= deadline:
                 return False
             event = self._events.get(0.1)
@@ -293,29 +284,31 @@ class Coordinator:
                 self.receivers[kind](event)
             case "mpi_failed":
                 message = f"{event['name']} on node {node} {how_it_ended(event['code'])}."
-                self._mpi_failure = self._mpi_failure or Failure("mpirun", message, node, lines=event["lines"])
+                self._mpi_failure = self._mpi_failure or Failure(
+                    FailureKind.MPIRUN, message, node, lines=event["lines"]
+                )
             case "failed":
                 return Failure(**event["failure"])
             case "cancel":
                 self._give_up_in(CANCEL_SECONDS)
-                self._cancelled = Failure("cancelled", event["reason"])
+                self._cancelled = Failure(FailureKind.CANCELLED, event["reason"])
                 return self._cancelled
-            case "wind_down":
+            case "drain":
                 why: Failure = event["why"]
-                if why.kind in ("timeout", "cost"):
+                if why.kind.is_limit:
                     self._give_up_in(LAST_UPLOAD_SECONDS)
                 return why
             case "notice":
                 self._leaving.add(node)
-                return Failure("notice", f"AWS took back the Spot instance of node {node}.", node)
+                return Failure(FailureKind.NOTICE, f"AWS took back the Spot instance of node {node}.", node)
             case "interrupted":
-                self._draining = True
+                self._shutting_down = True
                 self._leaving.add(node)
                 if node == 0:
                     self._give_up_in(SHUTDOWN_SECONDS)
-                return Failure("lost", f"Node {node} was told to shut down.", node)
+                return Failure(FailureKind.LOST, f"Node {node} was told to shut down.", node)
             case "lost":
-                self._lost[node] = Failure("lost", f"Node {node} was lost: {event['how']}.", node)
+                self._lost[node] = Failure(FailureKind.LOST, f"Node {node} was lost: {event['how']}.", node)
                 return self._lost[node]
         return None
 
@@ -346,4 +339,4 @@ def _on_faulty_host(node: int, instance: str) -> Failure:
         f"Node {node} was given the instance whose GPU failed in an earlier attempt, and Batch cannot be told to "
         f"avoid it. Terminate that instance ({remedy}), then continue with --resume."
     )
-    return Failure("faulty_host", message, node)
+    return Failure(FailureKind.FAULTY_HOST, message, node)

@@ -4,7 +4,7 @@ import re
 import signal
 from dataclasses import dataclass
 
-from ..contract.failures import Failure, how_it_ended
+from ..contract.failures import Failure, FailureKind, how_it_ended
 
 ERROR_LINES = 6  # The most lines that one error's message is taken to have.
 
@@ -110,22 +110,28 @@ def first_failure(exits: list[RankExit], ranks_per_node: int) -> Failure | None:
     return Failure(kind, message, node, first.rank, first.code, first.lines)
 
 
-def _cause(ended: RankExit, gone_before: list[int]) -> tuple[str, str]:
+def _cause(ended: RankExit, gone_before: list[int]) -> tuple[FailureKind, str]:
     words = ended.last_error
     if _NO_GPU.search(words):
-        return "gpu", "It sees no GPU, although its node should have one."
+        return FailureKind.GPU, "It sees no GPU, although its node should have one."
     if _GPU.search(words):
-        return "gpu", "Its GPU reported a fault."
+        return FailureKind.GPU, "Its GPU reported a fault."
     if _MEMORY.search(words) or (ended.was_killed and ended.killed_for_memory):
-        return "memory", "It ran out of memory. Lower the batch size, or use a pool with more memory."
+        return FailureKind.MEMORY, "It ran out of memory. Lower the batch size, or use a pool with more memory."
     if _DISK.search(words):
-        return "disk", "The disk is full. Keep fewer checkpoints, or raise the pool's rootVolumeGiB."
+        return FailureKind.DISK, "The disk is full. Keep fewer checkpoints, or raise the pool's rootVolumeGiB."
     if _UNEQUAL_SIZES.search(words):
-        return "program", "The ranks gave one collective tensors of different sizes, or called different collectives."
+        return (
+            FailureKind.PROGRAM,
+            "The ranks gave one collective tensors of different sizes, or called different collectives.",
+        )
     if "ModuleNotFoundError: " in words:
-        return "program", "If a package is missing, list it in a file, and name that with `requirements`."
+        return FailureKind.PROGRAM, "If a package is missing, list it in a file, and name that with `requirements`."
     if ended.may_be_secondary and gone_before:
-        return "program", f"It was waiting for rank {gone_before[0]}, which had already exited with code 0."
+        return FailureKind.PROGRAM, f"It was waiting for rank {gone_before[0]}, which had already exited with code 0."
     if ended.may_be_secondary:
-        return "transport", "Its connection to the other ranks failed."
-    return "program", "SIGKILL most often means that the machine ran out of memory." if ended.was_killed else ""
+        return FailureKind.TRANSPORT, "Its connection to the other ranks failed."
+    return (
+        FailureKind.PROGRAM,
+        "SIGKILL most often means that the machine ran out of memory." if ended.was_killed else "",
+    )

@@ -1,6 +1,6 @@
 """Before an attempt: are this node's GPUs fit to be paid for?"""
 
-from ..contract.failures import Failure
+from ..contract.failures import Failure, FailureKind
 from ..contract.spec import Spec
 from .gpus import Gpus
 from .host import this_host
@@ -21,4 +21,4 @@ def check_gpus(spec: Spec, node: int, log: Log) -> Failure | None:
     instance = f" ({name})" if (name := this_host()["instance"]) else ""
     if not spec.on_batch:
         faults.append("Reset it or restart this machine, or leave it out with CUDA_VISIBLE_DEVICES.")
-    return Failure("gpu", f"Node {node}{instance} failed the check of its GPUs. {' '.join(faults)}", node)
+    return Failure(FailureKind.GPU, f"Node {node}{instance} failed the check of its GPUs. {' '.join(faults)}", node)

@@ -8,13 +8,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
-from ..contract.failures import Failure
-from ..contract.records import dump
+from ..contract.failures import Failure, FailureKind
+from ..contract.records import dump, load
 from ..contract.run_folder import USAGE
 from ..contract.samples import Sample
 from ..contract.spec import Spec
 from ..contract.stores import Store
-from ..contract.typed_json import load
 from ..contract.usage import GpuTotals, NodeUsage, Point, Spread, UsageRecord, read_usage
 from .link import Message
 
@@ -97,7 +96,7 @@ class Monitor:
     def receive(self, message: Message) -> None:
         self._samples.put((message, time.monotonic()))
 
-    def run(self, wind_down: Callable[[Failure], None]) -> None:
+    def run(self, drain: Callable[[Failure], None]) -> None:
         tally, limit, is_due = None, self._spec.idle_timeout, False
         while True:
             message, arrived = self._samples.get()
@@ -105,7 +104,7 @@ class Monitor:
                 tally = tally or UsageTally(self._spec, self._attempt, read_usage(self._store, []), self._began)
                 tally.add(message["node"], load(Sample, message["sample"]), arrived)
                 if limit and tally.record.idle_seconds >= limit:
-                    wind_down(_idle(limit))
+                    drain(_idle(limit))
                     limit = None
                 is_due |= message["node"] == 0
                 if is_due and self._samples.empty():
@@ -116,13 +115,13 @@ class Monitor:
                         self._store.write(USAGE, dump(tally.record))
 
     def stop(self) -> None:
-        """Nothing is written after the attempt's verdict."""
+        """Nothing is written after the attempt's outcome."""
         self._writing.acquire(timeout=_LAST_WRITE_SECONDS)
 
 
 def _idle(seconds: int) -> Failure:
     return Failure(
-        "idle",
-        f"No GPU did anything for {seconds} s, which is the job's idle_timeout. The ranks' Python stacks are in the "
+        FailureKind.IDLE,
+        f"No GPU did anything for {seconds} s, which is the job's idle_timeout. The ranks' tracebacks are in the "
         "logs. If so long a pause is normal, raise idle_timeout.",
     )

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from ..contract.failures import LAST_LINES, Failure
+from ..contract.failures import LAST_LINES, Failure, FailureKind
 from ..contract.openmpi import find_mpirun
 from ..contract.threads import in_background
 from .interfaces import outward_interface
@@ -138,7 +138,7 @@ class Mpi:
                     self._log.write("mpirun", lines)
                 # The rank that asked gets an error, but may then wait for ever in MPI_Finalize.
                 if any(map(_NO_FREE_SLOT.search, lines)):
-                    self._report("failed", failure=vars(Failure("program", _NO_SPAWNING)))
+                    self._report("failed", failure=vars(Failure(FailureKind.PROGRAM, _NO_SPAWNING)))
 
         assert process.stdout
         output = in_background(copy_output, process.stdout.fileno())

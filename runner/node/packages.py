@@ -11,17 +11,17 @@ import os
 import re
 import tarfile
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ..contract.files import scan, sha256_of
-from ..contract.records import DAMAGE, known_fields
+from ..contract.records import DamagedRecord, decode
 from ..contract.requirements import RequirementsFile, read_requirements, without_credentials
 from ..contract.run_folder import PACKAGES, WORK
 from ..contract.spec import Blob, Spec
 from ..contract.stores import FolderStore, ReadOnlyStore, Store
 from ..contract.variables import expand, names_in
-from ..errors import RankyardError, require_known_format
+from ..errors import RankyardError
 from . import pip
 from .environment import Environment
 from .log import Log
@@ -55,12 +55,10 @@ class Resolution:
     def from_json(cls, content: bytes | None) -> "Resolution | None":
         """None if it is missing or damaged, as pip can then resolve the file again."""
         try:
-            values = json.loads(content or b"")
-            require_known_format("The record of the packages", values["format"], FORMAT)
-            values["pins"] = [pin for pin in values.get("pins", []) if _PIN.fullmatch(pin)]  # No option or address.
-            return cls(**known_fields(cls, values))
-        except DAMAGE:
+            found = decode(cls, content, "The record of the packages")
+        except DamagedRecord:
             return None
+        return replace(found, pins=[pin for pin in found.pins if _PIN.fullmatch(pin)])  # No option, and no address.
 
 
 class Packages:

@@ -1,19 +1,24 @@
 """How far rank 0 has come: from its `step N/M` lines, or else its progress bar, or else its metrics."""
 
 import contextlib
-import json
 import os
 import re
 from collections import deque
+from dataclasses import dataclass
 from pathlib import Path
 
-from ..contract.records import DAMAGE
+from ..contract.records import DamagedRecord, decode
 from ..contract.run_folder import STEP_LINE
 from ..contract.samples import Progress
 
 _BAR = re.compile(r"%\|[^|]*\| *([0-9]{1,12})/([0-9]{1,12}) \[")  # tqdm's.
 _MARK_SECONDS, _MOST_MARKS = 10, 60
 _TAIL_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class _Metrics:
+    step: float
 
 
 class ProgressReader:
@@ -45,7 +50,7 @@ class ProgressReader:
         with contextlib.suppress(OSError), self._metrics.open("rb") as file:
             file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
             for line in reversed(file.read().splitlines()):
-                with contextlib.suppress(*DAMAGE):
-                    if 0 <= (step := int(json.loads(line)["step"])) < 2**63:
+                with contextlib.suppress(DamagedRecord):
+                    if 0 <= (step := int(decode(_Metrics, line).step)) < 2**63:
                         return Progress(step)
         return None

@@ -252,7 +252,7 @@ class RunUploader:
             by_reason["key files never travel"] = written.key_files
         if written.drafts:
             by_reason[f"a name that ends in {DRAFT_SUFFIX} is taken for a draft"] = written.drafts
-        warnings += [f"Not kept, as {reason}: {some_of(names)}." for reason, names in by_reason.items()]
+        warnings += [f"Not kept, as {reason}: {some_of(sorted(names))}." for reason, names in by_reason.items()]
         sent = set(self.uploader.sent)
         if both := sent & {str(parent) for name in sent for parent in Path(name).parents}:
             warnings.append(

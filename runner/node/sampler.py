@@ -1,7 +1,6 @@
 """Samples this node for as long as it lives, at a pace that keeps the cost well under 1% of a core."""
 
 import contextlib
-import json
 import resource
 import time
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..contract.rank_times import RankTime, rank_time
-from ..contract.records import DAMAGE
+from ..contract.records import DamagedRecord, decode
 from ..contract.samples import LONGEST_PAUSE_SECONDS, Sample
 from ..contract.sizes import show_bytes
 from ..contract.spec import Spec
@@ -85,6 +84,6 @@ class Sampler:
         first = self._context.node * self._spec.ranks_per_node
         for rank in range(first, first + self._spec.ranks_per_node):
             # A file that is being written keeps its last reading.
-            with contextlib.suppress(OSError, *DAMAGE), times_file(self._context, rank).open("rb") as file:
-                self._times[rank] = rank_time(json.loads(file.read(_LONGEST_TIMES_BYTES)) | {"rank": rank})
+            with contextlib.suppress(OSError, DamagedRecord), times_file(self._context, rank).open("rb") as file:
+                self._times[rank] = rank_time(decode(dict[str, Any], file.read(_LONGEST_TIMES_BYTES)) | {"rank": rank})
         return list(self._times.values())

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ..contract.failures import Failure
+from ..contract.failures import Failure, FailureKind
 from ..contract.files import entry_of, scan
 from ..contract.run_folder import log_name
 from ..contract.spec import Spec
@@ -99,7 +99,9 @@ class Saver:
                 self.upload_log()
         errors = self.run.errors
         if new := errors.keys() - known:
-            self._log.say(f"{some_of(new)} could not be stored, and will be tried again: {_reason(errors[min(new)])}")
+            self._log.say(
+                f"{some_of(sorted(new))} could not be stored, and will be tried again: {_reason(errors[min(new)])}"
+            )
         return 5 if errors else min(0.5 + 4 * (time.monotonic() - began), 2)
 
     def _log_megabytes(self) -> float:
@@ -146,12 +148,12 @@ class Saver:
             return None
         node = self._context.node
         error = next((error for error in missing.values() if error), self._error)
-        kind, why = "upload", "There was no more time to upload." if out_of_time else f"{_reason(error)}."
+        kind, why = FailureKind.UPLOAD, "There was no more time to upload." if out_of_time else f"{_reason(error)}."
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            kind, why = "disk", "The disk is full."
+            kind, why = FailureKind.DISK, "The disk is full."
         if not self._spec.on_batch:
             why += " They are still in .rankyard/scratch in the run's folder, or in the source folder."
-        return Failure(kind, f"Node {node} could not store {some_of(missing) or 'its files'}. {why}", node)
+        return Failure(kind, f"Node {node} could not store {some_of(sorted(missing)) or 'its files'}. {why}", node)
 
     def account(self) -> Message:
         """What the main node needs for the run's closing warnings."""

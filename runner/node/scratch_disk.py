@@ -6,8 +6,16 @@ import os
 import shutil
 from pathlib import Path
 
+from ..contract.spec import Spec
 
-def claim_scratch_disk(folder: Path) -> int:
+
+def claim_scratch_disk(spec: Spec) -> None:
+    """For as long as this process lives."""
+    if spec.has_scratch_disk:
+        empty_and_lock(Path(os.environ["RANKYARD_SCRATCH"]))
+
+
+def empty_and_lock(folder: Path) -> int:
     """Empty it, unless another job is using it, as on a large Spot instance. Returns the lock that marks it as used."""
     lock = os.open(folder, os.O_RDONLY)
     with contextlib.suppress(BlockingIOError):

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from ..contract import spot_host
-from ..contract.failures import Failure
+from ..contract.failures import Failure, FailureKind
 from ..contract.ports import free_ports
 from ..contract.processes import kill_descendants
 from ..contract.run_folder import METRICS, TIMES_VARIABLE
@@ -38,9 +38,11 @@ from .staging import Workspace
 
 def staging_failure(error: Exception, node: int) -> Failure:
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-        return Failure("disk", f"Node {node}'s disk filled up as it got ready. Raise the pool's rootVolumeGiB.", node)
+        return Failure(
+            FailureKind.DISK, f"Node {node}'s disk filled up as it got ready. Raise the pool's rootVolumeGiB.", node
+        )
     detail = str(error) if isinstance(error, RankyardError) else f"{type(error).__name__}: {error}"
-    kind = "transport" if is_transient(error) else "staging"
+    kind = FailureKind.TRANSPORT if is_transient(error) else FailureKind.STAGING
     return Failure(kind, f"Node {node} failed to get ready: {detail}", node)
 
 
@@ -226,7 +228,9 @@ class Supervisor:
             failure = self.saver.failure(succeeded=succeeded, out_of_time=upload.is_alive())
             account = self.saver.account()
         except Exception as error:
-            failure = Failure("upload", f"Node {node} could not store its files. {type(error).__name__}: {error}", node)
+            failure = Failure(
+                FailureKind.UPLOAD, f"Node {node} could not store its files. {type(error).__name__}: {error}", node
+            )
         if failure:
             self._log.say(failure.message)
         self._stored_everything = failure is None

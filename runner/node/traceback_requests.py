@@ -1,16 +1,15 @@
-"""On the main node: answers a client's request for the ranks' stacks, with those of every node."""
+"""On the main node: answers a client's request for the ranks' tracebacks, with those of every node."""
 
 import contextlib
 import queue
 import time
 from collections.abc import Callable
 
-from ..contract.records import dump
+from ..contract.records import dump, load
 from ..contract.run_folder import TRACEBACKS
 from ..contract.spec import Spec
 from ..contract.stores import FolderStore, Store, store_holding
 from ..contract.tracebacks import ANSWER_SECONDS, Traceback, TracebackAnswer, read_answer, request_address
-from ..contract.typed_json import load
 from .link import Message
 
 
@@ -45,7 +44,7 @@ class TracebackRequests:
             while len(by_node) < self._spec.nodes:
                 reply = self._replies.get(timeout=max(deadline - time.monotonic(), 0))
                 if reply["request"] == request:
-                    by_node[reply["node"]] = load(list[Traceback], reply["tracebacks"])
+                    by_node[reply["node"]] = [load(Traceback, each) for each in reply["tracebacks"]]
         silent = f"This node did not answer within {ANSWER_SECONDS} s. It has not joined yet, or it is frozen or lost."
         nodes = range(self._spec.nodes)
         return [each for node in nodes for each in by_node.get(node, [Traceback(node, problem=silent)])]

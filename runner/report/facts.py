@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..base.clock import time_at
+from ..contract.failures import RunState
 from ..contract.json_values import read_json
 from ..contract.ledger import Ledger
 from ..contract.metrics import Metrics, number, read_metrics
@@ -28,7 +29,7 @@ from .timeline import Span, sizes, timeline
 @dataclass
 class RunFacts:
     id: str
-    state: str
+    state: RunState
     reason: str
     command: list[str]
     nodes: str  # Such as 4 or 2-8.
@@ -133,12 +134,12 @@ def read_facts(run: Run) -> RunFacts:
         place=run.backend.describe_location(record),
         created=record.created,
         cost=status.cost,
-        is_billed=run.backend.on_stack,
+        is_billed=run.backend.is_billed,
         saved=status.saved,
         moves=status.moves,
         sizes=sizes(record.created, attempts) if record.min_nodes and attempts else [],
         spans=timeline(record.created, attempts, status.state, time_at(run.location)),
-        startup=read_startup(record, attempts, Ledger.read(run.store), metrics.times, on_stack=run.backend.on_stack),
+        startup=read_startup(record, attempts, Ledger.read(run.store), metrics.times),
         failures={each.attempt: each.failure.message for each in attempts if each.failure},
         summary=summary,
         ranks=rank_times(summary),

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..backends.record import RunRecord
 from ..base.units import show_seconds
 from ..contract.attempts import Attempt
 from ..contract.ledger import Ledger
+from ..contract.record import RunRecord
 from ..contract.run_folder import METRICS
 from ..contract.timeouts import RECORD_SECONDS
 
@@ -56,8 +56,6 @@ def read_startup(
     attempts: Iterable[Attempt],
     ledger: Ledger | None,
     step_times: Iterable[float],
-    *,
-    on_stack: bool,
 ) -> Startup:
     attempt = next((each for each in attempts if each.attempt >= record.first_attempt), None)
     if attempt is None:
@@ -66,7 +64,7 @@ def read_startup(
     if record.min_nodes:
         notes.append("Each node of an elastic run waits, boots and stages at its own pace, so those are one figure.")
         ends: list[float | None] = [None, None]
-    elif on_stack:
+    elif record.stack:
         ends = [_end_of_queue(record, attempt, ledger, notes), attempt.joined]
     else:
         notes.append("On this machine, the queue lasts until the main node starts, and boot until the others have.")

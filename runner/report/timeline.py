@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..contract.attempts import Attempt
+from ..contract.failures import RunState
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ def sizes(created: float, attempts: Sequence[Attempt]) -> list[tuple[float, int]
     return changes
 
 
-def timeline(created: float, attempts: Sequence[Attempt], state: str, now: float) -> list[Span]:
+def timeline(created: float, attempts: Sequence[Attempt], state: RunState, now: float) -> list[Span]:
     spans: list[Span] = []
     reached = created
 
@@ -37,11 +38,11 @@ def timeline(created: float, attempts: Sequence[Attempt], state: str, now: float
     for attempt in attempts:
         last_seen = attempt.ended or attempt.updated
         # A main node that was lost, or killed, never recorded its attempt's end.
-        is_cut_short = attempt.state == "running" and (attempt is not attempts[-1] or state != "running")
+        is_cut_short = attempt.state == RunState.RUNNING and (attempt is not attempts[-1] or state != RunState.RUNNING)
         extend(attempt.attempt, "queued", attempt.started)
         extend(attempt.attempt, "starting", attempt.launched or last_seen)
         ending = "interrupted" if attempt.failure and attempt.failure.is_interruption else attempt.state
         extend(attempt.attempt, "lost" if is_cut_short else ending, last_seen)
-    if state == "queued":
+    if state == RunState.QUEUED:
         extend(attempts[-1].attempt + 1 if attempts else 1, "queued", now)
     return spans

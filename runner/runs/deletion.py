@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..base.terminal import say
 from ..contract.deleting import blobs_of_run, delete_files, spare_checkpoint_files
+from ..contract.failures import RunState
 from ..contract.own_files import OwnFiles
 from ..contract.references import Use
 from ..contract.run_folder import DELIVERIES, SWEEP, WINNER, WORK, run_in
@@ -19,7 +20,7 @@ from ..errors import RankyardError
 from .needed import Doomed, uses_as_winner, uses_later, uses_now
 from .remembered import forget
 from .run import Run
-from .sweep import Sweep
+from .submitted import Submitted
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Deletion:
 
 
 def delete_run(
-    run: Run | Sweep,
+    run: Submitted,
     *,
     only_checkpoints: bool = False,
     force: bool = False,
@@ -61,14 +62,14 @@ def delete_run(
     Raises:
         RankyardError: It is unfinished, is being served, is needed by a run that is unfinished, or needs `force`.
     """
-    runs = run.trials() if isinstance(run, Sweep) else [run]
-    if run.backend.on_stack == isinstance(run.store, S3Store):  # A downloaded copy is the user's own.
+    runs = run.runs()
+    if isinstance(run.store, S3Store) or not run.record.stack:  # A downloaded copy is the user's own.
         run.owner_or_forced("delete", force)
     _require_finished(run, runs)
     doomed = dict(zip(runs, in_parallel(lambda each: _files_of(each, only_checkpoints), runs), strict=True))
-    _refuse_if_used(uses_now(run.store, doomed), doomed, only_checkpoints)
+    _refuse_if_used(uses_now(run, doomed), doomed, only_checkpoints)
     if not force:
-        uses = uses_later(run.store, doomed) + (uses_as_winner(run) if isinstance(run, Run) else [])
+        uses = uses_later(run.store, doomed) + [use for each in runs if each is run for use in uses_as_winner(each)]
         _refuse_if_used(uses, doomed, only_checkpoints, " Add --force to delete it all the same.")
     sizes = [size for files in doomed.values() for size in files.values()]
     deletion = Deletion([each.id for each in runs], len(sizes), sum(sizes), _unrecorded(doomed))
@@ -80,14 +81,14 @@ def delete_run(
     if confirm and (deletion.files or not only_checkpoints):
         confirm(deletion)
         _require_finished(run, runs)  # The answer may have been long in coming.
-        _refuse_if_used(uses_now(run.store, doomed), doomed, only_checkpoints)
+        _refuse_if_used(uses_now(run, doomed), doomed, only_checkpoints)
     with _explained_if_denied(run.store):
         for each, files in doomed.items():
             if only_checkpoints:
                 delete_files(each.store, files)
             else:
                 _delete_whole(each, list(files))
-        if isinstance(run, Sweep) and not only_checkpoints:
+        if run not in runs and not only_checkpoints:
             _delete_whole(run, [SWEEP, DELIVERIES, *([WINNER] if Path(run.location, WINNER).is_symlink() else [])])
     return deletion
 
@@ -104,7 +105,7 @@ def _files_of(run: Run, only_checkpoints: bool) -> dict[str, int]:
         sizes = {name: entry.size for name, entry in store.list().items()}
     if not only_checkpoints:
         return sizes
-    succeeded = run.status(explain=False).state == "succeeded"
+    succeeded = run.status(explain=False).state == RunState.SUCCEEDED
     return {name: sizes[name] for name in spare_checkpoint_files(store, sizes, succeeded=succeeded)}
 
 
@@ -128,7 +129,7 @@ def _unrecorded(doomed: Doomed) -> list[str]:
     return found
 
 
-def _delete_whole(run: Run | Sweep, names: list[str]) -> None:
+def _delete_whole(run: Submitted, names: list[str]) -> None:
     """On this machine only these names go. In a bucket the whole folder is the run's."""
     store = run.store
     if isinstance(store, S3Store):
@@ -147,7 +148,7 @@ def _delete_whole(run: Run | Sweep, names: list[str]) -> None:
         folder.rmdir()
 
 
-def _require_finished(whole: Run | Sweep, runs: list[Run]) -> None:
+def _require_finished(whole: Submitted, runs: list[Run]) -> None:
     for each in dict.fromkeys([whole, *runs]):
         if not (status := each.status(explain=False)).finished:
             raise RankyardError(
@@ -160,7 +161,7 @@ def _refuse_if_used(uses: list[Use], doomed: Doomed, only_checkpoints: bool, way
     for run, names in doomed.items():
         if names and (users := {use.by for use in uses if use.covers(run.id, run.record.sweep)}):
             verb = "needs" if len(users) == 1 else "need"
-            raise RankyardError(f"Run {run.id} is not deleted, as {some_of(users)} {verb} it.{way_out}")
+            raise RankyardError(f"Run {run.id} is not deleted, as {some_of(sorted(users))} {verb} it.{way_out}")
 
 
 @contextlib.contextmanager

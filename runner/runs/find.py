@@ -8,13 +8,13 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..backends import backend_named
 from ..base.terminal import say
 from ..contract.references import RUN_ID
 from ..errors import RankyardError
 from ..target import Target
 from .remembered import ListedRun, holds_a_record, remembered
-from .run import NoSuchRun, Run, person
+from .run import Run
+from .submitted import NoSuchRun, person
 from .sweep import Sweep
 
 if TYPE_CHECKING:
@@ -84,20 +84,6 @@ def _readable(candidates: list[ListedRun], target: Target) -> Iterator[Run]:
             say(f"Run {listed.id} is passed over: {error}")
 
 
-def _reachable(candidates: list[ListedRun], target: Target) -> Iterator[Run]:
-    """Like `_readable`, but so is a stack that cannot be reached, so that it hides no other run."""
-    from ..base.aws import FAILED_CALL
-
-    failed = set()
-    for listed in candidates:
-        if (place := (listed.stack, listed.region, listed.profile)) not in failed:
-            try:
-                yield from _readable([listed], target)
-            except FAILED_CALL as error:
-                failed.add(place)
-                say(f"The runs on stack {listed.stack} are left out, as it cannot be reached: {error}")
-
-
 def _on_stack(target: Target) -> Iterator[Run]:
     outputs = target.stack_outputs
     runs = _readable(_in_bucket(target), target)
@@ -136,18 +122,6 @@ def last_run_with(what: str, has_it: Callable[[Run], bool], target: Target, *, b
             return run
         newer.append(run)
     raise NoSuchRun(f"None of your runs has {what}. List them with `rankyard jobs`, or name the --stack where it ran.")
-
-
-def list_runs(target: Target | None = None, limit: int = 20) -> list[Run]:
-    """Return the newest runs, newest first. One that cannot be read is named on stderr, and passed over.
-
-    Args:
-        target: With a stack, everyone's runs on it are listed. Otherwise those that this machine started are.
-        limit: The most runs to return.
-    """
-    target = target or Target()
-    runs = _on_stack(target) if backend_named(target.backend).on_stack else _reachable(remembered(), target)
-    return sorted(islice(runs, limit), key=lambda run: -run.record.created)
 
 
 def open_run(name: str | Path, target: Target | None = None) -> Run:

@@ -3,42 +3,55 @@
 import contextlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..backends.locks import is_locked
-from ..backends.record import RunRecord
 from ..contract.control_plan import unfinished_runs
 from ..contract.inputs import WILDCARD, matches_glob
+from ..contract.record import RunRecord
 from ..contract.references import Use, stacks_in, uses_by_run, uses_by_services, uses_by_sweep, uses_of_inputs
 from ..contract.run_folder import RECORD_NAME
 from ..contract.stores import FolderStore, S3Store, Store
 from ..contract.sweeps import SweepRecord, trial_location, with_winner
 from ..contract.threads import in_parallel
-from ..contract.waiting import stored_verdict
+from ..contract.waiting import stored_outcome
 from ..errors import RankyardError
 from .remembered import remembered
 from .run import Run
+from .submitted import Submitted
+
+if TYPE_CHECKING:
+    from ..base.aws import Aws
 
 Doomed = Mapping[Run, Collection[str]]  # The names of the files that would go, by their run.
 
 
-def uses_now(store: Store, doomed: Doomed) -> list[Use]:
-    """By the service, and by runs and sweeps that are not over. `store` is the folder of what would be deleted."""
-    found: list[Use] = []
+def uses_now(run: Submitted, doomed: Doomed) -> list[Use]:
+    """By the service, and by runs and sweeps that are not over. `run` is what would be deleted."""
+    store, found = run.store, list[Use]()
     busy: list[Store] = [each for each in _here() if is_locked(each.folder)]
     if isinstance(store, S3Store):
         bucket = S3Store(f"s3://{store.bucket}", store.client)
         found += uses_by_services(stacks_in(bucket), store.bucket)
         planned = [_run_in(bucket, run_id) for run_id in sorted(unfinished_runs(bucket))]
-        busy += [each for each, over in zip(planned, in_parallel(stored_verdict, planned), strict=True) if not over]
+        over = in_parallel(lambda each: _is_over(each, run.aws), planned)
+        busy += [each for each, is_over in zip(planned, over, strict=True) if not is_over]
 
     def uses_by(user: Store) -> list[Use]:
         if sweep := SweepRecord.read(user):
             return uses_by_sweep(sweep.id, sweep.after)
-        record = RunRecord.from_json(user.read(RECORD_NAME) or b"", user.address)
+        record = RunRecord.from_json(user.read(RECORD_NAME), user.address)
         bucket = store.bucket if isinstance(store, S3Store) else ""
-        return uses_by_run(dict(record), bucket, is_over=False) + _uses_of_paths(record, doomed)
+        return uses_by_run(record, bucket, is_over=False) + _uses_of_paths(record, doomed)
 
     return found + [use for uses in in_parallel(uses_by, busy) for use in uses]
+
+
+def _is_over(store: S3Store, aws: "Aws | None") -> bool:
+    """With no controller, nothing notes a run's outcome, so Batch is asked."""
+    if stored_outcome(store):
+        return True
+    return store.read(RECORD_NAME) is not None and Run(store.address, aws).status(explain=False).finished
 
 
 def uses_later(store: Store, doomed: Doomed) -> list[Use]:
@@ -56,9 +69,11 @@ def uses_later(store: Store, doomed: Doomed) -> list[Use]:
 
     def uses_by(user: Store) -> list[Use]:
         with contextlib.suppress(RankyardError, OSError):  # It is a sweep, or a run that cannot be repeated anyway.
-            record = RunRecord.from_json(user.read(RECORD_NAME) or b"", user.address)
+            record = RunRecord.from_json(user.read(RECORD_NAME), user.address)
             if record.id not in going and isinstance(store, S3Store):
-                addresses = [with_winner(given, store.client) for given in _inputs(record) if store.bucket in given]
+                addresses = [
+                    with_winner(given, store.client) for given in record.inputs.values() if store.bucket in given
+                ]
                 return uses_of_inputs(addresses, store.bucket, f"run {record.id}")
             if record.id not in going:
                 return _uses_of_paths(record, doomed)
@@ -87,13 +102,9 @@ def _run_in(bucket: S3Store, run_id: str) -> S3Store:
     return S3Store(f"{bucket.address}/runs/{run_id}", bucket.client)
 
 
-def _inputs(record: RunRecord) -> list[str]:
-    return list(record.job.get("inputs", {}).values())
-
-
 def _uses_of_paths(record: RunRecord, doomed: Doomed) -> list[Use]:
     """On this machine a run reads its inputs in place."""
-    places = [Path(given).resolve() for given in _inputs(record) if "://" not in given]
+    places = [Path(given).resolve() for given in record.inputs.values() if "://" not in given]
     read = [run for run, names in doomed.items() if any(_reads(place, run, names) for place in places)]
     return [Use(run.id, f"run {record.id}", of_checkpoints=True) for run in read]
 

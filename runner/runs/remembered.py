@@ -1,24 +1,22 @@
 """This machine's list of runs. It says where each one went, so later commands need no --stack."""
 
-import json
 import os
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel
-
-from ..backends.record import RunRecord
 from ..base.folders import state_folder
 from ..base.terminal import say
+from ..contract.record import RunRecord
+from ..contract.records import DamagedRecord, decode, dump
 from ..contract.run_folder import RECORD_NAME, SWEEP, run_in
 from ..contract.stores import FolderStore
 from ..contract.sweeps import SweepRecord
-from ..errors import RankyardError, require_known_format
-
-FORMAT = 1
+from ..errors import RankyardError
 
 
-class ListedRun(BaseModel):
+@dataclass(frozen=True)
+class ListedRun:
     """An entry in this machine's list of runs."""
 
     id: str
@@ -27,7 +25,7 @@ class ListedRun(BaseModel):
     stack: str | None = None
     region: str | None = None
     profile: str | None = None
-    format: int = FORMAT
+    format: int = 1
 
 
 def _list_of_runs() -> FolderStore:
@@ -44,7 +42,7 @@ def remember(record: RunRecord | SweepRecord, location: str, profile: str | None
         region=record.region,
         profile=profile,
     )
-    _list_of_runs().write(f"{record.id}.json", json.dumps(listed.model_dump()).encode())
+    _list_of_runs().write(f"{record.id}.json", dump(listed))
 
 
 def forget(run_id: str, location: str) -> None:
@@ -65,13 +63,11 @@ def remembered() -> list[ListedRun]:
     for name in folder.list():
         path = folder.folder / name
         try:
-            values = json.loads(path.read_bytes())
-            require_known_format(str(path), float(values["format"]), FORMAT)
-            listed = ListedRun.model_validate(values)
+            listed = decode(ListedRun, path.read_bytes(), str(path))
+        except (OSError, DamagedRecord):
+            say(f"{path} is passed over, as it cannot be read as an entry in the list of runs. Delete it.")
         except RankyardError as error:
             say(f"A run is passed over: {error}")
-        except (OSError, ValueError, TypeError, LookupError, OverflowError, RecursionError):
-            say(f"{path} is passed over, as it cannot be read as an entry in the list of runs. Delete it.")
         else:
             if listed.stack or _is_still_there(listed):
                 found.append(listed)

@@ -8,19 +8,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from ..backends import backend_named
-from ..backends.record import RunRecord
 from ..backends.shell import ShellRequest, ShellResult
 from ..backends.status import LogLine, Status
 from ..base.units import show_seconds
 from ..contract.attempts import Attempt, read_attempts
 from ..contract.deliveries import Deliveries
+from ..contract.failures import RunState
 from ..contract.figures import Metric, read_metric
+from ..contract.prepared import FOLDERS_DIGEST, parse_folders
+from ..contract.record import RunRecord
 from ..contract.run_folder import RECORD_NAME
-from ..contract.stores import FolderStore, S3Store, Store, store_holding
+from ..contract.stores import S3Store, store_holding
 from ..contract.tracebacks import Traceback, request_address
 from ..contract.usage import read_usage
 from ..errors import RankyardError
 from .download import download
+from .submitted import NoSuchRun, StillWaiting, Submitted
 from .tracebacks import ask_for_tracebacks
 from .usage import Usage, usage_of
 
@@ -31,15 +34,7 @@ _EXPLAIN_AFTER_SECONDS = 3  # When to first ask why a job is queued.
 _EXPLAIN_EVERY_SECONDS = 30
 
 
-class NoSuchRun(RankyardError):
-    """No run has that name, or its files have been deleted."""
-
-
-class StillWaiting(RankyardError):
-    """The wait is over, but the run is not, and it has not been cancelled."""
-
-
-class Run:
+class Run(Submitted):
     """A job that was submitted, wherever it runs or ran. `submit`, `open_run` and `list_runs` return these.
 
     Args:
@@ -56,16 +51,16 @@ class Run:
         RankyardError: The folder holds no run, or one from a later release.
     """
 
+    _NOUN, _FOLLOWED_BY = "Run", "logs {} --follow"
+    record: RunRecord
+
     def __init__(self, location: str, aws: "Aws | None" = None) -> None:
-        self.location = location.rstrip("/")
-        self.profile = aws.profile if aws else None
-        self.store: Store = S3Store(location, aws.client("s3")) if aws else FolderStore(Path(location))
+        super().__init__(location, aws)
         if (content := self.store.read(RECORD_NAME)) is None:
             raise NoSuchRun(f"There is no run at {location}: it has no {RECORD_NAME}. See: rankyard jobs")
         self.record = RunRecord.from_json(content, self.location)
         self.id = self.record.id
         self.backend = backend_named(self.record.backend)
-        self._aws = aws
         self._watcher = self.backend.watch(self.store, self.record, aws)
 
     def read(self, name: str) -> bytes | None:
@@ -86,20 +81,17 @@ class Run:
         Args:
             explain: Whether to find out why a queued run waits, which takes several more calls to AWS.
         """
-        status, price = self._watcher.status(), self.record.price_per_hour
-        if explain and status.state == "queued" and not status.waits_for:
-            status = replace(status, reason=self._watcher.why_queued())
+        status = self._watcher.status()
+        if explain and status.state == RunState.QUEUED and not status.waits_for:
+            return replace(status, reason=self._watcher.why_queued())
+        if not status.finished:
+            return status
         damaged: list[int] = []
-        if status.path:  # The ledger has given the cost.
-            price = None
-        attempts = read_attempts(self.store, damaged.append) if status.finished or price is not None else []
-        warnings = attempts[-1].warnings if status.finished and attempts else []
-        unread = [f"attempts/{n}.json is damaged, so that attempt's time and warnings are missing." for n in damaged]
-        deliveries = Deliveries.read(self.store) if status.finished and self.record.job.get("notify") else None
-        status = replace(status, warnings=[*warnings, *unread, *(deliveries.warnings if deliveries else [])])
-        if price is not None:
-            status = replace(status, cost=price * self.record.nodes * sum(each.seconds for each in attempts) / 3600)
-        return status
+        warnings = [warning for last in read_attempts(self.store, damaged.append)[-1:] for warning in last.warnings]
+        warnings += [f"attempts/{n}.json is damaged, so that attempt's time and warnings are missing." for n in damaged]
+        if self.record.job.get("notify") and (deliveries := Deliveries.read(self.store)):
+            warnings += deliveries.warnings
+        return replace(status, warnings=warnings)
 
     def metric(self, name: str | None = None) -> Metric | None:
         """Return the last value of one of the run's figures, or None if it has no such figure.
@@ -132,7 +124,7 @@ class Run:
             if not 0 <= rank < size:
                 raise RankyardError(f"There is no rank {rank}: the run's are 0 to {size - 1}.")
             node = rank // self.record.ranks_per_node if node is None else node
-        lines = self._follow(node, attempt) if follow else self._watcher.new_lines(node, attempt).read()
+        lines = self._follow(node, attempt) if follow else self._watcher.logs(node, attempt).read()
         return (line for line in lines if isinstance(line, LogLine) and rank in (None, line.rank))
 
     def wait(
@@ -170,14 +162,14 @@ class Run:
         explain: bool = False,
     ) -> Iterator[LogLine | str]:
         """New lines, and each new reason why the run is queued."""
-        reader = self._watcher.new_lines(node, attempt)
+        reader = self._watcher.logs(node, attempt)
         began = last_unqueued = last_line = time.monotonic()
         explain_at, reason = began + _EXPLAIN_AFTER_SECONDS, ""
         while not (status := self._watcher.status()).finished:
             now = time.monotonic()
             if status.waits_for:  # That may take days, and is no fault of the queue's.
                 last_unqueued = now
-            if status.state != "queued":
+            if status.state != RunState.QUEUED:
                 last_unqueued, explain_at = now, now + _EXPLAIN_AFTER_SECONDS
             elif now - last_unqueued > (longest_wait := self.record.job["queue_timeout"]):
                 why = self._watcher.why_queued()
@@ -204,10 +196,6 @@ class Run:
             if asked - last_line >= reader.lag:
                 break
             time.sleep(reader.pause)
-
-    def still_on(self) -> str:
-        """What to tell someone who stops waiting."""
-        return still_on(self.id, f"logs {self.id} --follow", is_billed=self.backend.on_stack)
 
     def cancel(self, force: bool = False) -> None:
         """Ask the run to stop, in any state, and return once it has heard.
@@ -265,10 +253,9 @@ class Run:
         Raises:
             RankyardError: The run is not running, or its main node does not answer.
         """
-        self._require_running("no stack to show")
-        if (address := self.backend.stop_request(self.store, self.record)) is None:
-            raise RankyardError(f"Release 0.1 started run {self.id}, so it takes no request. Look at its logs.")
-        requests, name = store_holding(request_address(address), self._aws and self._aws.client("s3"))
+        self._require_running("no traceback to show")
+        address = request_address(self._watcher.stop_request)
+        requests, name = store_holding(address, self.aws and self.aws.client("s3"))
         return ask_for_tracebacks(self.store, requests, name, self.id)
 
     def shell(
@@ -294,22 +281,31 @@ class Run:
             raise RankyardError(f"There is no node {node}: the run's are 0 to {nodes - 1}.")
         self.owner_or_forced("open a shell in", force)
         request = ShellRequest(status.attempt, node, [*map(os.fspath, command or ())], capture)
-        return self.backend.open_shell(self.store, self.record, self._aws, request)
+        return self.backend.open_shell(self.store, self.record, self.aws, request)
 
     def _require_running(self, lack: str) -> Status:
         status = self._watcher.status()
         if status.finished:
             raise RankyardError(f"Run {self.id} is over, so it has {lack}. See: rankyard logs {self.id}")
-        if status.state != "running" or status.size == 0:
+        if status.state != RunState.RUNNING or status.size == 0:
             raise RankyardError(f"Run {self.id} is waiting for nodes, so it has {lack} yet. See: rankyard status")
         return status
 
-    def owner_or_forced(self, verb: str, force: bool) -> str:
-        """Who is asking, if they may."""
-        caller = self._watcher.caller()
-        if person(caller) != person(self.record.submitter) and not force:
-            raise RankyardError(f"Run {self.id} is {self.record.submitter}'s, not yours. Add --force to {verb} it.")
-        return caller
+    def _caller(self) -> str:
+        return self._watcher.caller()
+
+    def runs(self) -> "list[Run]":
+        return [self]
+
+    def warnings_at_end(self) -> list[str] | None:
+        return next((last.warnings for last in self.attempts()[-1:] if last.ended), None)
+
+    def prepares(self) -> frozenset[str]:
+        if not isinstance(self.store, S3Store):
+            return frozenset()
+        blobs = S3Store(f"s3://{self.store.bucket}/blobs", self.store.client)
+        lists = [digest for what, digest in self.record.digests.items() if what.startswith(FOLDERS_DIGEST)]
+        return frozenset(folder for digest in lists for folder in parse_folders(blobs.read(digest) or b""))
 
     def download(self, folder: Path | str) -> Path:
         """Copy the run's folder to this machine. Called again, it fetches only what is missing or has changed.
@@ -326,13 +322,3 @@ class Run:
         """
         download(self.store, self.id, Path(folder))
         return Path(folder)
-
-
-def still_on(run_id: str, follow: str, *, is_billed: bool) -> str:
-    bill = "It can still start or go on, and is billed while it runs" if is_billed else "It goes on"
-    return f"It was not cancelled. {bill}.\n  Follow it: rankyard {follow}\n  Stop it:   rankyard cancel {run_id}"
-
-
-def person(identity: str) -> str:
-    """Who is behind an identity. An assumed role's session names the person, unless boto3 made that name up."""
-    return identity.partition("/botocore-session-")[0]

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..backends import backend_named
 from ..backends.batch.uploaded import UploadedInput, read_uploaded
 from ..base.folders import cache_folder
 from ..base.memo import once
@@ -29,7 +28,7 @@ class StoredInputs:
     def __init__(self, run: Run, target: Target, flag: Callable[[str], str]) -> None:
         """`flag` says how the user would give an input anew."""
         self._run, self._flag = run, flag
-        self._stack = target.stack_outputs if backend_named(target.backend).on_stack else None
+        self._stack = target.batch_stack
         self._bucket: str | None = None
         self._client: Any = None
         if isinstance(run.store, S3Store):

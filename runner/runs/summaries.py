@@ -6,18 +6,19 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from ..backends import backend_named
 from ..backends.folder_watcher import local_user
 from ..base.folders import cache_folder
 from ..base.terminal import say
+from ..contract.failures import FailureKind
 from ..contract.run_index import RunIndex, RunSummary
 from ..contract.stores import FolderStore, S3Store, Store
 from ..contract.threads import in_parallel
-from ..errors import RankyardError
+from ..outputs import StackOutputs
 from ..target import Target
 from .find import open_listed
 from .remembered import ListedRun, remembered
-from .run import NoSuchRun, Run
+from .run import Run
+from .submitted import NoSuchRun
 
 if TYPE_CHECKING:
     from ..base.aws import Aws
@@ -32,7 +33,7 @@ class SummaryReader:
         self._listed: dict[str, ListedRun] = {}
         self._opened: dict[str, Run] = {}
         self._clients: list[Aws] = []
-        self._unread = 0
+        self.unread = 0
 
     def open(self, run_id: str) -> Run:
         return self._opened.get(run_id) or open_listed(self._listed[run_id], self._target)
@@ -45,14 +46,12 @@ class SummaryReader:
         return [local_user(), *(aws.caller for aws in self._clients)]
 
     def read(self) -> list[RunSummary]:
-        found = self._on_stack() if backend_named(self._target.backend).on_stack else self._started_here()
-        if self._unread and not found:
-            raise RankyardError("The state of no run could be read. The lines above say why.")
-        return found
+        """Newest first."""
+        stack = self._target.batch_stack
+        return sorted(self._on_stack(stack) if stack else self._started_here(), key=lambda run: -run.created)
 
-    def _on_stack(self) -> list[RunSummary]:
-        aws, outputs = self._target.aws, self._target.stack_outputs
-        assert outputs
+    def _on_stack(self, outputs: StackOutputs) -> list[RunSummary]:
+        aws = self._target.aws
         shared = S3Store(f"s3://{outputs.bucket}", aws.client("s3"))
         index = _BucketIndex(aws, outputs.bucket, shared)
         for run_id in index.ids:
@@ -107,12 +106,12 @@ class SummaryReader:
             if (message := message_for(error)) is None:
                 raise
             say(f"Run {run_id} is passed over: {message}")
-            self._unread += 1
+            self.unread += 1
             return None
-        if is_unknown := bool(status.failure and status.failure.kind == "unknown"):
+        if is_unknown := bool(status.failure and status.failure.kind == FailureKind.UNKNOWN):
             say(f"Run {run_id} is listed as failed. {status.reason}")
         pool = status.path[-1].pool if status.path else run.record.pool
-        summary = RunSummary.of(dict(run.record), status.state, pool, status.cost, None)
+        summary = RunSummary.of(run.record, status.state, pool, status.cost, None)
         if status.size is not None:
             summary = replace(summary, nodes=f"{status.size} of {summary.nodes}")
         return summary, status.finished and not is_unknown

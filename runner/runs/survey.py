@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from ..base.clock import aws_time
+from ..contract.failures import RunState
 from ..contract.run_index import RunSummary
 from ..contract.threads import in_parallel
 from ..errors import RankyardError, did_you_mean
 from ..target import Target
-from .run import Run, person
+from .run import Run
+from .submitted import person
 from .summaries import SummaryReader
-
-STATES = ("queued", "running", "succeeded", "failed", "cancelled")
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,11 @@ def survey_runs(
     Raises:
         RankyardError: A state is unknown, or there are runs but none can be read.
     """
-    for state in set(states) - set(STATES):
-        raise RankyardError(f"There is no state {state}. {did_you_mean(state, STATES)}")
+    for state in set(states) - set(RunState):
+        raise RankyardError(f"There is no state {state}. {did_you_mean(state, RunState)}")
     reader = SummaryReader(target or Target())
-    everything = reader.read()
+    if not (everything := reader.read()) and reader.unread:
+        raise RankyardError("The state of no run could be read. The lines above say why.")
     people = list(map(short_name, reader.own_identities())) if by == "me" else [by or "*"]
     found = [
         run
@@ -97,9 +98,19 @@ def survey_runs(
         and (since is None or _age(run) <= since)
         and (older_than is None or _age(run) > older_than)
     ]
-    found.sort(key=lambda run: -run.created)
     by_person, by_pool = _totals(found, lambda run: short_name(run.submitter)), _totals(found, place_of)
     return Survey(in_parallel(reader.with_metric, found[:limit]), _total(found), by_person, by_pool, reader.open)
+
+
+def list_runs(target: Target | None = None, limit: int = 20) -> list[Run]:
+    """Return the newest runs, newest first. One that cannot be read is named on stderr, and passed over.
+
+    Args:
+        target: With a stack, everyone's runs on it are listed. Otherwise those that this machine started are.
+        limit: The most runs to return.
+    """
+    reader = SummaryReader(target or Target())
+    return in_parallel(reader.open, [run.id for run in reader.read()[:limit]])
 
 
 def _age(run: RunSummary) -> float:

@@ -13,15 +13,16 @@ from ..backends.locks import is_locked
 from ..backends.status import Status
 from ..base.units import show_seconds
 from ..contract.deliveries import Deliveries
-from ..contract.failures import Failure
+from ..contract.failures import Failure, FailureKind, RunState
 from ..contract.figures import Metric
 from ..contract.records import dump
 from ..contract.run_folder import WINNER, require_free
-from ..contract.stores import FolderStore, S3Store, Store
+from ..contract.stores import FolderStore
 from ..contract.sweeps import SweepRecord, TrialEntry, trial_location
 from ..contract.threads import in_parallel
 from ..errors import RankyardError
-from .run import NoSuchRun, Run, StillWaiting, person, still_on
+from .run import Run
+from .submitted import NoSuchRun, StillWaiting, Submitted
 
 if TYPE_CHECKING:
     from ..base.aws import Aws
@@ -42,7 +43,7 @@ class TrialStatus:
 
     id: str
     values: dict[str, Any]
-    state: str
+    state: RunState
     reason: str = ""
     metric: Metric | None = None
     cost: float | None = None
@@ -50,7 +51,7 @@ class TrialStatus:
     @property
     def value(self) -> float | None:
         """What it is ranked by. Only one that succeeded has any."""
-        return self.metric.value if self.metric and self.state == "succeeded" else None
+        return self.metric.value if self.metric and self.state == RunState.SUCCEEDED else None
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class SweepStatus(Status):
     winner: str | None = None
 
 
-class Sweep:
+class Sweep(Submitted):
     """Runs that differ in a few settings, with one id and one budget. `submit_sweep` and `open_sweep` return these.
 
     Args:
@@ -83,14 +84,15 @@ class Sweep:
         RankyardError: The folder holds no sweep, or one from a later release.
     """
 
+    _NOUN, _FOLLOWED_BY = "Sweep", "wait {}"
+    record: SweepRecord
+
     def __init__(self, location: str, aws: "Aws | None" = None) -> None:
-        self.location = location.rstrip("/")
-        self.profile = aws.profile if aws else None
-        self.store: Store = S3Store(self.location, aws.client("s3")) if aws else FolderStore(Path(location))
+        super().__init__(location, aws)
         self.record = self._read()
         self.id = self.record.id
         self.backend = backend_named(self.record.backend)
-        self._aws = aws and aws.in_region(self.record.region)
+        self.aws = aws and aws.in_region(self.record.region)
         self._runs: dict[str, Run] = {}
 
     def _read(self) -> SweepRecord:
@@ -102,7 +104,7 @@ class Sweep:
     def trial(self, run_id: str) -> Run:
         """Return the run of the trial with this id."""
         if run_id not in self._runs:
-            self._runs[run_id] = Run(trial_location(self.location, run_id), self._aws)
+            self._runs[run_id] = Run(trial_location(self.location, run_id), self.aws)
         return self._runs[run_id]
 
     def _trial_if_stored(self, run_id: str) -> Run | None:
@@ -140,29 +142,29 @@ class Sweep:
         is_busy = isinstance(self.store, FolderStore) and is_locked(self.store.folder)
         record = self.record = self._read()
         trials = in_parallel(self._status_of, record.trials)
-        if record.verdict and not is_busy:
+        if record.outcome and not is_busy:
             deliveries = Deliveries.read(self.store) if record.notify else None
             warnings = record.warnings + (deliveries.warnings if deliveries else [])
-            whole = replace(Status.by_verdict(record.verdict), warnings=warnings)
-        elif record.verdict or any(each.state != "queued" for each in trials):
-            whole = Status("running", record.ending.message if record.ending else "")
+            whole = replace(Status.by_outcome(record.outcome), warnings=warnings)
+        elif record.outcome or any(each.state != RunState.QUEUED for each in trials):
+            whole = Status(RunState.RUNNING, record.ending.message if record.ending else "")
         elif record.live:
-            whole = Status("queued", self.trial(record.live[0].id).status(explain).reason)
+            whole = Status(RunState.QUEUED, self.trial(record.live[0].id).status(explain).reason)
         elif not record.is_submitted:
-            whole = Status("queued", "Its trials are still being submitted.")
+            whole = Status(RunState.QUEUED, "Its trials are still being submitted.")
         else:
-            whole = Status.waiting_for(list(record.after)) if record.after else Status("queued")
+            whole = Status.waiting_for(list(record.after)) if record.after else Status(RunState.QUEUED)
         costs = [each.cost for each in trials if each.cost is not None]
-        if costs or (self.backend.on_stack and not record.has_started):
+        if costs or (self.backend.is_billed and not record.has_started):
             whole = replace(whole, cost=float(sum(costs)))
         return SweepStatus(**vars(whole), trials=trials, winner=record.winner if whole.finished else None)
 
     def _status_of(self, trial: TrialEntry) -> TrialStatus:
-        if verdict := trial.verdict:
-            reason = verdict.failure.message if verdict.failure else ""
-            return TrialStatus(trial.id, trial.values, verdict.state, reason, trial.metric, trial.cost)
-        if not (trial.is_admitted or self.record.verdict) or not (run := self._trial_if_stored(trial.id)):
-            return TrialStatus(trial.id, trial.values, "queued")
+        if outcome := trial.outcome:
+            reason = outcome.failure.message if outcome.failure else ""
+            return TrialStatus(trial.id, trial.values, outcome.state, reason, trial.metric, trial.cost)
+        if not (trial.is_admitted or self.record.outcome) or not (run := self._trial_if_stored(trial.id)):
+            return TrialStatus(trial.id, trial.values, RunState.QUEUED)
         status = run.status(explain=False)
         metric = run.metric() if status.finished else None
         return TrialStatus(trial.id, trial.values, status.state, status.reason, metric, status.cost)
@@ -185,7 +187,7 @@ class Sweep:
             now, live = time.monotonic(), self.record.live
             if on_status:
                 on_status(status)
-            if not live or any(each.state == "running" for each in status.trials):
+            if not live or any(each.state == RunState.RUNNING for each in status.trials):
                 last_unqueued = now
             elif now - last_unqueued > (longest := self.trial(live[0].id).record.job["queue_timeout"]):
                 why = self.trial(live[0].id).status().reason
@@ -196,12 +198,8 @@ class Sweep:
                 raise StillWaiting(
                     f"The sweep is still {status.state} after {show_seconds(timeout)}.\n{self.still_on()}"
                 )
-            time.sleep(3 if self.backend.on_stack else 0.2)
+            time.sleep(self.backend.poll_seconds)
         return status
-
-    def still_on(self) -> str:
-        """What to tell someone who stops waiting."""
-        return still_on(self.id, f"wait {self.id}", is_billed=self.backend.on_stack)
 
     def cancel(self, force: bool = False) -> None:
         """Ask every trial to stop, and start no other. `wait` sees them end.
@@ -212,20 +210,22 @@ class Sweep:
         Raises:
             RankyardError: The sweep is another person's, and `force` is false.
         """
-        if not self._read().verdict:
-            self.end(Failure("cancelled", f"Cancelled by {self.owner_or_forced('cancel', force)}"))
+        if not self._read().outcome:
+            self.end(Failure(FailureKind.CANCELLED, f"Cancelled by {self.owner_or_forced('cancel', force)}"))
 
     def end(self, why: Failure) -> None:
         """Like `cancel`, for a reason of rankyard's own."""
         SweepRecord.update(self.store, lambda record: record.end(why))
-        self.backend.tend_sweep(self.store, self._aws)
+        self.backend.reconcile_sweep(self.store, self.aws)
 
-    def owner_or_forced(self, verb: str, force: bool) -> str:
-        """Who is asking, if they may."""
-        caller = self._aws.caller if self._aws else local_user()
-        if person(caller) != person(self.record.submitter) and not force:
-            raise RankyardError(f"Sweep {self.id} is {self.record.submitter}'s, not yours. Add --force to {verb} it.")
-        return caller
+    def _caller(self) -> str:
+        return self.aws.caller if self.aws else local_user()
+
+    def runs(self) -> list[Run]:
+        return self.trials()
+
+    def warnings_at_end(self) -> list[str] | None:
+        return self.record.warnings if self.record.outcome else None
 
     def download(self, folder: Path | str) -> Path:
         """Copy every trial into a folder of its own within this one, with a link `winner` to the best.

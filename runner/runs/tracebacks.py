@@ -1,4 +1,4 @@
-"""Asks a run's main node for the ranks' Python stacks, and waits for them."""
+"""Asks a run's main node for the ranks' Python tracebacks, and waits for them."""
 
 import os
 import time
@@ -19,7 +19,7 @@ def ask_for_tracebacks(store: Store, requests: Store, name: str, run_id: str) ->
         if time.monotonic() > deadline:
             raise RankyardError(
                 f"The main node of run {run_id} did not answer within {_PATIENCE_SECONDS} s. It may have ended or "
-                f"frozen, or an earlier release started it. See: rankyard status {run_id}"
+                f"frozen. See: rankyard status {run_id}"
             )
         time.sleep(0.1 if isinstance(store, FolderStore) else 1)
     return answer.tracebacks

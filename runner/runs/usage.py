@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..backends.status import Status
+from ..contract.failures import RunState
 from ..contract.json_values import read_json
 from ..contract.rank_times import rank_times
 from ..contract.run_folder import SUMMARY
@@ -53,7 +54,7 @@ def _faults(record: UsageRecord) -> list[str]:
 
 
 def usage_of(record: UsageRecord, notes: list[str], store: ReadOnlyStore, status: Status) -> Usage:
-    is_live = status.state == "running" and record.attempt == status.attempt
+    is_live = status.state == RunState.RUNNING and record.attempt == status.attempt
     summary = read_json(store.read(SUMMARY) or b"{}", SUMMARY)[0] if status.finished else None
     ranks = rank_times(summary) if isinstance(summary, dict) else []
     samples = {each.node: each.sample for each in record.nodes}

@@ -8,13 +8,13 @@ from ..base.units import show_seconds
 from ..contract.rank_times import RankTime, cheaper_on_one_node, mark_stragglers, usual_work
 from ..contract.sizes import show_bytes
 from ..contract.usage import GpuTotals, UsageRecord
+from ..contract.wording import some_of
 
 _JUDGED_AFTER_SECONDS = 120  # Every program idles while it starts.
 _IDLE_NOW_SECONDS = 60
 _IDLE_SHARE, _LOW_USE_SHARE, _THROTTLED_SHARE = 0.25, 0.25, 0.25
 _LEAST_WAIT_SECONDS = 30
 _BUSY_PERCENT, _LAG_PERCENT = 60, 25
-_MOST_NAMED = 4
 
 _Gpus = dict[str, GpuTotals]  # By what to call each.
 
@@ -47,11 +47,6 @@ def find_waste(record: UsageRecord, ranks: list[RankTime], cost: float | None, *
     return [each for each in found if each]
 
 
-def _named(names: list[str]) -> str:
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
-
-
 def _costing(dollars: float | None) -> str:
     return f", which cost about ${dollars:,.2f}" if dollars and dollars >= 0.01 else ""
 
@@ -74,7 +69,7 @@ def _idle_gpus(record: UsageRecord, gpus: _Gpus, price: float | None, is_live: b
             if len(unused) == len(gpus) > 0:
                 sentences.append("None was seen at work. Check that the program uses them, or run it without GPUs.")
             elif unused:
-                sentences.append(f"Never used: {_named(unused)}. Start a rank for each GPU, or ask for fewer.")
+                sentences.append(f"Never used: {some_of(unused)}. Start a rank for each GPU, or ask for fewer.")
             else:
                 sentences.append("Load data faster, do the CPU's work in a job of its own, or ask for fewer GPUs.")
     return Waste("idle_gpus", " ".join(sentences), dollars) if sentences else None
@@ -102,7 +97,7 @@ def _slow_rank(ranks: list[RankTime], price: float | None) -> Waste | None:
     cause = (
         "waiting for data. Look at its node's disk and CPU" if is_data else "computing. Look at its GPU and its rows"
     )
-    others = f" Also slow: {_named([f'rank {rank.rank}' for rank in slow[1:]])}." if slow[1:] else ""
+    others = f" Also slow: {some_of([f'rank {rank.rank}' for rank in slow[1:]])}." if slow[1:] else ""
     message = (
         f"Rank {slow[0].rank} kept the others waiting for {show_seconds(wait)} of {show_seconds(slow[0].total)}"
         f"{_costing(dollars)}. It spent that mostly {cause}.{others}"
@@ -142,7 +137,7 @@ def _lagging_gpu(gpus: _Gpus) -> Waste | None:
 def _throttled_gpus(gpus: _Gpus) -> Waste | None:
     if not (names := [name for name, gpu in gpus.items() if gpu.throttled_seconds >= gpu.seconds * _THROTTLED_SHARE]):
         return None
-    message = f"Heat or the power supply slowed {_named(names)}, and all ranks go at the pace of the slowest."
+    message = f"Heat or the power supply slowed {some_of(names)}, and all ranks go at the pace of the slowest."
     return Waste("slow_rank", f"{message} Cool that machine, or continue on another with --resume.")
 
 

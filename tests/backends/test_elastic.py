@@ -146,4 +146,3 @@ def test_a_range_and_a_list_fill_new_fields_and_are_replaced_whole(tmp_path):
     assert job.replace(name="kept").min_nodes == 2 and job.replace(pool="c, a").fallback == ["a"]
     fixed = job.replace(nodes=4, pool="b")
     assert (fixed.min_nodes, fixed.fallback, job.replace(pool="a,").fallback) == (None, None, [])
-    assert not {"min_nodes", "fallback", "fallback_after"} & plan(fixed).record.job.keys()  # As 0.1 can resume it.

@@ -77,9 +77,8 @@ def test_a_model_is_given_its_own_columns(train, tmp_path):
     assert use("predict", run, data, tmp_path).lines("predictions.jsonl")[0]["text"].startswith("The ferry left")
 
 
-@pytest.mark.parametrize("layout", [{"columns": {}}, {}], ids=["today", "0.1"])
-def test_numbers_are_matched_by_the_files_names_for_them(layout, plain, tmp_path):
-    run = use("evaluate", plain, INPUTS / "named-numbers.parquet", tmp_path, model_layout=layout)
+def test_numbers_are_matched_by_the_files_names_for_them(plain, tmp_path):
+    run = use("evaluate", plain, INPUTS / "named-numbers.parquet", tmp_path, model_layout={"columns": {}})
     assert run.figures["accuracy"] == 1
 
 

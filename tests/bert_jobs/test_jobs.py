@@ -5,26 +5,23 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import boto3
 import pytest
-import typer
 
 from rankyard.runner.bert.data.check import check
-from rankyard.runner.bert.settings import Settings, flag
+from rankyard.runner.bert.settings import Settings
 from rankyard.runner.bert_jobs import data_check
 from rankyard.runner.bert_jobs.jobs import evaluate_job, predict_job, prepare_job, train_job
 from rankyard.runner.bert_jobs.models import resolve_model
-from rankyard.runner.bert_jobs.options import PredictOptions, TrainOptions
 from rankyard.runner.cli import launch
-from rankyard.runner.cli.main import app
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.target import Target
 from tests.support.account import example_outputs
 from tests.support.bert import write_csv
 from tests.support.commands import rankyard_here
-from tests.support.rig import INPUTS
+from tests.support.rig import INPUTS, ROOT
 from tests.support.stored_runs import stored_run
 from tests.support.tiny_model import make_tiny_model
 
@@ -43,16 +40,29 @@ def settings_of(job):
     return Settings.parse(job.command[4:])
 
 
-def test_every_setting_is_a_flag_and_a_keyword():
-    commands = typer.main.get_command(app).commands
-    flags = {name for command in ("train", "predict") for each in commands[command].params for name in each.opts}
-    names = {field.name for field in fields(Settings)} - {
-        "model_task",
-        "model_layout",
-        "model_awaited",
-        "model_decides",
-    }
-    assert set(map(flag, names)) <= flags and names == {*TrainOptions.__annotations__, *PredictOptions.__annotations__}
+def test_one_field_gives_a_flag_its_help_and_its_rules(tmp_path):
+    """In a copy of the package, in which only settings.py is changed."""
+    shutil.copytree(ROOT / "runner", tmp_path / "copy/runner", ignore=shutil.ignore_patterns("__pycache__"))
+    added = '    noise: float = option(0.25, Group.TRAINING, "How much noise.", POSITIVE)\n'
+    file = tmp_path / "copy/runner/bert/settings.py"
+    file.write_text(file.read_text().replace("    mask_probability: float", added + "    mask_probability: float"))
+
+    def run(*words):
+        command = [sys.executable, "-c", "from runner.cli.main import main; main()", *words]
+        done = subprocess.run(command, cwd=tmp_path / "copy", capture_output=True, text=True)
+        return " ".join((done.stdout + done.stderr).split())
+
+    assert "--noise <float> How much noise. Default: 0.25." in run("train", "--help")
+    assert "--noise" in run("rerun", "--help") and "--noise" not in run("evaluate", "--help")
+    refusal = run("train", "--task", "mlm", "--data", "a.txt", "--sweep", "noise=-1,1")
+    assert "--noise is -1.0, but it must be a number above 0" in refusal
+
+
+def test_an_option_of_another_command_or_of_none_is_refused():
+    with pytest.raises(RankyardError, match=r"train has no option learning_rte\. Did you mean learning_rate"):
+        train_job("a.txt", task="mlm", learning_rte=1e-4)
+    with pytest.raises(RankyardError, match="evaluate has no option epochs"):
+        evaluate_job("a.txt", model="m", epochs=2)
 
 
 def test_settings_survive_the_command_line():
@@ -69,12 +79,12 @@ def test_settings_survive_the_command_line():
         ({"best": "f1", "eval_split": 0.1}, "for mlm it must be loss or accuracy"),
         ({"eval_split": 0.1, "eval_data": "a.txt"}, "Give one of them"),
         ({"eval_split": 10}, "above 0 and below 1"),
-        ({"threshold": 0, "pooling": "cls"}, "--pooling is for embed, but.*\n--threshold is for multilabel"),
+        ({"threshold": 0, "pooling": "cls"}, "--threshold is for multilabel, but.*\n--pooling is for embed"),
         ({"encoding": "zlib"}, "the name of an encoding"),
         ({"task": "tag", "label_names": "no-such.txt"}, "names with commas between them, or a UTF-8 file"),
         ({"task": "tag", "label_names": "a,b,a"}, "a list of different names"),
         ({"task": None}, "--task is missing"),
-        ({"batch_size": 0, "learning_rate": float("nan")}, "--batch-size is 0, but.*\n--learning-rate is nan, but"),
+        ({"batch_size": 0, "learning_rate": float("nan")}, "--learning-rate is nan, but.*\n--batch-size is 0, but"),
         ({"max_steps": 3, "epochs": 1}, "Give one of them"),
         ({"max_length": 131}, "the model has 130 positions"),
         ({"eval_every": 5}, "Add --eval-data"),
@@ -132,7 +142,7 @@ def test_a_model_answers_with_its_own_task_length_and_columns(tiny, classifier, 
     layout = {"task": "classify", "columns": {"text": "headline"}}
     trained = with_notes(classifier, tmp_path / "new", task="classify", max_length=20, layout=layout)
     for model, wanted in ((trained, ("classify", 20, layout)), (classifier, ("classify", 130, None))):
-        settings = settings_of(predict_job(topics, model=model, task="mlm"))
+        settings = settings_of(predict_job(topics, model=model))
         assert (settings.model_task, settings.max_length, settings.model_layout) == wanted
     with pytest.raises(RankyardError, match="The model's task is classify, so it has no trained head for tag"):
         evaluate_job(topics, task="tag", model=classifier)

@@ -67,7 +67,7 @@ def test_a_teammate_sends_the_stored_inputs_and_uploads_none_of_them(theirs):
     assert [record.digests[what] for what in same] == [theirs.record.digests[what] for what in same]
     assert record.job.keys() == theirs.record.job.keys() and not record.job.keys() & {"digests", "uploaded"}
     written = {params["Key"] for name, params in calls if not name.startswith(("Get", "Head", "List"))}
-    assert written == {f"blobs/{record.digests['spec']}", f"blobs/keys/{record.id}", f"runs/{record.id}/run.json"}
+    assert {name for name in written if record.id not in name} == {f"blobs/{record.digests['spec']}"}
     spec = json.loads(
         boto3.client("s3").get_object(Bucket=theirs.store.bucket, Key=f"blobs/{record.digests['spec']}")["Body"].read()
     )

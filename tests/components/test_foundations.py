@@ -203,7 +203,6 @@ def test_old_versions_are_kept_for_days_and_no_rule_expires_a_current_file():
     assert [rule[key] for rule in rules for key in ("noncurrentVersionExpiration", "expiration") if key in rule] == [
         {"noncurrentDays": 3},
         {"expiredObjectDeleteMarker": True},
-        {"noncurrentDays": 1, "newerNoncurrentVersions": 10},
     ]
 
 

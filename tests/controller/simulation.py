@@ -9,14 +9,13 @@ from rankyard.runner.contract.control_plan import ControlPlan, PlannedPool
 from rankyard.runner.contract.failures import Failure
 from rankyard.runner.contract.ledger import Ledger
 from rankyard.runner.contract.membership import Member, Membership
-from rankyard.runner.contract.node_signs import NodeSign
+from rankyard.runner.contract.node_signs import Heartbeat
 from rankyard.runner.contract.records import dump
 from rankyard.runner.contract.spec import Spec
 from rankyard.runner.controller.decide import SubmitJob
-from rankyard.runner.controller.tend import send, tend
+from rankyard.runner.controller.reconcile import reconcile, send
 from rankyard.runner.errors import RankyardError
-from rankyard.runner.node.admission import admit
-from rankyard.runner.node.guard import is_replaced, why_end, why_leave, why_stop
+from rankyard.runner.node.fencing import admit, is_replaced, why_end, why_leave, why_stop
 from tests.controller.world import BOOT, HANG, TICK, Crash, FakeBatch, MemoryStore, World
 
 MARGIN_SECONDS = 360  # As docs/capacity.md states it.
@@ -90,7 +89,7 @@ class ElasticNode(Node):
         return Membership.update(self.run.store, change, Membership())
 
     def work(self, ledger):
-        NodeSign(self.run.world.now, "cheap").save(self.run.store, self.entry.number)
+        Heartbeat(self.run.world.now, "cheap").save(self.run.store, self.entry.number)
         record = self.change(lambda _: None)
         if self.attempt is None:
             self.wait(record, ledger)
@@ -106,8 +105,8 @@ class ElasticNode(Node):
 
     def wait(self, record, ledger):
         run, spec, now, number = self.run, self.run.spec, self.run.world.now, self.entry.number
-        if record.verdict:
-            return self.exit(int(bool(record.verdict.failure)))
+        if record.outcome:
+            return self.exit(int(bool(record.outcome.failure)))
         if why := why_end(spec, ledger, [*record.roster, *record.waiting], now):
             self.change(lambda found: found.roster or found.close(found.generation, why, [], spec))
             return self.exit(1)
@@ -115,7 +114,7 @@ class ElasticNode(Node):
             return self.exit(75)
         me = Member(number, self.entry.slot, "", 0, self.started, now)
         record = self.change(
-            lambda found: found.take_turn(
+            lambda found: found.rendezvous(
                 me, self.served, spec, ledger, now, lambda: checkpoints.newest_step(run.store)
             )
         )
@@ -188,7 +187,7 @@ class Run:
 
     def _start_node(self, job):
         self.lost_races += job.is_terminated
-        self.nodes.append((ElasticNode if self.plan.is_elastic else PlainNode)(self, job))
+        self.nodes.append((ElasticNode if self.plan.min_nodes else PlainNode)(self, job))
         return self.nodes[-1]
 
     def note_main(self, node):
@@ -203,7 +202,7 @@ class Run:
     def controller_pass(self, may_crash=True):
         self.world.may_crash = may_crash
         with contextlib.suppress(Crash):
-            tend(self.plan, self.store, self.batch, lambda: self.world.now)
+            reconcile(self.plan, self.store, self.batch, lambda: self.world.now)
         self.world.may_crash = False
 
     def _mishaps(self):
@@ -213,7 +212,7 @@ class Run:
                 batch.end_attempt(node.job, None, "Host EC2 (instance i-1) terminated.")
             elif world.chance(0.03):
                 node.wakes_at, node.was_frozen = world.now + world.random.choice([50, 90, 250, 1000, 10**9]), True
-            elif self.plan.is_elastic and world.chance(0.03):
+            elif self.plan.min_nodes and world.chance(0.03):
                 node.has_notice = True
         if world.chance(0.15):
             batch.capacity[world.random.choice(self.plan.pools).name] = world.random.choice([0, 1, 2, 3, 9, 9])
@@ -223,7 +222,7 @@ class Run:
             batch.stop_reason = "Cancelled by someone"
         if world.chance(0.004) and (named := [job for job in batch.unfinished if job.is_named]):
             batch.stop(world.random.choice(named).id, "Cancelled by someone in the console")
-        if self.plan.is_elastic and world.chance(0.05):
+        if self.plan.min_nodes and world.chance(0.05):
             wanted = world.random.randint(self.plan.min_nodes, 5)
             self.most_nodes = max(self.most_nodes, wanted)
             Ledger.update(self.store, lambda ledger: ledger.resize(wanted))
@@ -234,7 +233,7 @@ class Run:
                 self.batch.jobs[entry.job_id].is_named = True
         newest = max(self.mains, default=0)
         training = [node for node in self.nodes if node.is_awake and node.attempt is not None]
-        slots = [node.entry.slot for node in training if not self.plan.is_elastic or node.attempt >= newest]
+        slots = [node.entry.slot for node in training if not self.plan.min_nodes or node.attempt >= newest]
         assert len(slots) == len(set(slots)), "two jobs train in one slot"
 
     def _spent(self):
@@ -254,7 +253,7 @@ class Run:
         self.store.write(Ledger.NAME, dump(ledger))
         world.may_crash = True
         with contextlib.suppress(Crash):  # The client.
-            send(SubmitJob(ledger.entry(1), 1 if self.plan.is_elastic else 3), self.store, batch, lambda: world.now)
+            send(SubmitJob(ledger.entry(1), 1 if self.plan.min_nodes else 3), self.store, batch, lambda: world.now)
         world.may_crash = False
         world.others = [self.controller_pass, self._another_node_waits]
         for tick in range(_MOST_TICKS):
@@ -274,7 +273,7 @@ class Run:
             if tick % (60 // TICK) == 0:
                 self.controller_pass(may_crash=False)
             self._check_slots(ledger := Ledger.require(self.store))
-            if ledger.verdict and not batch.unfinished:
+            if ledger.outcome and not batch.unfinished:
                 self._check_end(ledger)
                 return ledger
             # A node that never wakes, in a job that no record names, is beyond any controller.
@@ -285,12 +284,12 @@ class Run:
 
     def _another_node_waits(self):
         idle = [node for node in self.nodes if node is not self._acting and node.attempt is None]
-        if idle and self.plan.is_elastic:
+        if idle and self.plan.min_nodes:
             self.world.random.choice(idle).tick()
 
     def _check_end(self, ledger):
-        if not ledger.verdict.failure:
-            assert self.mains[ledger.verdict.attempt].step >= GOAL
+        if not ledger.outcome.failure:
+            assert self.mains[ledger.outcome.attempt].step >= GOAL
             assert checkpoints.newest_step(self.store) >= GOAL
         assert checkpoints.newest_step(self.store) != STALE_STEP, "an old main node's checkpoint counts"
         if ledger.path[1:] and not any(entry.outcome == "refused" for entry in ledger.jobs):

@@ -3,6 +3,7 @@
 import pytest
 
 from rankyard.runner.contract.control_plan import ControlPlan, PlannedPool
+from rankyard.runner.contract.ledger import JobState
 from rankyard.runner.controller.decide import SubmitJob, decide
 from rankyard.runner.controller.observation import Observation
 from rankyard.runner.controller.reports import JobReport
@@ -19,7 +20,7 @@ def plan(request):
 
 
 def after_a_pass(plan, ledger, now, state="queued", reason=""):
-    reports = [JobReport(str(job.number), plan.job_name(job), state, reason=reason) for job in ledger.live]
+    reports = [JobReport(str(job.number), plan.job_name(job), JobState(state), reason=reason) for job in ledger.live]
     return decide(plan, ledger, Observation(reports), now)
 
 

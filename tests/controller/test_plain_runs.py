@@ -23,7 +23,7 @@ def counting(folder, last_attempt=99, **job):
 def concluded(run):
     """Only the bucket is looked at, so all that happens meanwhile is the controller's doing."""
     folder, _, name = run.record.batch.control_plan.rpartition("/")
-    wait_until(lambda: not S3Store(folder, boto3.client("s3")).head(name), 400, "the controller's verdict")
+    wait_until(lambda: not S3Store(folder, boto3.client("s3")).head(name), 400, "the controller's outcome")
     return Ledger.require(run.store)
 
 
@@ -88,7 +88,7 @@ def test_a_run_saves_before_its_block_ends_and_goes_on_in_the_next_pool_with_wha
     first, second = run.attempts()
     assert "Capacity Block is ending" in first.failure.message and first.ended < end - 30 * 60
     assert second.first_step == int(printed(run, 1, "saved")[0].split()[1])
-    assert ledger.verdict.failure.kind == "cost" and 0.07 < run.status().cost < 0.11 and printed(run, 2, "saved")
+    assert ledger.outcome.failure.kind == "cost" and 0.07 < run.status().cost < 0.11 and printed(run, 2, "saved")
 
 
 def test_a_job_that_a_person_stopped_is_not_sent_again(tmp_path, faults):
@@ -124,6 +124,6 @@ def test_a_plain_job_needs_no_controller(tmp_path, faults):
     faults(noLambda=True)
     run = submit(counting(tmp_path, 1), Target(stack="dev"))
     status = run.wait(300)
-    assert status.state == "succeeded" and status.cost > 0.01 and Ledger.require(run.store).verdict is None
+    assert status.state == "succeeded" and status.cost > 0.01 and Ledger.require(run.store).outcome is None
     faults()
-    assert concluded(run).verdict.failure is None and run.status() == status
+    assert concluded(run).outcome.failure is None and run.status() == status

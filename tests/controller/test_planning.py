@@ -7,7 +7,7 @@ import boto3
 import pytest
 
 from rankyard.runner.api import Job, RankyardError, Target, plan, submit
-from rankyard.runner.backends.batch.tended_watcher import tend_on_batch
+from rankyard.runner.backends.batch.watcher import reconcile_on_batch
 from tests.support.account import SHAPES, make_stack
 from tests.support.rig import wait_until
 
@@ -105,4 +105,4 @@ def test_a_run_says_that_it_waits_for_a_block_and_stays_whatever_batch_says(stac
     )
 
     control = planned(stack, pool="block,spare").control
-    assert tend_on_batch(Target().aws, replace(control, run_id=run.id), run.store).pool == "block"
+    assert reconcile_on_batch(Target().aws, replace(control, run_id=run.id), run.store).pool == "block"

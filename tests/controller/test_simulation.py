@@ -9,8 +9,8 @@ import pytest
 from rankyard.runner.contract import records
 from rankyard.runner.contract.ledger import Ledger
 from rankyard.runner.contract.membership import Membership
-from rankyard.runner.controller import decide, observation, supply
-from rankyard.runner.node import guard
+from rankyard.runner.controller import job_states
+from rankyard.runner.controller.scaler import Scaler
 from tests.controller.simulation import Run
 from tests.controller.world import MemoryStore
 
@@ -29,7 +29,7 @@ def play(seeds):
         except AssertionError as error:
             error.add_note(f"The seed is {seed}.")
             raise
-        seen[ledger.verdict.failure.kind if ledger.verdict.failure else "success"] += 1
+        seen[ledger.outcome.failure.kind if ledger.outcome.failure else "success"] += 1
         seen["fell back twice"] += len(ledger.path) == 3
         seen["a stale main node"] += run.stale_writes > 0
         seen["a lost race"] += run.lost_races > 0
@@ -62,9 +62,8 @@ def no_conditional_writes(monkeypatch):
 
 
 def no_limits(monkeypatch):
-    for module in (decide, guard):
-        monkeypatch.setattr(module, "limit_reached", lambda *_: None)
-    monkeypatch.setattr(supply.Supply, "_affordable", lambda self: 99)
+    monkeypatch.setattr(Ledger, "limit_reached", lambda *_: None)
+    monkeypatch.setattr(Scaler, "_affordable", lambda self: 99)
 
 
 def replacing(owner, name, value):
@@ -76,10 +75,10 @@ def replacing(owner, name, value):
 MUTANTS = {
     "manifests always count": (replacing(Membership, "counts", lambda *_: True), "an old main node's checkpoint", 70),
     "no fence": (replacing(Ledger, "is_replaced", lambda *_: False), "a job that was replaced saves", 143),
-    "no look for life": (replacing(observation, "_look_for_life", lambda *_: None), "the run has no end", 149),
+    "no heartbeats": (replacing(job_states, "_check_heartbeat", lambda *_: None), "the run has no end", 149),
     "no conditional writes": (no_conditional_writes, "the ledger forgets a job", 2),
     "no limits": (no_limits, "it spent past its limit", 94),
-    "no wait for a block": (replacing(supply.Supply, "_opens_at", 0), "it left a block that had not begun", 0),
+    "no wait for a block": (replacing(Scaler, "_opens_at", 0), "it left a block that had not begun", 0),
 }
 
 

@@ -6,10 +6,11 @@ import random
 from dataclasses import dataclass, field
 
 from rankyard.runner.contract.files import Entry
+from rankyard.runner.contract.ledger import JobState
 from rankyard.runner.contract.stores import Store
-from rankyard.runner.contract.waiting import Turn
+from rankyard.runner.contract.waiting import Dependencies
+from rankyard.runner.controller.reconcile import JobRefused
 from rankyard.runner.controller.reports import JobReport
-from rankyard.runner.controller.tend import JobRefused
 
 TICK = 20  # Seconds.
 BOOT = 60
@@ -101,7 +102,7 @@ class FakeJob:
         return JobReport(
             self.id,
             self.name,
-            self.state,
+            JobState(self.state),
             self.created,
             self.reason,
             tries=sum(stop is not None for _, stop in self.spans),
@@ -160,8 +161,8 @@ class FakeBatch:
     def stop_request(self):
         return self.stop_reason
 
-    def turn(self, has_started):
-        return Turn()
+    def dependencies(self, has_started):
+        return Dependencies()
 
     @property
     def unfinished(self):

@@ -1,6 +1,7 @@
 import json
 import os
 import time
+from dataclasses import replace
 from unittest import mock
 
 import boto3
@@ -10,7 +11,7 @@ from rankyard.components.iam.policies import Account
 from rankyard.runner.api import Job, Target, submit
 from rankyard.runner.contract import checkpoints
 from rankyard.runner.contract.control_plan import plans_folder
-from rankyard.runner.contract.ledger import Ledger, Verdict
+from rankyard.runner.contract.ledger import Ledger, Outcome
 from rankyard.runner.contract.stores import S3Store, node_client
 from rankyard.runner.controller.clients import client_without_retries
 from rankyard.runner.controller.handler import handle
@@ -54,19 +55,19 @@ class StillStack:
             for entry in ledger.jobs:
                 entry.spans = [[time.time() - 3600 * hours, None]]
                 entry.end("failed" if failure else "succeeded", failure, time.time())
-            ledger.verdict = Verdict(1, failure)
+            ledger.outcome = Outcome(1, failure)
 
         for name in ("model/config.json", "model/model.safetensors", "checkpoints/step-1/DONE", "final.ckpt"):
             run.store.write(name, b"{}")
         step = checkpoints.manifest("checkpoints/step-1/", 1, {"DONE": ""}, node=0, nodes=1, attempt=1, in_source=False)
         run.store.write(*step)
         run.store.write("summary.json", json.dumps({"eval": {"loss": loss}}).encode())
-        run.store.write("run.json", run.record.model_copy(update=record).to_json())
+        run.store.write("run.json", replace(run.record, **record).to_json())
         Ledger.update(run.store, end)
-        self.tend()
+        self.reconcile()
         return run
 
-    def tend(self):
+    def reconcile(self):
         with mock.patch.dict(os.environ, RANKYARD_PLANS=f"{self.bucket.address}/{plans_folder('rankyard', 'dev')}"):
             handle({}, None)
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 
 import boto3
 import pytest
@@ -59,7 +60,7 @@ def test_a_sweep_keeps_to_its_trials_at_a_time_and_its_one_budget(stack):
     stack.finish(trials[0], RAISED, loss=0.1)
     assert list(map(jobs_sent, trials)) == [1, 1, 1, 0, 0]
     stack.finish(trials[1], hours=1.6, loss=0.3)
-    status = sweep.wait(timeout=60, on_status=lambda _: stack.tend())
+    status = sweep.wait(timeout=60, on_status=lambda _: stack.reconcile())
     assert list(map(jobs_sent, trials)) == [1, 1, 1, 0, 0]
     assert (status.state, status.winner, round(status.cost, 2)) == ("succeeded", trials[1].id, 5.2)
     assert "reached its cost limit" in status.warnings[0] and "4 of 5 trials did not succeed" in status.warnings[1]
@@ -75,10 +76,10 @@ def test_what_needs_a_controller_or_an_address_is_refused_first(stack):
     assert "no parameter /rankyard/dev/webhook" in refusal(notify="webhook")
     assert "names start with rankyard/dev/webhook" in refusal(notify="ssm:/rankyard/dev/database")
     publish(stack.outputs.model_copy(update={"controller": None}))
-    assert "rankyard stack up dev" in refusal(notify="webhook")
+    assert "Remove controller: false" in refusal(notify="webhook")
     with pytest.raises(RankyardError, match="needs the stack's controller"):
         submit_sweep(Job(command=["true"]), {"X": [1]}, stack.target)
-    with pytest.raises(RankyardError, match="with no controller"):
+    with pytest.raises(RankyardError, match="Waiting for another run needs the stack's controller"):
         stack.queued(after=[stack.queued()])
 
 
@@ -88,7 +89,7 @@ def test_the_topic_hears_once_how_a_run_ended(stack):
     sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=stack.account.arn("sqs", "heard"))
     publish(stack.outputs.model_copy(update={"alerts_topic_arn": topic}))
     run = stack.finish(stack.queued(notify="topic"), RAISED)
-    stack.tend()
+    stack.reconcile()
     (heard,) = sqs.receive_message(QueueUrl=queue, MaxNumberOfMessages=9)["Messages"]
     lines = json.loads(heard["Body"])["Message"].splitlines()
     assert lines[:3] == [f"Run {run.id} failed. It raised.", "Metric: eval/loss 0.5", "Estimated cost: $2.00"]
@@ -96,7 +97,7 @@ def test_the_topic_hears_once_how_a_run_ended(stack):
 
 def test_last_is_never_a_record_that_a_job_could_have_written(stack, tmp_path, monkeypatch):
     run = stack.queued()
-    stack.bucket.write("runs/zzz/run.json", run.record.model_copy(update={"id": "zzz"}).to_json())
+    stack.bucket.write("runs/zzz/run.json", replace(run.record, id="zzz").to_json())
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     assert open_run("last", stack.target).id == run.id
 

@@ -6,7 +6,7 @@ from rankyard.runner.api import Job, RankyardError
 from rankyard.runner.contract.deliveries import Deliveries
 from rankyard.runner.contract.failures import Failure
 from rankyard.runner.contract.figures import Metric
-from rankyard.runner.contract.ledger import Verdict
+from rankyard.runner.contract.ledger import Outcome
 from rankyard.runner.contract.ports import free_port
 from rankyard.runner.contract.stores import FolderStore
 from rankyard.runner.contract.threads import in_parallel
@@ -19,7 +19,7 @@ def store(tmp_path):
 
 
 def tell(store, address, passes=8, cause="It raised."):
-    message = Notification.of_run("r", store, Verdict(1, Failure("program", cause)), Metric("loss", 0.25), 1.5)
+    message = Notification.of_run("r", store, Outcome(1, Failure("program", cause)), Metric("loss", 0.25), 1.5)
     return [deliver(store, ["hook"], lambda _: post(address, message), pause=0) for _ in range(passes)]
 
 

@@ -9,12 +9,12 @@ import pytest
 from rankyard.runner.contract import records
 from rankyard.runner.contract.failures import Failure
 from rankyard.runner.contract.figures import Metric, Ranking
-from rankyard.runner.contract.ledger import Verdict
+from rankyard.runner.contract.ledger import Outcome
 from rankyard.runner.contract.records import dump
 from rankyard.runner.contract.sweeps import SweepRecord, TrialEntry
-from rankyard.runner.contract.waiting import turn_in_sweep
+from rankyard.runner.contract.waiting import Dependencies
 from rankyard.runner.controller import sweeps
-from rankyard.runner.controller.sweeps import TrialReport, tend_sweep
+from rankyard.runner.controller.sweeps import TrialReport, reconcile_sweep
 from tests.controller.world import Crash, MemoryStore, World
 
 START_COST, COST_A_TICK = 2, 1
@@ -32,8 +32,8 @@ class Schedule:
     def __init__(self, seed):
         self.world = World(seed)
         choose = self.world.random.choice
-        self.store, self.ticks, self.verdicts = MemoryStore(self.world), Counter(), {}
-        self.first_ends, self.first_verdict = choose([0, 0, 5]), Verdict(1, choose([None] * 9 + [Failure("x", "No.")]))
+        self.store, self.ticks, self.outcomes = MemoryStore(self.world), Counter(), {}
+        self.first_ends, self.first_verdict = choose([0, 0, 5]), Outcome(1, choose([None] * 9 + [Failure("x", "No.")]))
         self.tick, self.has_data = 0, False
         trials = [TrialEntry(f"t{n}", {}, START_COST, ["data"]) for n in range(choose([1, 3, 8]))]
         self.lengths = {trial.id: choose([1, 3, 9]) for trial in trials}
@@ -45,47 +45,47 @@ class Schedule:
 
     def report(self, sweep, trial, now):
         cost = self.ticks[trial.id] * COST_A_TICK
-        if trial.id not in self.verdicts:
+        if trial.id not in self.outcomes:
             return TrialReport(cost=cost + COST_A_TICK)
-        return TrialReport(self.verdicts[trial.id], cost, Metric("m", self.values[trial.id]))
+        return TrialReport(self.outcomes[trial.id], cost, Metric("m", self.values[trial.id]))
 
-    def verdict_of(self, folder):
+    def outcome_of(self, folder):
         return self.first_verdict if self.tick >= self.first_ends else None
 
     def is_prepared(self, folder):
         return self.has_data
 
-    def tend(self):
-        tend_sweep(self.store, self, 0)
+    def reconcile(self):
+        reconcile_sweep(self.store, self, 0)
 
     def run_trials(self, sweep):
         running = []
-        for run_id in [trial.id for trial in sweep.trials if trial.id not in self.verdicts]:
-            if (turn := turn_in_sweep(sweep, run_id)).ending:
-                self.verdicts[run_id] = Verdict(1, turn.ending)
+        for run_id in [trial.id for trial in sweep.trials if trial.id not in self.outcomes]:
+            if (turn := Dependencies.on_sweep(sweep, run_id)).ending:
+                self.outcomes[run_id] = Outcome(1, turn.ending)
             elif not turn.waits_for:
                 running.append(run_id)
         assert len(running) <= (sweep.at_once if self.has_data else 1), "too many trials run"
-        assert not running or self.verdict_of("first") == Verdict(1, None), "a trial starts before its turn"
+        assert not running or self.outcome_of("first") == Outcome(1, None), "a trial starts before its turn"
         for run_id in running:
             self.ticks[run_id] += 1
             self.has_data |= self.ticks[run_id] >= 2
             if self.world.chance(0.05):
-                self.verdicts[run_id] = Verdict(1, Failure("program", "It raised."))
+                self.outcomes[run_id] = Outcome(1, Failure("program", "It raised."))
             elif self.ticks[run_id] >= self.lengths[run_id]:
-                self.verdicts[run_id] = Verdict(1, None)
+                self.outcomes[run_id] = Outcome(1, None)
 
     def play(self):
-        self.world.others = [self.tend]
+        self.world.others = [self.reconcile]
         for self.tick in range(200):
             self.world.may_crash = True
             with contextlib.suppress(Crash):
-                self.tend()
+                self.reconcile()
             self.world.may_crash = False
-            self.tend()
+            self.reconcile()
             if self.world.chance(0.005):
                 SweepRecord.update(self.store, lambda sweep: sweep.end(Failure("cancelled", "By someone.")))
-            if (sweep := SweepRecord.require(self.store)).verdict:
+            if (sweep := SweepRecord.require(self.store)).outcome:
                 return sweep
             self.run_trials(sweep)
         raise AssertionError("the sweep has no end")
@@ -95,14 +95,14 @@ def play(count):
     seen = Counter()
     for seed in range(count):
         sweep = (schedule := Schedule(seed)).play()
-        failure, verdicts = sweep.verdict.failure, schedule.verdicts
+        failure, outcomes = sweep.outcome.failure, schedule.outcomes
         assert sum(schedule.ticks.values()) * COST_A_TICK <= (sweep.max_cost or 999), "it spent past its limit"
-        assert set(schedule.ticks) <= set(verdicts), "it ended while a trial ran"
-        assert sweep.ending or len(verdicts) == len(sweep.trials), "a failed trial ended the rest"
-        values = [schedule.values[run_id] for run_id, verdict in verdicts.items() if not verdict.failure]
+        assert set(schedule.ticks) <= set(outcomes), "it ended while a trial ran"
+        assert sweep.ending or len(outcomes) == len(sweep.trials), "a failed trial ended the rest"
+        values = [schedule.values[run_id] for run_id, outcome in outcomes.items() if not outcome.failure]
         if sweep.winner:
             best = {"max": max, "min": min}[sweep.rank_by.direction](each for each in values if each is not None)
-            assert schedule.values[sweep.winner] == best and not verdicts[sweep.winner].failure and not failure
+            assert schedule.values[sweep.winner] == best and not outcomes[sweep.winner].failure and not failure
             assert bool(sweep.warnings) == (len(values) < len(sweep.trials) or None in values or bool(sweep.ending))
         else:
             assert failure or (not sweep.rank_by and len(values) == len(sweep.trials))
@@ -123,7 +123,7 @@ def test_the_schedules_would_find_a_sweep_that_admits_too_freely(monkeypatch):
 
 def test_a_sweep_whose_client_died_while_submitting_starts_nothing_and_ends():
     schedule = Schedule(0)
-    schedule.world.is_stormy, schedule.first_ends, schedule.first_verdict = False, 0, Verdict(1, None)
+    schedule.world.is_stormy, schedule.first_ends, schedule.first_verdict = False, 0, Outcome(1, None)
     SweepRecord.update(schedule.store, lambda sweep: setattr(sweep, "is_submitted", False))
-    assert not tend_sweep(schedule.store, schedule, 3600).has_started
-    assert "submission was interrupted" in tend_sweep(schedule.store, schedule, 86400).verdict.failure.message
+    assert not reconcile_sweep(schedule.store, schedule, 3600).has_started
+    assert "submission was interrupted" in reconcile_sweep(schedule.store, schedule, 86400).outcome.failure.message

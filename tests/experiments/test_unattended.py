@@ -45,7 +45,7 @@ def a_day_of_experiments(emulator, image, webhook, folder, model, data, unlabell
     assert not bucket.list("prepared/")
     os.remove(data)
     emulator.set_faults(minute=10)
-    wait_until(lambda: len(webhook.received) >= 3 and not bucket.list("control/"), 1500, "the last verdict")
+    wait_until(lambda: len(webhook.received) >= 3 and not bucket.list("control/"), 1500, "the last outcome")
 
     heard = [(message["id"], message["state"]) for message in webhook.received]
     assert heard == [(prepare, "succeeded"), (sweep, "succeeded"), (predict, "succeeded")]

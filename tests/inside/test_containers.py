@@ -123,7 +123,7 @@ def test_whatever_a_shell_lacks_is_named(runs, emulator, monkeypatch, tmp_path):
                 run.shell()
     finally:
         emulator.set_faults()
-    monkeypatch.setattr(run.record.batch, "pool", run.record.batch.pool.model_copy(update={"shell_policy_arn": None}))
+    monkeypatch.delitem(run.record.batch.pool, "shellPolicyArn")
     with pytest.raises(RankyardError, match=r"Set pools\.cpu\.shell to true, run `rankyard stack up`"):
         run.shell()
 

@@ -143,4 +143,4 @@ def test_the_plan_says_when_idle_timeout_can_have_no_effect(monkeypatch, visible
     monkeypatch.setattr("rankyard.runner.backends.machine.shutil", type("NoTools", (), {"which": lambda name: None}))
     job = Job(command=["true"], timeout=timeout)
     assert f"idle_timeout has no effect, as {why}" in plan(job.replace(idle_timeout="10m")).summary()
-    assert "idle" not in plan(job).summary() and "idle_timeout" not in plan(job).record.job
+    assert "idle" not in plan(job).summary()

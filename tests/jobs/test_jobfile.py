@@ -12,7 +12,7 @@ from rankyard.runner.api import Job, RankyardError, Resources, load_job, plan
 from rankyard.runner.backends.batch.account import AccountFacts
 from rankyard.runner.backends.batch.request import make_plan
 from rankyard.runner.backends.batch.uploads import Uploads
-from rankyard.runner.backends.plan import Parcel
+from rankyard.runner.backends.plan import Upload
 from rankyard.runner.base.units import parse_mebibytes, parse_seconds, show_seconds
 from tests.support.account import example_outputs
 from tests.support.commands import rankyard_here
@@ -218,7 +218,7 @@ def test_any_value_of_any_key_is_planned_or_gets_a_short_message(load, tmp_path,
     for name in ("p.py", "data.txt", "requirements.txt"):
         (tmp_path / name).touch()
     rng, outcomes = random.Random(0), Counter()
-    stack, uploads, facts = example_outputs(), Uploads(Parcel("code", b"")), AccountFacts("me", price_per_hour=0.1)
+    stack, uploads, facts = example_outputs(), Uploads(Upload("code", b"")), AccountFacts("me", price_per_hour=0.1)
     for key in list(_GOOD) * 30:
         values = {"command": _GOOD["command"], "nodes": "3", key: _spoiled(_GOOD[key], rng)}
         try:

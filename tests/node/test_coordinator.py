@@ -12,7 +12,6 @@ from rankyard.runner.contract.timeouts import SCALE_VARIABLE, Timeouts, requeste
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.node.coordinator import Coordinator
 from rankyard.runner.node.diagnosis import RankExit
-from rankyard.runner.node.limits import Limit
 from rankyard.runner.node.log import Log
 
 PEER_ERROR = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer"
@@ -49,10 +48,10 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, nodes=2, joining=None, limit=None, faulty_hosts=(), **settings):
+    def __init__(self, nodes=2, joining=None, faulty_hosts=(), **settings):
         self._time, self._due, self._order = 0.0, [], itertools.count()
         spec = Spec("run", ["p"], nodes, 1, store="", key="", **settings)
-        self.coordinator = Coordinator(spec, Log(), limit, faulty_hosts, events=self)
+        self.coordinator = Coordinator(spec, Log(), faulty_hosts, events=self)
         self.nodes = [Node(self, index) for index in range(nodes)]
         for node in self.nodes[:joining]:
             self.coordinator.add(node.index, node, f"10.0.0.{node.index}", "10.0.0.0")
@@ -146,8 +145,8 @@ def test_a_stall_is_counted_from_the_last_activity_of_any_node():
     ("event", "fields", "kind", "grace", "given_up_after"),
     [
         ("cancel", {"reason": "Enough."}, "cancelled", 20, 600),
-        ("wind_down", {"why": Failure("timeout", "")}, "timeout", 20, 90),
-        ("wind_down", {"why": Failure("cost", "")}, "cost", 20, 90),
+        ("drain", {"why": Failure("timeout", "")}, "timeout", 20, 90),
+        ("drain", {"why": Failure("cost", "")}, "cost", 20, 90),
         ("interrupted", {}, "lost", 20, 26),
     ],
 )
@@ -160,11 +159,13 @@ def test_a_last_upload_that_hangs_is_given_up_in_time_and_named(event, fields, k
     assert cluster.coordinator.warnings == ["big.bin is not stored."]
 
 
-def test_the_last_upload_is_given_up_when_the_money_has_run_out():
-    cluster = Cluster(limit=Limit(seconds=300, failure=Failure("cost", "Too dear."), upload_seconds=420))
+def test_the_last_upload_of_ranks_that_succeeded_is_given_up_when_the_money_has_run_out():
+    cluster = Cluster()
     cluster.nodes[0].upload_hangs = True
-    assert (cluster.run().kind, cluster.stop(), round(cluster.now())) == ("cost", (300, 20), 420)
-    assert cluster.coordinator.warnings == ["big.bin is not stored."]
+    for rank in range(2):
+        cluster.exits(10, rank, 0)
+    cluster.at(300, "drain", why=Failure("cost", "Too dear."))
+    assert (cluster.run().message, round(cluster.now())) == ("big.bin is not stored.", 390)
 
 
 def test_a_spot_notice_gives_a_minute_to_save_and_exit_0_is_not_taken_for_the_end():

@@ -3,9 +3,10 @@
 import pytest
 
 from rankyard.runner.contract.attempts import Attempt
+from rankyard.runner.contract.ledger import JobEntry, Ledger
 from rankyard.runner.contract.spec import Spec
 from rankyard.runner.node.diagnosis import RankExit, first_failure
-from rankyard.runner.node.limits import remaining
+from rankyard.runner.node.fencing import why_stop
 
 ECHO = "RuntimeError: [/pytorch/third_party/gloo/gloo/transport/tcp/pair.cc:534] Connection closed by peer"
 
@@ -37,11 +38,14 @@ def test_a_rank_that_left_early_is_an_error_in_the_program():
     assert not failure.worth_a_retry and "waiting for rank 1" in failure.message
 
 
-def test_limits_count_earlier_attempts_and_keep_time_to_save():
-    def left(**limits):
+@pytest.mark.parametrize(
+    ("limits", "seconds", "kind"), [({"timeout": 1000}, 790, "timeout"), ({"max_cost": 1000}, 760, "cost")]
+)
+def test_with_no_controller_limits_count_earlier_attempts_and_keep_time_to_save(limits, seconds, kind):
+    def why(running_for):
+        entry = JobEntry(1, 0, "gpu", 1, first_attempt=1, claimed=0, price=3600)
         earlier = [Attempt(1, 0, 100, ended=100), Attempt(2, 500, 600)]  # The second was lost after its last record.
-        limit = remaining(Spec("run", ["p"], 1, 1, "", "", **limits), earlier)
-        return limit.seconds, limit.failure.kind, limit.upload_seconds
+        entry.add_attempts([*earlier, Attempt(3, 900, 900)], running=3)
+        return why_stop(Spec("run", ["p"], 1, 1, "", "", **limits), Ledger(1, [], [entry]), None, 1, 900 + running_for)
 
-    assert left(timeout=1000, paid_seconds=2000) == (790, "timeout", 880)
-    assert left(timeout=1000, paid_seconds=1000) == (760, "cost", 880)
+    assert why(seconds - 1) is None and why(seconds + 1).kind == kind

@@ -76,7 +76,7 @@ def test_messages_arrive_whole_and_in_order_and_junk_ends_the_link(sent, junk):
 
 def test_when_two_of_three_nodes_join_the_third_is_named_and_strangers_hold_nobody_up():
     spec = Spec("run", ["p"], nodes=3, ranks_per_node=1, store="", key="", join_timeout=1)
-    coordinator, listener = Coordinator(spec, Log(), None), socket.create_server(("127.0.0.1", 0))
+    coordinator, listener = Coordinator(spec, Log()), socket.create_server(("127.0.0.1", 0))
     coordinator.accept_from(listener, KEY, 1)
     silent, wrong, *joined = (socket.create_connection(listener.getsockname()) for _ in range(4))
     with pytest.raises(NotAuthenticated):

@@ -2,7 +2,7 @@
 
 import os
 
-from rankyard.runner.node.scratch_disk import claim_scratch_disk
+from rankyard.runner.node.scratch_disk import empty_and_lock
 
 
 def test_a_job_empties_the_disk_but_follows_no_link_and_spares_a_job_that_is_running(tmp_path):
@@ -13,13 +13,13 @@ def test_a_job_empties_the_disk_but_follows_no_link_and_spares_a_job_that_is_run
     for link in (disk / "link", disk / "attempt-1-node-0-x/link"):
         link.symlink_to(shared)
 
-    first = claim_scratch_disk(disk)
+    first = empty_and_lock(disk)
     assert (os.listdir(disk), os.listdir(shared)) == ([], ["precious"])
     (disk / "in-use").touch()
-    second = claim_scratch_disk(disk)
+    second = empty_and_lock(disk)
     os.close(first)
-    os.close(claim_scratch_disk(disk))
+    os.close(empty_and_lock(disk))
     assert os.listdir(disk) == ["in-use"]
     os.close(second)
-    os.close(claim_scratch_disk(disk))
+    os.close(empty_and_lock(disk))
     assert os.listdir(disk) == []

@@ -13,7 +13,8 @@ from rankyard.runner.contract.control_plan import ControlPlan
 from rankyard.runner.contract.deliveries import Deliveries
 from rankyard.runner.contract.ledger import Ledger
 from rankyard.runner.contract.membership import Membership
-from rankyard.runner.contract.node_signs import read_sign
+from rankyard.runner.contract.node_signs import read_heartbeat
+from rankyard.runner.contract.records import as_values
 from rankyard.runner.contract.run_index import RunIndex
 from rankyard.runner.contract.sweeps import SweepRecord
 from rankyard.runner.node.packages import Resolution
@@ -39,7 +40,7 @@ def folder(tmp_path):
 def holds(read, stored):
     """Whether nothing that was stored has been lost. Later releases may add keys."""
     if isinstance(stored, dict):
-        values = read if isinstance(read, dict) else vars(read)
+        values = read if isinstance(read, dict) else as_values(read)
         return all(key in values and holds(values[key], each) for key, each in stored.items())
     if isinstance(stored, list):
         return len(read) == len(stored) and all(map(holds, read, stored))
@@ -88,7 +89,7 @@ def test_a_job_file():
 def test_an_elastic_run_opens_and_reports(folder):
     run = open_run(folder / "run")
     assert (run.status().state, run.record.min_nodes, run.metric().name) == ("succeeded", 1, "eval/loss")
-    assert read_sign(run.store, 1).time > run.record.created
+    assert read_heartbeat(run.store, 1).time > run.record.created
     assert rankyard("report", folder / "run", "--output", folder / "report.html").returncode == 0
     assert run.id in (folder / "report.html").read_text()
 

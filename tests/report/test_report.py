@@ -6,11 +6,11 @@ import sys
 import boto3
 import pytest
 
-from rankyard.runner.backends.record import BatchRecord, RunRecord
 from rankyard.runner.contract.attempts import Attempt
 from rankyard.runner.contract.failures import Failure
 from rankyard.runner.contract.metrics import read_metrics
 from rankyard.runner.contract.rank_times import rank_times
+from rankyard.runner.contract.record import BatchRecord, RunRecord
 from rankyard.runner.contract.stores import FolderStore, S3Store
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.report.facts import read_facts

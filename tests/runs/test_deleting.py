@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -10,7 +11,7 @@ from rankyard.runner.api import RankyardError, delete_run, open_run
 from rankyard.runner.backends.folder_watcher import local_user
 from rankyard.runner.backends.locks import take_lock
 from rankyard.runner.contract.checkpoints import whole_checkpoints
-from rankyard.runner.contract.ledger import Verdict
+from rankyard.runner.contract.ledger import Outcome
 from rankyard.runner.contract.own_files import record_own_files
 from rankyard.runner.contract.records import dump
 from rankyard.runner.contract.stores import FolderStore
@@ -33,7 +34,7 @@ def own_run(folder, files=MODEL, *, is_recorded=True, state="succeeded", inputs=
     """Its id is its folder's name, unless `record` gives another."""
     run = open_run(stored_run(folder, files, state=state))
     job = run.record.job | {"inputs": {name: str(path) for name, path in (inputs or {}).items()}}
-    changed = run.record.model_copy(update={"submitter": local_user(), "job": job} | record)
+    changed = replace(run.record, **{"submitter": local_user(), "job": job} | record)
     run.store.write("run.json", changed.to_json())
     remember(changed, str(folder), None)
     if is_recorded:
@@ -159,8 +160,8 @@ def test_an_input_holds_back_only_what_it_reads(tmp_path):
 def test_a_sweeps_winner_goes_only_by_force_or_with_its_sweep(tmp_path):
     folder = tmp_path / "sweep"
     best, other = (own_run(folder / name, sweep="sweep") for name in ("best", "other"))
-    trials = [TrialEntry(run.id, {}, verdict=Verdict(1, None)) for run in (best, other)]
-    sweep = SweepRecord("sweep", "local", local_user(), 1, trials, 1, verdict=Verdict(0, None), winner="best")
+    trials = [TrialEntry(run.id, {}, outcome=Outcome(1, None)) for run in (best, other)]
+    sweep = SweepRecord("sweep", "local", local_user(), 1, trials, 1, outcome=Outcome(0, None), winner="best")
     FolderStore(folder).write(SweepRecord.NAME, dump(sweep))
     (folder / "winner").symlink_to("best")
     for name in ("best", folder / "winner"):

@@ -1,7 +1,7 @@
 """`rerun` executes what a run's record says, so no job may write one."""
 
 from rankyard.components.iam.policies import Account, job_statements
-from rankyard.runner.backends.record import new_run_id
+from rankyard.runner.contract.record import new_run_id
 from rankyard.runner.contract.run_folder import stored_name
 from tests.support.iam import allows
 

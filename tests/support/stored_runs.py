@@ -3,8 +3,8 @@
 import json
 import time
 
-from rankyard.runner.backends.record import RunRecord
 from rankyard.runner.contract.attempts import Attempt
+from rankyard.runner.contract.record import RunRecord
 from rankyard.runner.contract.stores import FolderStore
 from rankyard.runner.runs.remembered import remember
 

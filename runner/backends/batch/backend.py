@@ -7,37 +7,41 @@ from pathlib import Path
 from ...base.aws import Aws
 from ...base.memo import once
 from ...base.terminal import say
+from ...contract.record import RunRecord
 from ...contract.stores import FolderStore, S3Store, Store
 from ...contract.sweeps import SweepRecord
 from ...errors import refuse
 from ...images.resolve import NOT_PUSHED_YET, plan_for_batch, provide_for_batch, uninstalled_requirements
 from ...jobs.job import Job
-from ...jobs.requirements import check_requirements
+from ...jobs.requirements import refuse_credentials_in_requirements
 from ...outputs import PoolOutputs
 from ...target import Target
 from ..backend import Backend, Watcher
 from ..folder_watcher import FolderWatcher
-from ..plan import Plan
-from ..record import RunRecord
+from ..plan import Plan, link_notices
 from ..shell import ShellRequest, ShellResult
 from ..submission import Submission
 from . import fit
 from .account import account_problems, read_account_facts
 from .definitions import derived_definition
 from .fallback import in_each_pool, jobs_by_pool, with_fallbacks
+from .pools import pool_of
 from .request import make_plan, with_own_image
 from .shell import open_shell_on_batch
 from .submit import send_run
-from .sweeps import store_sweep, tend_now
-from .tended_watcher import TendedWatcher
-from .turns import recipients, require_controller, with_turn
+from .sweeps import reconcile_now, store_sweep
+from .turns import recipients, require_controller, with_dependencies
 from .uploads import find_uploads
-from .watcher import BatchWatcher
+from .watcher import watcher_for
+
+_TRIALS_AT_ONCE = 4
 
 
 class BatchBackend(Backend):
-    on_stack = True
     uses_image = True
+    is_billed = True
+    stops_with_client = False
+    poll_seconds = 3
 
     def plan(self, submission: Submission) -> Plan:
         target = submission.target
@@ -49,15 +53,17 @@ class BatchBackend(Backend):
             require_controller(outputs, "Waiting for another run")
         notify = recipients(submission.job.notify, aws, outputs)
         in_each_pool(jobs, lambda job: refuse(fit.shape_problems(job, outputs) + fit.access_problems(job, outputs)))
-        notices = check_requirements(submission.job, on_stack=True) + uninstalled_requirements(submission.job, target)
+        refuse_credentials_in_requirements(submission.job)
+        notices = uninstalled_requirements(submission.job, target)
         facts = in_each_pool(
-            jobs, lambda job: once(("account", job.pool), lambda: read_account_facts(aws, _pool_of(job, target)))
+            jobs, lambda job: once(("account", job.pool), lambda: read_account_facts(aws, _pool_for(job, target)))
         )
         in_each_pool(jobs, lambda job: refuse(account_problems(job, outputs, facts[outputs.pool_name(job.pool)])))
         uploads = find_uploads(submission, outputs)
+        notices += link_notices(submission.local_inputs)
 
         def plan_for(job: Job) -> Plan:
-            known, pool = facts[outputs.pool_name(job.pool)], _pool_of(job, target)
+            known, pool = facts[outputs.pool_name(job.pool)], _pool_for(job, target)
             plan = make_plan(job, outputs, submission.run_id, uploads, known, submission.resumed_from)
             plan = replace(plan, notices=plan.notices + notices)
             if not job.image:
@@ -65,7 +71,7 @@ class BatchBackend(Backend):
             image = plan_for_batch(job, target, pool.node, build=submission.build, push=submission.push)
             return _with_image(replace(plan, notices=plan.notices + image.notices), image.name, aws, pool)
 
-        return with_turn(with_fallbacks(list(in_each_pool(jobs, plan_for).values())), submission, notify)
+        return with_dependencies(with_fallbacks(list(in_each_pool(jobs, plan_for).values())), submission, notify)
 
     def build(self, submission: Submission, plan: Plan) -> Plan:
         plans = [plan, *plan.fallbacks]
@@ -74,8 +80,10 @@ class BatchBackend(Backend):
             return plan
         job, target = submission.job, submission.target
         # The project has one image, and the plan has found that it suits every pool.
-        image = provide_for_batch(job, target, _pool_in(unbuilt[0]).node, build=submission.build, push=submission.push)
-        return with_fallbacks([_with_image(each, image, target.aws, _pool_in(each)) for each in plans])
+        image = provide_for_batch(
+            job, target, pool_of(unbuilt[0].record).node, build=submission.build, push=submission.push
+        )
+        return with_fallbacks([_with_image(each, image, target.aws, pool_of(each.record)) for each in plans])
 
     def submit(self, submission: Submission, plan: Plan, on_recorded: Callable[[], None]) -> None:
         send_run(submission.target.aws, plan, on_recorded)
@@ -83,14 +91,13 @@ class BatchBackend(Backend):
     def watch(self, store: Store, record: RunRecord, aws: Aws | None) -> Watcher:
         if isinstance(store, FolderStore):  # A copy that was downloaded.
             return FolderWatcher(store, record)
-        assert aws and record.batch
-        kind = TendedWatcher if record.batch.control_plan else BatchWatcher
-        return kind(aws.in_region(record.region), store, record)
+        assert aws and isinstance(store, S3Store)
+        return watcher_for(aws.in_region(record.region), store, record)
 
     def describe_location(self, record: RunRecord) -> str:
         assert record.batch
         pools = " or ".join([str(record.pool), *record.batch.fallbacks])
-        if record.batch.fallbacks or record.batch.pool.spot_types:
+        if record.batch.fallbacks or pool_of(record).spot_types:
             return f"{record.stack}, pool {pools}"
         return f"{record.instance_type} in {record.stack}, pool {pools}"
 
@@ -103,32 +110,31 @@ class BatchBackend(Backend):
         require_controller(target.stack_outputs, "A sweep")
         return f"s3://{target.stack_outputs.bucket}/runs/{sweep_id}"
 
+    def trials_at_once(self, job: Job, asked: int | None, trials: int) -> int:
+        return min(asked or _TRIALS_AT_ONCE, trials)
+
     def start_sweep(self, sweep: SweepRecord, store: Store, *, attached: bool) -> None:
         assert isinstance(store, S3Store)
         store_sweep(sweep, store)
 
-    def tend_sweep(self, store: Store, aws: Aws | None) -> None:
+    def reconcile_sweep(self, store: Store, aws: Aws | None) -> None:
         if aws and isinstance(store, S3Store):
-            tend_now(aws, store)
+            reconcile_now(aws, store)
 
     def pinned_image(self, record: RunRecord, job: Job, target: Target) -> str | None:
         if not record.batch:
             return None
-        had, pool = record.digests["image"], _pool_of(job, target)
+        had, pool = record.digests["image"], _pool_for(job, target)
         if record.job["image"]:
             return had
         # It had its pool's. Another pool's may be made for other hardware, so there the run takes that.
-        is_same_pool = pool.queue == record.batch.pool.queue
-        if is_same_pool and had != pool.image and all(each.image == had for each in record.batch.fallbacks.values()):
+        is_same_pool = pool.queue == pool_of(record).queue
+        if is_same_pool and had != pool.image and all(pool_of(record, n).image == had for n in record.batch.fallbacks):
             say(f"The pool's image has changed since, so the earlier one is used. For today's: --image {pool.image}")
             return had
         if had != pool.image:
             say(f"The image is the pool's own, and not the one that run {record.id} had. For that: --image {had}")
         return None
-
-    def stop_request(self, store: Store, record: RunRecord) -> str | None:
-        assert record.batch
-        return record.batch.stop_request
 
     def open_shell(self, store: Store, record: RunRecord, aws: Aws | None, request: ShellRequest) -> ShellResult:
         assert aws
@@ -137,20 +143,15 @@ class BatchBackend(Backend):
     def image_of(self, job: Job, target: Target) -> str | None:
         if not job.image:
             return None
-        node = _pool_of(job, target).node
+        node = _pool_for(job, target).node
         name = plan_for_batch(job, target, node, build=True, push=True).name
         return provide_for_batch(job, target, node, build=True, push=True) if name.endswith(NOT_PUSHED_YET) else name
 
 
-def _pool_of(job: Job, target: Target) -> PoolOutputs:
+def _pool_for(job: Job, target: Target) -> PoolOutputs:
     outputs = target.stack_outputs
     assert outputs
     return outputs.pools[outputs.pool_name(job.pool)]
-
-
-def _pool_in(plan: Plan) -> PoolOutputs:
-    assert plan.record.batch
-    return plan.record.batch.pool
 
 
 def _with_image(plan: Plan, image: str, aws: Aws, pool: PoolOutputs) -> Plan:

@@ -17,13 +17,13 @@ from ...contract.threads import in_parallel
 from ...contract.transfers import transfer_config
 from ...errors import RankyardError
 from ...jobs.hashes import hash_file, hash_files
-from ..plan import Parcel
+from ..plan import Upload
 
 
-def pack(what: str, files: dict[str, Path], single: bool) -> tuple[Listing, Parcel]:
+def pack(what: str, files: dict[str, Path], single: bool) -> tuple[Listing, Upload]:
     hashes = hash_files(files)
     listing = Listing({name: Entry(files[name].stat().st_size, digest) for name, digest in hashes.items()}, single)
-    return listing, Parcel(what, listing.to_json(), {hashes[name]: path for name, path in files.items()}, listing.size)
+    return listing, Upload(what, listing.to_json(), {hashes[name]: path for name, path in files.items()}, listing.size)
 
 
 def wait_while_deleting(bucket: S3Store) -> None:
@@ -39,7 +39,7 @@ def wait_while_deleting(bucket: S3Store) -> None:
             time.sleep(1)
 
 
-def send(blobs: S3Store, parcels: list[Parcel]) -> None:
+def send(blobs: S3Store, uploads: list[Upload]) -> None:
     def send_file(item: tuple[str, Path]) -> None:
         digest, path = item
         if blobs.head(digest):
@@ -60,12 +60,12 @@ def send(blobs: S3Store, parcels: list[Parcel]) -> None:
         except S3UploadFailedError as error:  # It wraps S3's own error, which is the one that we can explain.
             raise error.__context__ or error from None
 
-    def send_parcel(parcel: Parcel) -> None:
-        if blobs.head(parcel.sha256):
+    def send_one(upload: Upload) -> None:
+        if blobs.head(upload.sha256):
             return
-        if parcel.listed_size > MIB:
-            say(f"Uploading {parcel.what} (up to {show_bytes(parcel.listed_size)}).")
-        in_parallel(send_file, parcel.files.items())
-        blobs.write(parcel.sha256, parcel.content)
+        if upload.listed_size > MIB:
+            say(f"Uploading {upload.what} (up to {show_bytes(upload.listed_size)}).")
+        in_parallel(send_file, upload.files.items())
+        blobs.write(upload.sha256, upload.content)
 
-    in_parallel(send_parcel, parcels)
+    in_parallel(send_one, uploads)

@@ -52,11 +52,7 @@ def with_fallbacks(plans: list[Plan]) -> Plan:
     assert first.control and first.record.batch
     control = replace(first.control, pools=[each.control.pools[0] for each in plans if each.control])
     pools = {str(each.record.pool): each.record.batch.pool for each in others if each.record.batch}
-    changes = {
-        "batch": first.record.batch.model_copy(update={"fallbacks": pools}),
-        "max_nodes": min(each.record.max_nodes or 0 for each in plans) or None,
-    }
+    most = min(each.record.max_nodes or 0 for each in plans) or None
+    record = replace(first.record, batch=replace(first.record.batch, fallbacks=pools), max_nodes=most)
     notices = list(dict.fromkeys(notice for each in plans for notice in each.notices))
-    return replace(
-        first, record=first.record.model_copy(update=changes), control=control, fallbacks=others, notices=notices
-    )
+    return replace(first, record=record, control=control, fallbacks=others, notices=notices)

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from ...base.aws import FAILED_CALL, Aws
 from ...base.clock import aws_time
 from ...base.units import show_seconds
+from ...contract.ledger import JobEntry
 from ...controller.batch_jobs import describe_jobs
 from ...errors import RankyardError
 from ...outputs import PoolOutputs
-from ..record import RunRecord
 from .capacity_block import read_block
 from .health import environment_health, queue_health
 from .quota import Quota, pool_quota
@@ -91,11 +91,9 @@ def cause(evidence: Evidence, pool_name: str, pool: PoolOutputs, nodes: int) -> 
     )
 
 
-def why_queued(aws: Aws, record: RunRecord, job: Json) -> str:
-    assert record.batch and record.pool
+def why_queued(aws: Aws, job: Json, entry: JobEntry, pool: PoolOutputs) -> str:
     if job["status"] == "STARTING":
         return "The main node has its instance, and is pulling the image."
-    pool = record.batch.pool
     evidence = Evidence(aws_time() - job["createdAt"] / 1000, job.get("statusReason", ""))
 
     def read(what: str, ask: Callable[[], Answer]) -> Answer | None:
@@ -118,7 +116,7 @@ def why_queued(aws: Aws, record: RunRecord, job: Json) -> str:
     waiting.sort(key=lambda each: each["createdAt"])
     evidence.ahead = [each["jobName"] for each in waiting if each["createdAt"] < job["createdAt"]]
     evidence.reason_of_head = waiting[0].get("statusReason", "") if evidence.ahead else ""
-    return cause(evidence, record.pool, pool, record.nodes)
+    return cause(evidence, entry.pool, pool, entry.nodes)
 
 
 def _unusable_block(aws: Aws, pool: PoolOutputs) -> str:

@@ -7,17 +7,19 @@ from typing import Any
 from ...bundle import bootstrap_command
 from ...contract.bootstrap import RETRY_EXIT_CODE
 from ...contract.control_plan import PlannedPool, plans_folder
+from ...contract.deleting import stop_request_of
 from ...contract.prepared import RECIPE_DIGEST
+from ...contract.record import BatchRecord
 from ...contract.spec import Blob, Input, Spec
 from ...contract.timeouts import OVERRUN_SECONDS
 from ...errors import refuse
 from ...jobs.job import MOST_ELASTIC_NODES, BuiltInJob, Job
 from ...outputs import PoolOutputs, StackOutputs, job_owner_tags
-from ..plan import Parcel, Plan, control_for, record_for, spec_for, with_finished_image
-from ..record import BatchRecord
+from ..plan import Plan, Upload, control_for, paid_seconds, record_for, spec_for, with_finished_image
 from . import fit
 from .account import AccountFacts, account_notices, account_problems
 from .limits import within_limits
+from .pools import pool_of
 from .uploads import Uploads, is_model
 
 # Batch retries when no rule matches, so the last rule must match everything. It takes five at most.
@@ -46,21 +48,19 @@ def make_plan(
     name = outputs.pool_name(job.pool)
     pool, node = outputs.pools[name], fit.node_request(job, outputs)
     spec = _spec(job, outputs, run_id, uploads, facts)
-    sent_spec = Parcel("spec", spec.to_json())
-    request = _request(spec, _blob(outputs, sent_spec), outputs, pool, node, facts.submitter)
-    parcels = [*uploads.parcels, sent_spec]
-    batch, control = BatchRecord(log_group=outputs.log_group, pool=pool, stop_request=spec.stop_request), None
-    if outputs.controller:
-        batch.control_plan = f"s3://{outputs.bucket}/{plans_folder(outputs.project, outputs.stack)}/{run_id}.json"
-        planned = _planned_pool(name, pool, request, facts, spec)
-        control = control_for(
-            job,
-            spec,
-            planned,
-            store=spec.store,
-            stop_request=str(spec.stop_request),
-            frozen=spec.timeouts.frozen_on_batch,
-        )
+    sent_spec = Upload("spec", spec.to_json())
+    request = _request(spec, _blob(outputs, sent_spec), outputs, pool, node, facts)
+    sent = [*uploads.all, sent_spec]
+    plan_address = f"s3://{outputs.bucket}/{plans_folder(outputs.project, outputs.stack)}/{run_id}.json"
+    batch = BatchRecord(outputs.log_group, pool.model_dump(mode="json"), None, spec.stop_request, plan_address)
+    control = control_for(
+        job,
+        spec,
+        _planned_pool(name, pool, request, facts, spec),
+        store=spec.store,
+        stop_request=str(spec.stop_request),
+        frozen=spec.timeouts.frozen_on_batch,
+    )
     # Should the list of a run's folders be missing, retention keeps all that is below these.
     prepared = {
         RECIPE_DIGEST + key: size.folders[0].split("/")[0] for key, size in uploads.sizes.items() if size.folders
@@ -70,7 +70,7 @@ def make_plan(
         spec,
         backend="batch",
         submitter=facts.submitter,
-        digests={"image": pool.image} | {parcel.what: parcel.sha256 for parcel in parcels} | prepared,
+        digests={"image": pool.image} | {upload.what: upload.sha256 for upload in sent} | prepared,
         resumed_from=resumed_from,
         stack=f"{outputs.project}/{outputs.stack}",
         region=outputs.region,
@@ -88,23 +88,22 @@ def make_plan(
     notices += account_notices(job, outputs, facts)
     unprepared = [f"{spec.prepared_store}/{size.unprepared[-1]}" for size in uploads.sizes.values() if size.unprepared]
     return Plan(
-        record, spec, spec.store, request, parcels=parcels, notices=notices, control=control, unprepared=unprepared
+        record, spec, spec.store, request, uploads=sent, notices=notices, control=control, unprepared=unprepared
     )
 
 
-def _blob(outputs: StackOutputs, parcel: Parcel) -> Blob:
-    return Blob(f"s3://{outputs.bucket}/blobs/{parcel.sha256}", parcel.sha256)
+def _blob(outputs: StackOutputs, upload: Upload) -> Blob:
+    return Blob(f"s3://{outputs.bucket}/blobs/{upload.sha256}", upload.sha256)
 
 
 def _spec(job: Job, outputs: StackOutputs, run_id: str, uploads: Uploads, facts: AccountFacts) -> Spec:
     bucket, node = f"s3://{outputs.bucket}", fit.node_request(job, outputs)
     recipes = job.prepared if isinstance(job, BuiltInJob) else {}
 
-    def as_input(given: Parcel | str, name: str = "") -> Input:
+    def as_input(given: Upload | str, name: str = "") -> Input:
         address = given if isinstance(given, str) else _blob(outputs, given).address
-        return Input(address, isinstance(given, Parcel), recipes.get(name), is_model(job, name))
+        return Input(address, isinstance(given, Upload), recipes.get(name), is_model(job, name))
 
-    hourly = (facts.price_per_hour or 0) * job.nodes
     spec = spec_for(
         job,
         run_id,
@@ -112,7 +111,7 @@ def _spec(job: Job, outputs: StackOutputs, run_id: str, uploads: Uploads, facts:
         join_timeout=job.join_timeout,
         store=f"{bucket}/runs/{run_id}",
         key=f"{bucket}/blobs/keys/{run_id}",
-        stop_request=f"{bucket}/blobs/stops/{run_id}",  # Submitters can write there, and jobs cannot.
+        stop_request=f"{bucket}/{stop_request_of(run_id)}",
         on_batch=True,
         gpus_per_node=node.gpus,
         code=_blob(outputs, uploads.code),
@@ -121,9 +120,7 @@ def _spec(job: Job, outputs: StackOutputs, run_id: str, uploads: Uploads, facts:
         resume=as_input(uploads.resume) if uploads.resume else None,
         prepared_store=f"{bucket}/prepared",
         only_prepares=isinstance(job, BuiltInJob) and job.only_prepares,
-        paid_seconds=3600 * job.max_cost / hourly if job.max_cost and hourly else None,
         has_scratch_disk=outputs.pools[outputs.pool_name(job.pool)].scratch_gib > 0,
-        is_tended=outputs.controller is not None,
         max_cost=job.max_cost,
         closes_at=facts.block.closes_at if facts.block else None,
     )
@@ -131,9 +128,12 @@ def _spec(job: Job, outputs: StackOutputs, run_id: str, uploads: Uploads, facts:
 
 
 def _request(
-    spec: Spec, stored: Blob, outputs: StackOutputs, pool: PoolOutputs, node: fit.NodeRequest, submitter: str
+    spec: Spec, stored: Blob, outputs: StackOutputs, pool: PoolOutputs, node: fit.NodeRequest, facts: AccountFacts
 ) -> dict[str, Any]:
-    """The call for the one job of a plain run, or for any one node of an elastic run."""
+    """The call for the one job of a fixed run, or for any one node of an elastic run."""
+    nodes, retries = spec.nodes, {"attempts": spec.attempts, "evaluateOnExit": _RETRY_RULES}
+    if spec.min_nodes:  # The controller replaces an elastic run's nodes, so Batch's ten attempts are no limit.
+        nodes, retries = 1, {"attempts": 1}
     needs = {"VCPU": node.vcpus, "MEMORY": node.memory_mib}
     if node.gpus:
         needs["GPU"] = node.gpus
@@ -147,18 +147,15 @@ def _request(
         request["containerOverrides"] = container
     else:
         request["nodeOverrides"] = {
-            "numNodes": 1 if spec.min_nodes else spec.nodes,
+            "numNodes": nodes,
             "nodePropertyOverrides": [{"targetNodes": "0:", "containerOverrides": container}],
         }
-    # It is the controller that replaces an elastic run's nodes, so Batch's ten attempts are no limit.
-    retries = {"attempts": 1} if spec.min_nodes else {"attempts": spec.attempts, "evaluateOnExit": _RETRY_RULES}
     request["retryStrategy"] = retries
-    own = {"rankyard:run": spec.run_id, "rankyard:submitter": _NOT_IN_A_TAG.sub("_", submitter)[-256:]}
+    own = {"rankyard:run": spec.run_id, "rankyard:submitter": _NOT_IN_A_TAG.sub("_", facts.submitter)[-256:]}
     request |= {"tags": outputs.tags | job_owner_tags(outputs) | own, "propagateTags": True}
-    paid_seconds = spec.paid_seconds
-    if paid_seconds and spec.min_nodes:  # One node may spend it all, and on the cheapest of a pool's types.
-        paid_seconds = None if len(pool.spot_types) > 1 else paid_seconds * spec.nodes
-    if limits := [seconds for seconds in (spec.timeout, paid_seconds) if seconds]:
+    # One job may spend it all. On the cheapest of several Spot types, that takes longer than this price says.
+    paid = None if len(pool.spot_types) > 1 else paid_seconds(spec.max_cost, facts.price_per_hour, nodes)
+    if limits := [seconds for seconds in (spec.timeout, paid) if seconds]:
         # The nodes and the controller keep the limits, over all attempts. This is for when both have failed.
         request["timeout"] = {"attemptDurationSeconds": int(min(limits)) + OVERRUN_SECONDS}
     return request
@@ -176,8 +173,7 @@ def _planned_pool(
 
 def with_own_image(plan: Plan, image: str, definition: dict[str, Any] | None) -> Plan:
     """The plan with the job's own image. `definition` is the pool's with that image, or None if they are the same."""
-    assert plan.record.batch
-    name = definition["jobDefinitionName"] if definition else plan.record.batch.pool.job_definition
+    name = definition["jobDefinitionName"] if definition else pool_of(plan.record).job_definition
     request = plan.request | {"jobDefinition": name}
     control = plan.control and replace(plan.control, pools=[replace(plan.control.pools[0], request=request)])
     return replace(with_finished_image(plan, image), request=request, definition=definition, control=control)

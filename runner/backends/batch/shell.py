@@ -11,12 +11,13 @@ from ...base.aws import Aws
 from ...base.terminal import say
 from ...contract.ledger import Ledger
 from ...contract.membership import Membership
+from ...contract.record import RunRecord
 from ...contract.shells import read_exits
 from ...contract.stores import Store
 from ...errors import RankyardError
 from ...outputs import PoolOutputs
-from ..record import RunRecord
 from ..shell import ShellRequest, ShellResult
+from .pools import pool_of
 from .session_plugin import SessionPlugin
 
 Json = dict[str, Any]
@@ -70,7 +71,7 @@ def _job_of(store: Store, record: RunRecord, node: int) -> tuple[str, PoolOutput
                 raise RankyardError(f"Node {node} has just left the run. See: rankyard status {record.id}")
             entry, index = Ledger.require(store).entry(roster[node].job), 0
         name, job_id = entry.pool, entry.job_id or job_id
-    pool = record.batch.fallbacks.get(name, record.batch.pool)
+    pool = pool_of(record, name)
     return name, pool, str(job_id) if pool.spot_types else f"{job_id}#{index}"
 
 

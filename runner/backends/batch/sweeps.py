@@ -7,8 +7,8 @@ from ...contract.records import dump
 from ...contract.stores import S3Store
 from ...contract.sweeps import SweepRecord
 from ...contract.threads import in_parallel
-from ...controller.sweeps import TrialsInBucket, tend_sweep
-from .tended_watcher import tend_on_batch
+from ...controller.sweeps import TrialsInBucket, reconcile_sweep
+from .watcher import reconcile_on_batch
 
 
 def _plans(sweep: SweepRecord, store: S3Store) -> S3Store:
@@ -20,14 +20,14 @@ def store_sweep(sweep: SweepRecord, store: S3Store) -> None:
     _plans(sweep, store).write(sweep.id + OF_A_SWEEP, store.address.encode())
 
 
-def tend_now(aws: Aws, store: S3Store) -> None:
+def reconcile_now(aws: Aws, store: S3Store) -> None:
     """Do what the controller would at its next pass, for the sweep and for the trials that it has admitted."""
-    sweep = tend_sweep(store, TrialsInBucket(store), aws_time())
+    sweep = reconcile_sweep(store, TrialsInBucket(store), aws_time())
 
-    def tend_trial(run_id: str) -> None:
+    def reconcile_trial(run_id: str) -> None:
         if content := _plans(sweep, store).read(f"{run_id}.json"):
             plan = ControlPlan.from_json(content)
-            tend_on_batch(aws, plan, S3Store(plan.store, store.client))
+            reconcile_on_batch(aws, plan, S3Store(plan.store, store.client))
 
-    in_parallel(tend_trial, [trial.id for trial in sweep.live])
-    tend_sweep(store, TrialsInBucket(store), aws_time())
+    in_parallel(reconcile_trial, [trial.id for trial in sweep.live])
+    reconcile_sweep(store, TrialsInBucket(store), aws_time())

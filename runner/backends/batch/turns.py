@@ -1,4 +1,4 @@
-"""What the controller is to do around a run: hold it until its turn, and tell someone how it ended."""
+"""What the controller is to do around a run: hold it while it waits for others, and tell someone how it ended."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -54,8 +54,7 @@ def _secret(given: str, aws: Aws, outputs: StackOutputs) -> str:
     return text
 
 
-def with_turn(plan: Plan, submission: Submission, notify: list[str]) -> Plan:
-    if not plan.control:
-        return plan
+def with_dependencies(plan: Plan, submission: Submission, notify: list[str]) -> Plan:
+    assert plan.control
     sweep = submission.sweep.location if submission.sweep else None
     return replace(plan, control=replace(plan.control, after=submission.waits_for, sweep=sweep, notify=notify))

@@ -23,7 +23,7 @@ from ...errors import RankyardError
 from ...jobs.job import BuiltInJob, Job
 from ...jobs.source import packed_source
 from ...outputs import StackOutputs
-from ..plan import Parcel
+from ..plan import Upload
 from ..submission import Submission
 from .blobs import pack
 from .disk import InputSize
@@ -36,27 +36,27 @@ _File = TypeVar("_File")
 class Uploads:
     """What travels from this machine to the bucket."""
 
-    code: Parcel
-    source: Parcel | None = None
-    inputs: dict[str, Parcel] = field(default_factory=dict)
-    resume: Parcel | str | None = None  # A run from this machine, or the address of one in the bucket.
+    code: Upload
+    source: Upload | None = None
+    inputs: dict[str, Upload] = field(default_factory=dict)
+    resume: Upload | str | None = None  # A run from this machine, or the address of one in the bucket.
     sizes: dict[str, InputSize] = field(default_factory=dict)  # Of every input that could be listed, also in S3.
     notices: list[str] = field(default_factory=list)
 
     @property
-    def parcels(self) -> list[Parcel]:
+    def all(self) -> list[Upload]:
         prepared = {name: size.folders for name, size in self.sizes.items() if size.folders}
-        lists = [Parcel(FOLDERS_DIGEST + name, dump_folders(folders)) for name, folders in prepared.items()]
+        lists = [Upload(FOLDERS_DIGEST + name, dump_folders(folders)) for name, folders in prepared.items()]
         everything = (self.code, self.source, *self.inputs.values(), *lists, self.resume)
-        return [each for each in everything if isinstance(each, Parcel)]
+        return [each for each in everything if isinstance(each, Upload)]
 
 
 def find_uploads(submission: Submission, outputs: StackOutputs) -> Uploads:
     job, aws = submission.job, submission.target.aws
-    source, notices, parcels, sizes = None, [], {}, {}
+    source, notices, uploads, sizes = None, [], {}, {}
     if job.source:
         found, packed = packed_source(job.source, job.artifacts)
-        source = Parcel("source", packed)
+        source = Upload("source", packed)
         notices += [f"{link} is a link out of the source folder, so it stays behind." for link in found.outside_links]
         notices += _key_notices("the source", found.key_files)
         notices += [
@@ -69,23 +69,23 @@ def find_uploads(submission: Submission, outputs: StackOutputs) -> Uploads:
         if name in submission.awaited_inputs:
             continue
         if address := submission.uploaded_inputs.get(name):
-            listing, parcels[name] = _pack_again(f"input {name}", address, aws)
+            listing, uploads[name] = _pack_again(f"input {name}", address, aws)
         elif local := submission.local_inputs.get(name):
             files = _used(job, name, local.files(), notices)
             notices += _key_notices(f"input {name}", local.key_files())
-            listing, parcels[name] = pack(f"input {name}", files, local.single)
+            listing, uploads[name] = pack(f"input {name}", files, local.single)
         elif (listing := _list_remote(aws, given)) is None:
             notices.append(f"You may not list {given}, so its size was not checked. The nodes read it with their role.")
             continue
         listing = Listing(_used(job, name, listing.files, notices), listing.single)
         sizes[name] = _measure(submission, outputs, listing, recipes.get(name))
-    return Uploads(Parcel("code", once("code", own_code)), source, parcels, _resumed(submission), sizes, notices)
+    return Uploads(Upload("code", once("code", own_code)), source, uploads, _resumed(submission), sizes, notices)
 
 
 def _key_notices(where: str, names: list[str]) -> list[str]:
     if not names:
         return []
-    return [f"Key files in {where} stay behind: {some_of(names)}. Name what the job needs under secrets."]
+    return [f"Key files in {where} stay behind: {some_of(sorted(names))}. Name what the job needs under secrets."]
 
 
 def is_model(job: Job, name: str) -> bool:
@@ -97,16 +97,16 @@ def _used(job: Job, name: str, files: dict[str, _File], notices: list[str]) -> d
     """An input's files without those that no node fetches, which are named in a notice."""
     if not is_model(job, name) or not (unused := list(filter(is_training_state, files))):
         return files
-    notices.append(f"The model's state of training stays behind: {some_of(unused)}.")
+    notices.append(f"The model's state of training stays behind: {some_of(sorted(unused))}.")
     return {file: each for file, each in files.items() if not is_training_state(file)}
 
 
-def _pack_again(what: str, address: str, aws: Aws) -> tuple[Listing, Parcel]:
-    """The same parcel as before, which the bucket holds already."""
+def _pack_again(what: str, address: str, aws: Aws) -> tuple[Listing, Upload]:
+    """The same upload as before, which the bucket holds already."""
     if (content := read_uploaded(address, aws.client("s3"))) is None:
         raise RankyardError(f"The stored {what}, {address}, has been deleted. Give its files again.")
     listing = UploadedInput(address, content, aws.client("s3")).listing
-    return listing, Parcel(what, content, listed_size=listing.size)
+    return listing, Upload(what, content, listed_size=listing.size)
 
 
 def _list_remote(aws: Aws, address: str) -> Listing | None:
@@ -138,7 +138,7 @@ def _measure(submission: Submission, outputs: StackOutputs, listing: Listing, re
     )
 
 
-def _resumed(submission: Submission) -> Parcel | str | None:
+def _resumed(submission: Submission) -> Upload | str | None:
     if not submission.resume:
         return None
     if (location := submission.resume.location).startswith("s3://"):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from ...contract.wording import some_of
 from ..settings import flag
 from .facts import InputFacts, SourceFacts
 from .grouping import grouped
@@ -127,8 +128,7 @@ def _label_counts(labels: dict[str, int]) -> str:
 
 
 def _some(names: Sequence[str], most: int = _MOST_NAMES) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more or "no files"
+    return some_of(list(names), most) or "no files"
 
 
 def _shown(text: str) -> str:

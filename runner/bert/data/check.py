@@ -1,6 +1,6 @@
 """Reads local files as a job would, so that a bad row is found before any machine is paid for.
 
-Standard input is JSON: {action, settings: [...], model: FOLDER, is_resumed, inputs: {name: {sources, passed_over}},
+Standard input is JSON: {action, settings: [...], model: FOLDER, inputs: {name: {sources, passed_over}},
 known}, where `sources` has each one's files as {name: path}. The folder needs no weights. `known` has the facts of
 sources that need not be read again, by input and source. Standard output is JSON too: {description, accounts,
 new_facts}, where `accounts` is the summary's `data` and `eval_data`; or {error}. Progress goes to standard error.
@@ -9,7 +9,7 @@ new_facts}, where `accounts` is the summary's `data` and `eval_data`; or {error}
 import json
 import sys
 from contextlib import redirect_stdout
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -31,8 +31,6 @@ _StoredFacts = dict[str, dict[str, Any]]  # As JSON, by input and source.
 
 def check(request: dict[str, Any]) -> dict[str, Any]:
     settings, folder = Settings.parse(request["settings"]), Path(request["model"])
-    if request["is_resumed"] and settings.model_layout == {}:  # Release 0.1 took any label for a class.
-        settings = replace(settings, labels_as_written=True)
     inputs = {name: (sources_at(given["sources"]), given["passed_over"]) for name, given in request["inputs"].items()}
     new_facts: _StoredFacts = {}
     if settings.task in ("mlm", "predict"):  # These may be far too large to keep a second copy of.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ...contract.compatibility.training import upgrade_reading
 from ...errors import RankyardError
 from ..input_names import role_of
 from ..reading.report import Reading, Row
@@ -31,7 +32,7 @@ class SourceFacts:
     @classmethod
     def from_values(cls, values: dict[str, Any], name: str) -> "SourceFacts":
         """The inverse of `asdict`, for the source of this name."""
-        own: dict[str, Any] = {"name": name, "reading": Reading(**values["reading"])}
+        own: dict[str, Any] = {"name": name, "reading": Reading(**upgrade_reading(values["reading"]))}
         return cls(**values | own)
 
     def place(self, line: int, file: str | None = None) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 
+from ...contract.wording import some_of
 from ...errors import RankyardError
 from .facts import InputFacts
 from .grouping import grouped
@@ -41,7 +42,7 @@ def match_labels(facts: InputFacts, found: Collection[str], known: Sequence[str]
             facts.notices.append(f"{how}: {_pairs(guessed)}.")
         matched |= guessed
     if found and not matched:
-        matched = _by_files_names(facts, found, known) or _by_number(facts, found, known)
+        matched = _by_number(facts, found, known)
     for label in found:
         if label not in matched:
             raise unknown_label(facts, label, known)
@@ -53,16 +54,6 @@ def unknown_label(facts: InputFacts, label: str, known: Sequence[str]) -> Rankya
     nearest = difflib.get_close_matches(label[:200], known, n=1)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else "Correct it, or train on rows that have it."
     return RankyardError(f"{facts.labels[label].where}: the label {label!r:.80} was never seen in training. {hint}")
-
-
-def _by_files_names(facts: InputFacts, found: Collection[str], known: Sequence[str]) -> dict[str, str]:
-    """A model of release 0.1 is given a file's bare numbers, though it may know the names that they stand for."""
-    names = {str(n): name for n, name in enumerate(facts.sources[0].reading.unused_label_names)}
-    if not all(names.get(label) in known for label in found):
-        return {}
-    matched = {label: names[label] for label in found}
-    facts.notices.append(f"The numbers were then matched by the file's names for them: {_pairs(matched)}.")
-    return matched
 
 
 def _by_number(facts: InputFacts, found: Collection[str], known: Sequence[str]) -> dict[str, str]:
@@ -95,7 +86,7 @@ def _warn_of_twins(facts: InputFacts, labels: Iterable[str]) -> None:
     if twins:
         facts.notices.append(
             f"warning: these labels differ only in case or spaces, and count as separate: "
-            f"{'; '.join(twins[:_MOST_SHOWN])}. If they are one, spell them alike."
+            f"{some_of(twins, _MOST_SHOWN, '; ')}. If they are one, spell them alike."
         )
 
 
@@ -114,9 +105,7 @@ def _folded(label: str) -> str:
 
 
 def _pairs(matched: dict[str, str]) -> str:
-    pairs = [f"{label!r} is {name!r}" for label, name in matched.items()]
-    more = f", and {len(pairs) - _MOST_SHOWN:,} more" if len(pairs) > _MOST_SHOWN else ""
-    return ", ".join(pairs[:_MOST_SHOWN]) + more
+    return some_of([f"{label!r} is {name!r}" for label, name in matched.items()], _MOST_SHOWN)
 
 
 def _is_integer(name: str) -> bool:

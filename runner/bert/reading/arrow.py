@@ -93,9 +93,7 @@ def _records(context: ReadContext, table: Table) -> Iterator[Record]:
                 for values in zip(*columns, strict=True):
                     number += 1
                     is_filled = any(values[n] not in (None, "") for n in flat)
-                    if not is_filled and not context.as_first_release:
-                        is_filled = any(values[n] for n in table.nested)
-                    if is_filled or context.keeps_empty_rows:
+                    if is_filled or any(values[n] for n in table.nested) or context.keeps_empty_rows:
                         yield number, list(values)
 
 

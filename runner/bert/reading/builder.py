@@ -43,7 +43,7 @@ class RowBuilder:
             "predict": self._to_predict,
         }
         self.build = self._build_for_task = builders[task]
-        if context.reading.format in SHEET_FORMATS and not context.as_first_release:
+        if context.reading.format in SHEET_FORMATS:
             self.build = self._from_sheet
 
     def join_spill(self, values: list[Any]) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ...contract.wording import some_of
 from ...errors import RankyardError
 from ..settings import Settings
 from .files import DataFile
@@ -40,9 +41,7 @@ def shown(value: Any) -> str:
 
 
 def listed(values: Iterable[Any]) -> str:
-    items = [shown(value) for value in values]
-    more = f" and {len(items) - 30} more" if len(items) > 30 else ""
-    return ", ".join(items[:30]) + more
+    return some_of([shown(value) for value in values], 30)
 
 
 def take_sample(items: Iterator[T], count: int, size: Callable[[T], int]) -> list[T]:
@@ -63,13 +62,8 @@ class ReadContext:
     reading: Reading
 
     @property
-    def as_first_release(self) -> bool:
-        """Release 0.1 trained the model, so what it could read must give the same rows."""
-        return self.settings.model_layout == {} and self.settings.task in ("mlm", "classify", "predict")
-
-    @property
     def keeps_empty_rows(self) -> bool:
-        return self.settings.task == "predict" and not self.as_first_release
+        return self.settings.task == "predict"
 
     @property
     def layout(self) -> dict[str, Any]:
@@ -109,7 +103,7 @@ class ReadContext:
             while line := file.readline(limit):
                 if "\x00" in line or not (line.isascii() or self.settings.skip_bad_rows or is_text(line)):
                     raise self.file.error_at(number, self.undecodable().problem)
-                if line[0] == "\ufeff" and not self.as_first_release:  # Files joined end to end each bring their mark.
+                if line[0] == "\ufeff":  # Files joined end to end each bring their mark.
                     line = line[1:] or "\n"
                 if line[-1] == "\n":
                     number += 1

@@ -35,8 +35,7 @@ def read_delimited(context: ReadContext) -> Table:
     if dialect.quoted:
         records = _quoted_records(context.lines(), dialect.separator, context)
     else:
-        mark = "" if context.as_first_release else _quoted_mark(lines)
-        if mark:
+        if mark := _quoted_mark(lines):
             context.notice(f"The quotes around cells that hold {mark!r} are taken for Excel's, and are removed.")
         records = _tab_records(context.lines(), width, mark)
     return read_grid(context, sample, records)
@@ -142,7 +141,7 @@ def sample_records(lines: list[str], dialect: Dialect) -> list[Record]:
 
 
 def find_dialect(context: ReadContext, lines: list[str]) -> Dialect:
-    known_names = header_names(context.settings, context.as_first_release)
+    known_names = header_names(context.settings)
     dialects = [Dialect(",", True), Dialect(";", True), Dialect("\t", False), Dialect("\t", True), Dialect("|", True)]
     if context.file.format != "csv":
         dialects.sort(key=lambda dialect: dialect.separator != "\t")

@@ -26,7 +26,7 @@ def holds_documents(source: Source, context: ReadContext) -> bool:
 def _has_rows(context: ReadContext) -> bool:
     lines = context.sample_lines()
     has_several = sum(not line.isspace() for line in lines) > 1
-    return is_fasttext(lines) or ((has_several or context.as_first_release) and is_table(context, lines))
+    return is_fasttext(lines) or (has_several and is_table(context, lines))
 
 
 def read_folder(source: Source, context: ReadContext) -> Table:

@@ -17,8 +17,6 @@ _JSON_OBJECT = re.compile(r'\{\s*"[^"]+"\s*:')
 def check_contents(context: ReadContext) -> None:
     """Refuse a file that is not what its name says, or say so if it can be read all the same."""
     file = context.file
-    if context.as_first_release:
-        return
     if file.is_lfs_pointer():
         raise RankyardError(f"{file.name} is only a Git LFS pointer to the data. Fetch that with `git lfs pull`.")
     if file.format == "text" and _JSON_OBJECT.match(next(context.lines(1000), "")):
@@ -54,25 +52,13 @@ def open_table(context: ReadContext) -> Table:
         return read_delimited(context)
     if settings.task == "predict":
         return _open_to_predict(context, lines)
-    if is_fasttext(lines):
-        if not (context.as_first_release and is_table(context, lines)):
-            return read_fasttext(context)
-        context.notice("It is read as a table, as release 0.1 read it, so __label__ stays in the labels' names.")
-    return read_delimited(context)
+    return read_fasttext(context) if is_fasttext(lines) else read_delimited(context)
 
 
 def _open_to_predict(context: ReadContext, lines: list[str]) -> Table:
-    has_labels = is_fasttext(lines)
-    has_columns = not has_labels and is_table(context, lines)
-    if context.as_first_release and context.settings.header is None and (has_labels or has_columns):
-        context.notice(
-            "Each whole line is a text, as release 0.1 read it, though the lines seem to hold labels or columns. "
-            "To read those apart, give --header or --no-header."
-        )
-        return read_lines(context)
-    if has_labels:
+    if is_fasttext(lines):
         return read_fasttext(context)
-    if has_columns:
+    if is_table(context, lines):
         return read_delimited(context)
     warn_of_heading(context, lines)
     return read_lines(context)

@@ -84,14 +84,6 @@ def _choose_start(context: ReadContext, sample: list[Record]) -> _Start:
         start = start._replace(has_header=has_header)
     if settings.header is not None:
         start = _Start(start.position, settings.header, True)
-    elif context.as_first_release:
-        old = _find_start(rows, width, header_names(settings, as_first_release=True), set(), as_first_release=True)
-        if (old.position, old.has_header) != (start.position, start.has_header):
-            other, flag = ("a header", "--header") if start.has_header else ("data", "--no-header")
-            context.notice(
-                f"The first row is read as release 0.1 read it, but it looks like {other}. If it is, give {flag}."
-            )
-        return old
     if not start.has_header and settings.task in ("multilabel", "predict"):
         # Here a row may well have only one cell filled, so a title is known by having too few.
         first_full = next(n for n, cells in enumerate(rows) if len(cells) == width)
@@ -104,9 +96,7 @@ def _choose_start(context: ReadContext, sample: list[Record]) -> _Start:
     return start
 
 
-def _find_start(
-    rows: _Grid, width: int, known_names: set[str], flagged: set[str], as_first_release: bool = False
-) -> _Start:
+def _find_start(rows: _Grid, width: int, known_names: set[str], flagged: set[str]) -> _Start:
     """By the names that it knows, or else by whether the first row is short."""
     known_counts = {}
     for n, cells in enumerate(rows[:TITLE_LINES]):
@@ -116,8 +106,7 @@ def _find_start(
         # One known name could also be a value, so it marks the header only if no row of data comes before it,
         # or if a flag asks for it.
         follows_only_titles = all(
-            len(_trimmed(above)) < max(width, 2) or (not as_first_release and _is_note(above, rows[n]))
-            for above in rows[:n]
+            len(_trimmed(above)) < max(width, 2) or _is_note(above, rows[n]) for above in rows[:n]
         )
         if known_counts[n] > 1 or (known_counts[n] == 1 and (follows_only_titles or count_known(rows[n], flagged))):
             return _Start(n, True, True)

@@ -27,7 +27,7 @@ def read_json(context: ReadContext) -> Table:
         context.reading.format, context.reading.unit = "json", "row"
     objects = _objects(context, _array_items(context) if start.startswith("[") else _line_items(context))
     sample = take_sample(objects, _SAMPLE_ROWS, lambda item: record_size((0, list(item[1].values()))))
-    if len(sample) == 1 and not context.as_first_release and _is_whole_table(sample[0][1]):
+    if len(sample) == 1 and _is_whole_table(sample[0][1]):
         raise RankyardError(f"{context.file.name} holds one JSON object, with the rows inside it. {_SHAPE}")
     names = list(dict.fromkeys(key for _, value in sample for key in value))
 

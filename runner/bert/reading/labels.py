@@ -18,9 +18,6 @@ _REMEMBERED_LABELS = 10_000
 class LabelParser:
     def __init__(self, context: ReadContext, column: str, file_names: list[str], sample: list[Any]) -> None:
         self.context, self.column = context, shown(column)
-        if file_names and context.as_first_release and not context.settings.label_names:
-            context.reading.unused_label_names, file_names = file_names, []
-            context.notice("The labels are read as numbers, as release 0.1 read them, though the file names them.")
         self.names = [unicodedata.normalize("NFC", name) for name in context.settings.label_names or file_names]
         context.reading.label_names = self.names
         self.known: dict[str, str] = {}

@@ -41,14 +41,12 @@ def normalise_name(name: str) -> str:
     return "_".join(name[:1000].casefold().split())
 
 
-def header_names(settings: Settings, as_first_release: bool = False) -> set[str]:
+def header_names(settings: Settings) -> set[str]:
     """The column names whose presence marks a row as the header."""
-    asked = [settings.text_column, settings.pair_column, settings.label_column]
-    usual = [*TEXTS, *LABELS, *(name for pair in PAIRS for name in pair)]
-    if not as_first_release:
-        asked += [settings.negative_column, *(settings.keep_columns or [])]
-        asked += (settings.model_layout or {}).get("columns", {}).values()
-        usual += [*LABEL_LISTS, *SCORES, "tokens", "ner_tags", "anchor", "query", "prompt"]
-        if settings.task == "multilabel":
-            asked += (settings.label_column or "").split(",")
+    asked = [settings.text_column, settings.pair_column, settings.label_column, settings.negative_column]
+    asked += [*(settings.keep_columns or []), *(settings.model_layout or {}).get("columns", {}).values()]
+    if settings.task == "multilabel":
+        asked += (settings.label_column or "").split(",")
+    usual = [*TEXTS, *LABELS, *LABEL_LISTS, *SCORES, *(name for pair in PAIRS for name in pair)]
+    usual += ["tokens", "ner_tags", "anchor", "query", "prompt"]
     return {*usual, *(normalise_name(name) for name in asked if name and not name.isdecimal())}

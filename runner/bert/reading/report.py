@@ -45,5 +45,3 @@ class Reading:
     layout: dict[str, Any] = field(default_factory=dict)  # What a model remembers, as `Settings.model_layout`.
     unit: str = "line"  # What `Row.line` counts: "line" or "row".
     separator: str | None = None
-    # Names in the file's metadata that the rows do not use, since release 0.1 gave the model their numbers.
-    unused_label_names: list[str] = field(default_factory=list)

@@ -1,13 +1,9 @@
 """Gives each of a task's roles a column: by a flag, as the model remembers, by its name, or by what it holds."""
 
-from contextlib import suppress
-from dataclasses import replace
-from statistics import fmean
-
 from ...errors import RankyardError
 from .cells import cell_list
 from .columns import Column, ColumnPicker, describe_columns, takes_pairs
-from .context import ReadContext, shown
+from .context import ReadContext
 from .labels import switch_value
 from .names import (
     LABEL_LISTS,
@@ -25,43 +21,14 @@ from .table import Record, Table
 
 
 def choose_columns(context: ReadContext, table: Table, sample: list[Record]) -> ColumnPicker:
-    if context.as_first_release:
-        with suppress(RankyardError):  # What release 0.1 refused is read in today's way.
-            return _as_first_release(context, table, sample)
     picker = ColumnPicker(context, table, describe_columns(table, sample))
-    _choose(picker)
-    return picker
-
-
-def _as_first_release(context: ReadContext, table: Table, sample: list[Record]) -> ColumnPicker:
-    """It saw no lists, told words only by spaces, and knew fewer pairs."""
-    without_lists = [(line, [None if isinstance(cell, list) else cell for cell in cells]) for line, cells in sample]
-    seen = [
-        replace(column, words=fmean([len(value.split()) for value in column.values] or [0]))
-        for column in describe_columns(table, without_lists)
-        if column.position not in table.nested
-    ]
-    old = ColumnPicker(context, table, seen)
-    _choose_texts_and_label(old, as_first_release=True)
-    new = ColumnPicker(context, table, describe_columns(table, sample))
-    with suppress(RankyardError):
-        _choose(new)
-        changes = [
-            f"--{role}-column {shown(table.title(n))}" for role, n in new.roles.items() if old.roles.get(role) != n
-        ]
-        if changes:
-            context.notice(f"The columns are those that release 0.1 chose. Today's would be {' '.join(changes)}.")
-    return old
-
-
-def _choose(picker: ColumnPicker) -> None:
-    settings = picker.context.settings
-    if settings.task == "tag":
+    if context.settings.task == "tag":
         _choose_words_and_tags(picker)
-    elif settings.task == "embed":
+    elif context.settings.task == "embed":
         _choose_for_embedding(picker)
     else:
         _choose_texts_and_label(picker)
+    return picker
 
 
 def _take_flagged_texts(picker: ColumnPicker) -> None:
@@ -73,7 +40,7 @@ def _flat(columns: list[Column]) -> list[Column]:
     return [column for column in columns if not column.is_list]
 
 
-def _choose_texts_and_label(picker: ColumnPicker, as_first_release: bool = False) -> None:
+def _choose_texts_and_label(picker: ColumnPicker) -> None:
     context = picker.context
     task, layout = context.settings.task, context.layout
     target = {"classify": "label", "multilabel": "label", "regress": "score"}.get(task)
@@ -83,9 +50,9 @@ def _choose_texts_and_label(picker: ColumnPicker, as_first_release: bool = False
     if target and not picker.indicators:
         picker.take_named(target, context.settings.label_column, "--label-column")
     if task not in ("predict", layout.get("task")) and "pair" not in layout.get("columns", {}):
-        _take_usual_pair(picker, as_first_release)  # A model that was trained for another task says nothing of pairs.
+        _take_usual_pair(picker)  # A model that was trained for another task says nothing of pairs.
     picker.take_remembered(["text", "pair", target] if target and not picker.indicators else ["text", "pair"])
-    _take_usual_pair(picker, as_first_release)
+    _take_usual_pair(picker)
     picker.take_known("text", TEXTS, _flat(picker.free))
     if task == "predict" and context.settings.model_task == "tag":
         picker.take_known("text", WORDS)
@@ -108,10 +75,10 @@ def _choose_texts_and_label(picker: ColumnPicker, as_first_release: bool = False
         picker.roles.pop("pair", None)
 
 
-def _take_usual_pair(picker: ColumnPicker, as_first_release: bool = False) -> None:
+def _take_usual_pair(picker: ColumnPicker) -> None:
     task = picker.context.settings.task
     picker.take_pair(PAIRS)
-    if as_first_release or picker.named("text"):
+    if picker.named("text"):
         return
     prose = [column.key for column in picker.free if column.is_prose or task in ("regress", "embed")]
     lacks_label = task in ("classify", "multilabel") and len(picker.free) + len(picker.roles) < 3

@@ -100,20 +100,11 @@ def _table_rows(context: ReadContext, table: Table, sample_rows: int = _SAMPLE_R
             continue
         reading.rows += 1
         if is_corpus and len(row.text) + len(row.pair or "") > PIECE_CHARACTERS:
-            yield from _in_pieces(context, row)
+            yield from (Row(line, piece) for piece in chain(pieces(row.text), pieces(row.pair or "")))
         else:
             yield row
     if row and reading.format in SHEET_FORMATS and _TOTAL.fullmatch(row.text):
         context.notice(f"The last row ({shown(row.text)}) is taken for data. If it sums up the others, remove it.")
-
-
-def _in_pieces(context: ReadContext, row: Row) -> Iterator[Row]:
-    if context.as_first_release:  # Pieces would add separators, and so move every later token of a resumed run.
-        context.notice("Huge texts are tokenised whole, as release 0.1 did, which takes much memory.")
-        yield row
-        return
-    for piece in chain(pieces(row.text), pieces(row.pair or "")):
-        yield Row(row.line, piece)
 
 
 def _pick_columns(context: ReadContext, table: Table, sample: list[Record]) -> ColumnPicker:

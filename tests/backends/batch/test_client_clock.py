@@ -8,10 +8,10 @@ import pytest
 
 from rankyard.runner.api import Job, Run, Target, plan, submit, survey_runs
 from rankyard.runner.backends.batch import blobs
-from rankyard.runner.backends.record import RunRecord
 from rankyard.runner.base import clock
 from rankyard.runner.contract.deleting import DELETING
 from rankyard.runner.contract.ledger import Ledger
+from rankyard.runner.contract.record import RunRecord
 from rankyard.runner.contract.stores import S3Store
 from rankyard.runner.runs.remembered import remember, remembered
 from rankyard.runner.service.logs import service_lines
@@ -86,7 +86,7 @@ def test_this_machines_runs_stay_in_order_wherever_they_went(stack, set_clock, e
 
 def test_a_fast_clock_does_not_give_up_a_job_that_batch_has_yet_to_list(stack, set_clock):
     run = submit(Job(command=["p"]), Target(outputs=stack.model_copy(update={"controller": None})))
-    run.record.batch.job_id = "not-listed-yet"
+    Ledger.update(run.store, lambda ledger: setattr(ledger.entry(1), "job_id", "not-listed-yet"))
     set_clock(240)
     assert run.status(explain=False).state == "queued"
 

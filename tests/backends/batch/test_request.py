@@ -10,7 +10,7 @@ from rankyard.runner.backends.batch.disk import InputSize
 from rankyard.runner.backends.batch.quota import Quota
 from rankyard.runner.backends.batch.request import make_plan
 from rankyard.runner.backends.batch.uploads import Uploads
-from rankyard.runner.backends.plan import Parcel
+from rankyard.runner.backends.plan import Upload
 from rankyard.runner.base.units import GIB
 from rankyard.runner.jobs.job import BuiltInJob
 from rankyard.runner.outputs import RunLimits
@@ -21,7 +21,7 @@ TOKENISED = {"kind": BuiltInJob, "inputs": {"data": "s3://theirs/data/"}, "prepa
 
 
 def plan(kind=Job, size=None, quota=None, price=None, **job):
-    uploads = Uploads(Parcel("code", b""), sizes={"data": size} if size else {})
+    uploads = Uploads(Upload("code", b""), sizes={"data": size} if size else {})
     return make_plan(kind(**{"command": ["p"]} | job), OUTPUTS, "run-1", uploads, AccountFacts("someone", quota, price))
 
 
@@ -33,8 +33,8 @@ def container_of(planned):
 def test_arguments_and_variables_travel_in_the_spec_so_the_request_stays_small():
     planned = plan(command=["p", "", "x" * 9000], environment={"A": "y" * 9000})
     assert len(json.dumps(planned.request["nodeOverrides"])) < 4096
-    assert container_of(planned)["command"][-1] == planned.parcels[-1].sha256
-    assert json.loads(planned.parcels[-1].content)["command"] == ["p", "", "x" * 9000]
+    assert container_of(planned)["command"][-1] == planned.uploads[-1].sha256
+    assert json.loads(planned.uploads[-1].content)["command"] == ["p", "", "x" * 9000]
 
 
 def test_a_node_is_taken_whole_with_a_rank_for_each_gpu():
@@ -65,7 +65,7 @@ def test_only_the_reserved_code_and_faults_of_the_host_are_retried():
 def test_the_summary_gives_cost_and_limits():
     planned = plan(nodes=4, price=0.5, max_cost=3, timeout="2h")
     assert "$2.00 an hour" in planned.summary() and "at most $3.00, which buys 1h30m" in planned.summary()
-    assert (planned.spec.paid_seconds, planned.request["timeout"]) == (5400, {"attemptDurationSeconds": 5520})
+    assert (planned.spec.max_cost, planned.request["timeout"]) == (3, {"attemptDurationSeconds": 5520})
     assert "Cost: unknown" in plan().summary()
 
 
@@ -102,14 +102,14 @@ def test_prepared_data_goes_to_gpus_and_preparing_divides_the_disk():
 
 def plan_on(outputs, submitter="someone", **job):
     facts = AccountFacts(submitter, price_per_hour=1.0)
-    return make_plan(Job(command=["p"], **job), outputs, "run-1", Uploads(Parcel("code", b"")), facts)
+    return make_plan(Job(command=["p"], **job), outputs, "run-1", Uploads(Upload("code", b"")), facts)
 
 
 def test_the_stacks_limits_are_defaults_that_are_said_and_ceilings_that_are_kept():
     limits = RunLimits(timeout={"default": 3600, "max": 7200}, max_cost={"default": 5, "max": 10})
     limited = OUTPUTS.model_copy(update={"limits": limits})
     planned = plan_on(limited)
-    assert (planned.spec.timeout, planned.spec.paid_seconds) == (3600, 5 * 3600)
+    assert (planned.spec.timeout, planned.spec.max_cost) == (3600, 5)
     assert sum("is the stack's default" in notice for notice in planned.notices) == 2
     assert plan_on(limited, timeout="2h", max_cost=10).spec.timeout == 7200
     with pytest.raises(RankyardError, match=r"timeout is 3h, but stack dev allows 2h.*\nmax_cost is \$11.00"):

@@ -111,7 +111,8 @@ def test_a_last_rank_that_exits_3_fails_the_job_and_shows_its_lines(tmp_path, em
     run = open_run("last")
     assert len(run.attempts()) == 1
 
-    run.record.batch.job_id = "forgotten-by-batch"
+    # As 0.2 stored it with no controller, once Batch has forgotten the job.
+    run.record.batch.job_id, run.record.batch.control_plan = "forgotten-by-batch", None
     run.store.write("run.json", run.record.to_json())
     assert "last words of 2" in rankyard("status", run.id).stdout
     assert rankyard("logs", run.id, "--rank", 2).stdout == "[node 2 rank 2] last words of 2\n"

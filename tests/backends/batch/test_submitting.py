@@ -12,11 +12,13 @@ from botocore.parsers import ResponseParserError
 
 from rankyard.runner.api import Job, RankyardError, Target, list_runs, load_job, open_run, plan, submit
 from rankyard.runner.backends.batch import submit as sending
-from rankyard.runner.backends.batch.logs import BatchLogs
+from rankyard.runner.backends.batch.cloudwatch import CloudWatchLogs
 from rankyard.runner.base.aws import Aws
 from rankyard.runner.contract.inputs import open_input
+from rankyard.runner.contract.ledger import Ledger
 from rankyard.runner.contract.spec import Input
 from rankyard.runner.contract.stores import S3Store, store_holding
+from rankyard.runner.node.fencing import admit
 from rankyard.runner.runs.download import download
 from tests.support.account import publish
 from tests.support.commands import rankyard_here
@@ -32,8 +34,8 @@ def jobs_stay_queued(bare_stack, emulator, monkeypatch):
     emulator.set_faults(runnable=NO_CAPACITY, reasonDelay=0)
     monkeypatch.setattr(sending, "_SEND_PAUSES", (0,) * len(sending._SEND_PAUSES))
     monkeypatch.setattr(sending, "_LOOK_PAUSES", (0,) * len(sending._LOOK_PAUSES))
-    monkeypatch.setattr(BatchLogs, "pause", 0.02)
-    monkeypatch.setattr(BatchLogs, "lag", 0)
+    monkeypatch.setattr(CloudWatchLogs, "pause", 0.02)
+    monkeypatch.setattr(CloudWatchLogs, "lag", 0)
     yield
     emulator.end_jobs()
 
@@ -150,12 +152,12 @@ def test_any_failure_once_the_job_is_sent_says_to_see_if_it_started(faults, code
         done = rankyard_here("run", "--stack=dev", "--detach", "--source", tmp_path, "--", "p")
     (run_id,) = sent
     assert done.returncode == code and f"see if it started: rankyard status {run_id}" in done.stderr
-    assert "try again" not in done.stderr.partition("see if it started")[2]
+    assert "try again" not in done.stderr.rpartition("see if it started")[2]
     assert open_run(run_id).status(explain=False).state == "queued" and len(batch_jobs(run_id)) == 1
 
 
 @pytest.mark.parametrize("last_look", ["works", "fails"])
-def test_a_job_that_was_listed_too_late_is_ended_or_the_user_is_told(last_look, monkeypatch, capsys):
+def test_a_job_that_was_listed_too_late_is_ended_or_never_trains(last_look, monkeypatch):
     target, losses = Target(stack="dev"), [LOST]
 
     def lose(**_):
@@ -172,7 +174,9 @@ def test_a_job_that_was_listed_too_late_is_ended_or_the_user_is_told(last_look, 
     run = submit(Job(command=["p"]), target)
     assert len(batch_jobs(run.id)) == 2
     if last_look == "fails":
-        assert f"Terminate any other job named {run.id}" in capsys.readouterr().err
+        (duplicate,) = {job["jobId"] for job in batch_jobs(run.id)} - {Ledger.require(run.store).entry(1).job_id}
+        with pytest.raises(RankyardError, match="exits without training"):
+            admit(plan(Job(command=["p"]), target).spec, Ledger.require(run.store), duplicate, 0)
     else:
         kept = [run.record.batch.job_id]
         wait_until(lambda: [job["jobId"] for job in batch_jobs(run.id) if job["status"] != "FAILED"] == kept)
@@ -264,7 +268,7 @@ def test_a_job_that_fails_with_no_stream_and_no_exit_code_gives_batchs_reason():
     reason = "Canceled by JobStateTimeLimit action due to reason: CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY"
     boto3.client("batch").terminate_job(jobId=run.record.batch.job_id, reason=reason)
     done = rankyard_here("wait", run.id)
-    assert done.returncode == 1 and f"No node ran. (Batch says: {reason})" in done.stderr
+    assert done.returncode == 1 and f"No node could start. (Batch says: {reason})" in done.stderr
 
 
 def test_a_queued_job_that_a_person_ends_in_the_console_is_cancelled():

@@ -9,17 +9,17 @@ import pytest
 from botocore.parsers import ResponseParserError
 from botocore.stub import Stubber
 
-from rankyard.runner.backends.batch import logs as batch_logs
-from rankyard.runner.backends.batch import queued
-from rankyard.runner.backends.batch.logs import BatchLogs, Stream
+from rankyard.runner.backends.batch import cloudwatch, queued
+from rankyard.runner.backends.batch.cloudwatch import CloudWatchLogs, Stream
 from rankyard.runner.backends.batch.price import price_per_hour
 from rankyard.runner.backends.batch.queued import Evidence, cause
 from rankyard.runner.backends.batch.quota import Quota, vcpu_quota
-from rankyard.runner.backends.record import BatchRecord
-from rankyard.runner.backends.stored_logs import StoredLogs
+from rankyard.runner.backends.logs import LogReader
 from rankyard.runner.base.aws import Aws
 from rankyard.runner.base.messages import message_for
 from rankyard.runner.checks.findings import guarded
+from rankyard.runner.contract.ledger import JobEntry, Ledger
+from rankyard.runner.contract.record import BatchRecord
 from rankyard.runner.contract.stores import FolderStore
 from rankyard.runner.controller.reports import JobReport, failure_of
 from tests.support.account import example_outputs
@@ -55,12 +55,16 @@ def test_many_nodes_logs_are_paced_by_their_calls_and_ended_streams_are_left_alo
     def tried(attempt, node):
         return {"startedAt": attempt * 10, "stoppedAt": 15, "container": {"logStreamName": f"{attempt}-{node}"}}
 
-    described = [tried(2, n) | {"attempts": [tried(1, n)], "nodeDetails": {"nodeIndex": n}} for n in range(nodes)]
-    client = SimpleNamespace(get_log_events=get_log_events, describe_jobs=lambda jobs: {"jobs": described})
-    record = SimpleNamespace(nodes=nodes, first_attempt=1, batch=BatchRecord(log_group="group", pool=POOL, job_id="id"))
-    job = {"status": "RUNNING", "attempts": [tried(1, 0)]}
-    monkeypatch.setattr(batch_logs, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
-    reader = BatchLogs(SimpleNamespace(client=lambda _: client), FolderStore(tmp_path), record, lambda: job, None, None)
+    jobs = {"id": {"jobId": "id", "status": "RUNNING", "attempts": [tried(1, 0)]}}
+    for n in range(nodes):
+        jobs[f"id#{n}"] = tried(2, n) | {"jobId": f"id#{n}", "attempts": [tried(1, n)], "nodeDetails": {"nodeIndex": n}}
+    client = SimpleNamespace(get_log_events=get_log_events)
+    client.describe_jobs = lambda **asked: {"jobs": [jobs[each] for each in asked["jobs"]]}
+    record = SimpleNamespace(min_nodes=None, pool="gpu", batch=BatchRecord("group", POOL.model_dump()))
+    ledger = Ledger(1, [], [JobEntry(1, 0, "gpu", nodes, first_attempt=1, claimed=0, job_id="id")])
+    monkeypatch.setattr(cloudwatch, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
+    live = CloudWatchLogs(SimpleNamespace(client=lambda _: client), record, lambda: ledger, None, None)
+    reader = LogReader(FolderStore(tmp_path), None, None, live=live)
     lines = []
     while clock.now < 300:
         lines += [line.text for line in reader.read()]
@@ -74,7 +78,7 @@ def test_many_nodes_logs_are_paced_by_their_calls_and_ended_streams_are_left_alo
 def test_a_stored_log_is_read_once_by_whole_lines_in_flat_memory(tmp_path):
     store = FolderStore(tmp_path)
     store.write("logs/attempt-1/node-0.log", b"[rank 0] %s\n" % (b"x" * 500) * 40_000 + b"[rank 0] unfin")
-    reader = StoredLogs(store, None, None)
+    reader = LogReader(store, None, None)
     tracemalloc.start()
     count = sum(1 for _ in reader.read())
     peak = tracemalloc.get_traced_memory()[1]

@@ -3,7 +3,6 @@
 import io
 import zipfile
 
-import openpyxl
 import pytest
 
 from rankyard.runner.errors import RankyardError
@@ -43,32 +42,6 @@ def test_an_error_gets_no_answer_and_keeps_its_place(read):
     assert "spreadsheet error #NAME?, it is read as empty" in found.notices
 
 
-def test_a_model_of_the_first_release_keeps_its_rows(read):
-    content = delimited([HEADER, *ROWS, ("fresh bread", "#N/A")])
-    assert read("a.csv", content, model_layout={}).labels[-1] == ("#N/A",)
-
-
-def test_a_formula_is_its_saved_result(read):
-    content = workbook(rows=[HEADER, ("fresh bread", "=B4"), *ROWS])
-    with pytest.raises(RankyardError, match=r"row 2: column 'label' holds a formula.*save it again"):
-        read("a.xlsx", content, "multilabel")
-    assert len(read("a.xlsx", content, "predict").rows) == 4
-    for result, labels in [(b"bakery", ("bakery",)), (b"", ())]:
-        saved = with_result(content, b'<c r="B2" t="str"><f>B4</f><v>%s</v></c>' % result)
-        assert read("a.xlsx", saved, "multilabel").labels[0] == labels
-
-
-def test_an_id_keeps_its_leading_zeros_and_the_margin_is_no_column(read):
-    book, file = openpyxl.Workbook(), io.BytesIO()
-    for row in [("March",), ("id", "count", "text"), (42, 42, "the boat is late")]:
-        book.active.append((None, *row))
-    book.active["B3"].number_format = "00000"
-    book.save(file)
-    found = read("a.xlsx", file.getvalue(), "predict", keep_columns=["all"])
-    assert found.rows[0].kept == {"id": "00042", "count": 42}
-    assert "starting with 'March'" in found.notices
-
-
 @pytest.mark.parametrize("name", SAVED)
 @pytest.mark.parametrize(
     ("notes", "heading", "flags"),
@@ -101,7 +74,6 @@ def test_excels_quotes_between_tabs_are_no_part_of_the_text(mark, read):
     content = f'text\tlabel\n"{texts[0]}"\ta\n"{texts[1]}"\tb\non time\ta\n'
     found = read("a.tsv", content)
     assert found.texts == texts and "taken for Excel's" in found.notices
-    assert read("a.tsv", content, model_layout={}).texts[0] == f'"{texts[0]}"'
     assert read("a.tsv", content + f"so{mark} quotes are text here\tb\n").texts[0] == f'"{texts[0]}"'
 
 

@@ -1,32 +1,20 @@
 """Which jobs a run should have: in which pool, and how many."""
 
-from ..contract.control_plan import ControlPlan
-from ..contract.failures import Failure, block_ends, out_of_money
-from ..contract.ledger import JobEntry, Ledger, Stay
-from ..contract.spending import dollars_spent
+from ..contract.failures import Failure, FailureKind, block_ends, out_of_money
+from ..contract.ledger import JobEntry, JobOutcome, JobState, Ledger, PoolVisit
 from ..contract.timeouts import CANCEL_SECONDS, SAVING_SECONDS
+from .modes import Mode, no_capacity, wasted_jobs
 from .reports import cannot_be_placed
 
-MOST_FRUITLESS = 10  # Jobs in a row, in one slot, that got an instance and saw no attempt start.
 
+class Scaler:
+    """One pass over a run that is to go on. `next_attempt` is the number that its next attempt would have."""
 
-def attempts_left(plan: ControlPlan, ledger: Ledger) -> int:
-    """Of a plain run. An attempt that ended because the run moved is not counted."""
-    moved = [(entry.dismissal or entry.failure) for entry in ledger.jobs]
-    return plan.attempts - sum(
-        entry.tries - bool(entry.tries and why and why.is_interruption)
-        for entry, why in zip(ledger.jobs, moved, strict=True)
-    )
+    def __init__(self, mode: Mode, ledger: Ledger, next_attempt: int, now: float) -> None:
+        self._mode, self._ledger, self._next_attempt, self._now = mode, ledger, next_attempt, now
+        self._plan, self._fewest = mode.plan, mode.fewest_jobs
 
-
-class Supply:
-    """One look at a run that is to go on. `next_attempt` is the number that its next attempt would have."""
-
-    def __init__(self, plan: ControlPlan, ledger: Ledger, next_attempt: int, now: float) -> None:
-        self._plan, self._ledger, self._next_attempt, self._now = plan, ledger, next_attempt, now
-        self._fewest = plan.min_nodes or 1
-
-    def keep_up(self) -> Failure | None:
+    def scale(self) -> Failure | None:
         """Claim and dismiss jobs in the ledger. Returns why the run cannot go on, if it cannot."""
         plan, ledger = self._plan, self._ledger
         self._note_shortage()
@@ -48,8 +36,8 @@ class Supply:
 
     def _note_shortage(self) -> None:
         ledger, active = self._ledger, self._ledger.active
-        running = sum(entry.state == "running" for entry in active)
-        placed = running + sum(entry.state == "starting" for entry in active)
+        running = sum(entry.is_running for entry in active)
+        placed = sum(entry.state.has_instance for entry in active)
         ledger.short_since = (ledger.short_since or self._now) if active and placed < self._fewest else None
         ledger.idle_since = (ledger.idle_since or self._now) if 0 < running < self._fewest else None
 
@@ -60,14 +48,10 @@ class Supply:
         if closes_at is not None and self._now >= closes_at:
             return block_ends()
         newest = {entry.slot: entry for entry in ledger.jobs if entry.pool == ledger.pool}
-        placed = sum(entry.state in ("starting", "running") for entry in ledger.active)
-        for entry in newest.values():
-            is_unplaced = entry.outcome == "unplaced" and not self._is_early(entry)
-            is_final = is_unplaced or (entry.outcome == "refused" and not plan.is_elastic)
-            if is_final and not entry.dismissal and placed < self._fewest:
-                return Failure("capacity", f"No node could start. (Batch says: {entry.reason})")
-        if not plan.is_elastic:
-            return None
+        if sum(entry.state.has_instance for entry in ledger.active) < self._fewest:
+            for entry in newest.values():
+                if entry.outcome == JobOutcome.UNPLACED and not entry.dismissal and not self._is_early(entry):
+                    return no_capacity(entry)
         taken = {entry.slot for entry in ledger.active}
         faults = {slot: self._fault_of(slot) for slot in range(ledger.wanted) if slot not in taken}
         if len(taken) + sum(fault is None for fault in faults.values()) < self._fewest:
@@ -82,29 +66,8 @@ class Supply:
     def _opens_at(self) -> float:
         return self._plan.pool(self._ledger.pool).opens_at
 
-    def _fruitless(self, slot: int) -> list[JobEntry]:
-        """The slot's jobs in this pool that have come and gone since an attempt last started."""
-        return [
-            entry
-            for entry in self._ledger.jobs
-            if (entry.slot, entry.pool, entry.first_attempt) == (slot, self._ledger.pool, self._next_attempt)
-            and not entry.is_live
-            and (entry.has_booted or entry.outcome == "refused")
-        ]
-
     def _fault_of(self, slot: int) -> Failure | None:
-        """Why an elastic run's slot gets no other job, until an attempt has started."""
-        fruitless = self._fruitless(slot)
-        failed = [each.failure for each in fruitless if each.outcome in ("failed", "refused") and not each.dismissal]
-        if len(failed) >= self._plan.attempts and (last := failed[-1]):
-            return Failure(last.kind, f"{len(failed)} nodes in a row failed before they could train. {last.message}")
-        if len(fruitless) >= MOST_FRUITLESS:
-            return Failure(
-                "capacity",
-                f"The run got nodes {MOST_FRUITLESS} times, but never {self._fewest} at once for long enough to start. "
-                "Ask for fewer, or name another pool to fall back to.",
-            )
-        return None
+        return self._mode.slot_fault(self._ledger, slot, self._next_attempt)
 
     def _why_try_another(self) -> str | None:
         ledger = self._ledger
@@ -113,7 +76,7 @@ class Supply:
         if ledger.short_since is None:
             return None
         for entry in ledger.active:
-            if entry.state == "queued" and cannot_be_placed(entry.reason) and not self._is_early(entry):
+            if entry.state == JobState.QUEUED and cannot_be_placed(entry.reason) and not self._is_early(entry):
                 return f"Batch says: {entry.reason}"
         if self._now >= max(ledger.short_since, self._opens_at) + self._plan.fallback_after:
             return f"It did not get its nodes within {self._plan.fallback_after} s."
@@ -129,15 +92,17 @@ class Supply:
     def _move(self, why: str) -> None:
         ledger = self._ledger
         ledger.path[-1].why_left = why
-        ledger.path.append(Stay(self._plan.pools[len(ledger.path)].name, self._now))
+        ledger.path.append(PoolVisit(self._plan.pools[len(ledger.path)].name, self._now))
         ledger.paused_until = 0
-        self._dismiss_all(Failure("moved", f"The run moves to pool {ledger.pool}. {why}"))
+        self._dismiss_all(Failure(FailureKind.MOVED, f"The run moves to pool {ledger.pool}. {why}"))
 
     def _release(self) -> None:
-        """Each time in a row it waits longer before it queues again, or it would hold the same few for ever."""
-        times = max(len(self._fruitless(entry.slot)) for entry in self._ledger.active)
+        """Give up too few nodes. The pause grows each time in a row, or the run would hold the same few for ever."""
+        times = max(len(wasted_jobs(self._ledger, entry.slot, self._next_attempt)) for entry in self._ledger.active)
         self._ledger.paused_until = self._now + times * self._plan.join_timeout
-        self._dismiss_all(Failure("resize", f"The run releases its nodes, and queues again. {self._idle_reason()}"))
+        self._dismiss_all(
+            Failure(FailureKind.RESIZE, f"The run releases its nodes, and queues again. {self._idle_reason()}")
+        )
 
     def _dismiss_all(self, why: Failure) -> None:
         for entry in self._ledger.active:
@@ -147,25 +112,23 @@ class Supply:
     def _affordable(self) -> int:
         """How many more jobs could boot with the money that is left."""
         plan, pool = self._plan, self._plan.pool(self._ledger.pool)
-        price = max(pool.prices.values(), default=0) * (1 if plan.is_elastic else plan.nodes)
+        price = max(pool.prices.values(), default=0) * plan.nodes_per_job
         if not plan.max_cost or not price:
             return self._ledger.wanted
-        left = plan.max_cost - (dollars_spent(self._ledger, self._now) or 0)
+        left = plan.max_cost - (self._ledger.cost(self._now) or 0)
         return max(int(left // (price * (pool.boot_seconds + SAVING_SECONDS) / 3600)), 0)
 
     def _give_up_extra(self, wanted: int) -> None:
         """Those that have yet to start go first."""
-        by_worth = sorted(
-            self._ledger.active, key=lambda each: (each.state != "running", not each.has_booted, each.slot)
-        )
+        by_worth = sorted(self._ledger.active, key=lambda each: (not each.is_running, not each.has_booted, each.slot))
         for entry in by_worth[wanted:]:
-            entry.dismiss(Failure("resize", f"The run shrinks to {wanted} node(s)."), self._now, CANCEL_SECONDS)
+            entry.dismiss(
+                Failure(FailureKind.RESIZE, f"The run shrinks to {wanted} node(s)."), self._now, CANCEL_SECONDS
+            )
 
     def _fill_slots(self, wanted: int) -> None:
         plan, ledger = self._plan, self._ledger
         taken = {entry.slot for entry in ledger.live}
-        free = [slot for slot in range(ledger.wanted) if slot not in taken]
-        if plan.is_elastic:
-            free = [slot for slot in free if not self._fault_of(slot)]
+        free = [slot for slot in range(ledger.wanted) if slot not in taken and not self._fault_of(slot)]
         for slot in free[: wanted - len(ledger.active)]:
             plan.claim(ledger, slot, self._next_attempt, self._now)

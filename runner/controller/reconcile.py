@@ -1,18 +1,16 @@
-"""One pass over one run: look, decide, claim and act. Any number may run at once, and any may die at any point."""
+"""One pass over one run: observe, decide, claim and act. Any number may run at once, and any may die at any point."""
 
 from collections.abc import Callable
 from typing import Protocol
 
-from ..contract.attempts import read_attempts
+from ..contract.attempts import lost_files, read_attempts
 from ..contract.control_plan import ControlPlan
-from ..contract.failures import Failure
-from ..contract.ledger import JobEntry, Ledger
-from ..contract.losses import lost_files
-from ..contract.membership import Membership
-from ..contract.node_signs import read_sign
+from ..contract.failures import Failure, FailureKind
+from ..contract.ledger import JobEntry, JobOutcome, Ledger
 from ..contract.stores import Store
-from ..contract.waiting import Turn
+from ..contract.waiting import Dependencies
 from .decide import Action, StopJob, SubmitJob, decide
+from .modes import mode_of
 from .observation import Observation
 from .reports import JobReport
 
@@ -35,29 +33,23 @@ class JobService(Protocol):
     def stop_request(self) -> str | None:
         """The reason, if a person has asked the run to stop."""
 
-    def turn(self, has_started: bool) -> Turn:
+    def dependencies(self, has_started: bool) -> Dependencies:
         """What other runs, or its sweep, say of this run. Once it has started, only the sweep has a say."""
 
 
-def observe(plan: ControlPlan, ledger: Ledger, store: Store, jobs: JobService, *, signs: bool = True) -> Observation:
-    """The jobs come first, so that all that an ended one has stored is seen too."""
-    reports, turn = jobs.describe(ledger.live), jobs.turn(has_started=bool(ledger.jobs))
-    if not ledger.jobs:
-        return Observation(reports, jobs.stop_request(), turn=turn)
-    if not plan.is_elastic:
-        return Observation(reports, jobs.stop_request(), attempts=read_attempts(store), turn=turn)
-    started = {job.id for job in reports if job.spans}
-    found = {entry.number: read_sign(store, entry.number) for entry in ledger.live if signs and entry.job_id in started}
-    known = {number: sign for number, sign in found.items() if sign}
-    return Observation(reports, jobs.stop_request(), membership=Membership.read(store), signs=known, turn=turn)
+def observe(plan: ControlPlan, ledger: Ledger, store: Store, jobs: JobService, heartbeats: bool = True) -> Observation:
+    """The jobs are read first, so that all that an ended job has stored is seen too."""
+    reports, dependencies = jobs.describe(ledger.live), jobs.dependencies(has_started=bool(ledger.jobs))
+    seen = Observation(reports, jobs.stop_request(), dependencies)
+    return mode_of(plan).with_records(seen, ledger, store, heartbeats) if ledger.jobs else seen
 
 
-def tend(plan: ControlPlan, store: Store, jobs: JobService, clock: Callable[[], float]) -> Ledger:
+def reconcile(plan: ControlPlan, store: Store, jobs: JobService, clock: Callable[[], float]) -> Ledger:
     """`clock` gives the time that the run's nodes have, which on a stack may not be this machine's."""
     actions: list[Action] = []
 
     def claim(stored: Ledger) -> None:
-        if stored.verdict:
+        if stored.outcome:
             actions.clear()
             return
         decided, actions[:] = decide(plan, stored, observe(plan, stored, store, jobs), clock())
@@ -90,19 +82,19 @@ def send(action: SubmitJob, store: Store, jobs: JobService, clock: Callable[[], 
 def _note_refusal(entry: JobEntry, reason: str, now: float) -> None:
     if entry.job_id is None and entry.is_live:
         entry.reason = reason
-        entry.end("refused", Failure("start", f"The job was refused: {reason}"), now)
+        entry.end(JobOutcome.REFUSED, Failure(FailureKind.START, f"The job was refused: {reason}"), now)
 
 
 def complete_attempts(store: Store, ledger: Ledger) -> None:
     """Once the run is over, say in each attempt's record what its main node did not live to."""
-    assert ledger.verdict
+    assert ledger.outcome
     for attempt in read_attempts(store):
         if attempt.ended:
             continue
-        is_last = attempt.attempt == ledger.verdict.attempt
+        is_last = attempt.attempt == ledger.outcome.attempt
         frozen = [each.dismissal for each in ledger.jobs if each.suspected and each.last_attempt == attempt.attempt]
-        lost = next(filter(None, frozen), Failure("lost", "The main node was lost.", 0))
-        attempt.finish(ledger.verdict.failure if is_last else lost, attempt.updated)
+        lost = next(filter(None, frozen), Failure(FailureKind.LOST, "The main node was lost.", 0))
+        attempt.finish(ledger.outcome.failure if is_last else lost, attempt.updated)
         if attempt.launched:
             attempt.warnings.append(lost_files(0))
         attempt.save(store)

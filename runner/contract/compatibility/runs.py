@@ -1,0 +1,16 @@
+"""A run's folder."""
+
+from ..control_plan import ControlPlan, PlannedPool
+from ..ledger import Ledger
+from ..record import RunRecord
+
+
+def plan_and_ledger_of(record: RunRecord, stop_request: str) -> tuple[ControlPlan, Ledger]:
+    """Before 0.3, a run on a stack with no controller had neither. These are enough to watch it, and send nothing."""
+    assert record.batch
+    prices = {} if record.price_per_hour is None else {str(record.instance_type): record.price_per_hour}
+    pool = PlannedPool(str(record.pool), {"jobQueue": record.batch.pool["queue"]}, prices, prices)
+    plan = ControlPlan(record.id, "", stop_request, [pool], record.nodes, attempts=record.job.get("attempts", 1))
+    ledger = plan.new_ledger(record.created)
+    ledger.entry(1).job_id = record.batch.job_id
+    return plan, ledger
