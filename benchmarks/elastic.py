@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.client import ROOT, outcome, spread
 from rankyard.runner.api import Run, submit, train_job
-from rankyard.runner.contract.membership import Member, Membership
+from rankyard.runner.contract.control.membership import Member, Membership
 
 MODEL, TURNS = "google/bert_uncased_L-2_H-128_A-2", 3
 MOST_AFTER_NOTICE, MOST_AFTER_SILENCE = 20, 45

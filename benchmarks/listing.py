@@ -8,12 +8,12 @@ from pathlib import Path
 
 from benchmarks.client import keep_from_aws, outcome, spread, timed
 from rankyard.runner.api import Job, Target, submit
-from rankyard.runner.contract.failures import RunState
-from rankyard.runner.contract.figures import Metric
-from rankyard.runner.contract.record import new_run_id
-from rankyard.runner.contract.run_index import RunIndex, RunSummary
-from rankyard.runner.contract.stores import S3Store
-from rankyard.runner.contract.threads import in_parallel
+from rankyard.runner.contract.control.run_index import RunIndex, RunSummary
+from rankyard.runner.contract.metrics.score import Metric
+from rankyard.runner.contract.run.failures import RunState
+from rankyard.runner.contract.run.record import new_run_id
+from rankyard.runner.contract.storage.stores import S3Store
+from rankyard.runner.contract.system.threads import in_parallel
 from tests.support.account import make_stack, publish, with_controller
 from tests.support.rig import running_emulator
 

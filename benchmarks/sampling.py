@@ -15,19 +15,19 @@ from pathlib import Path
 import boto3
 
 from benchmarks.client import outcome
+from rankyard.runner.contract.job.spec import Spec
 from rankyard.runner.contract.records import dump
-from rankyard.runner.contract.run_folder import USAGE
-from rankyard.runner.contract.spec import Spec
-from rankyard.runner.contract.stores import Store, open_store
-from rankyard.runner.contract.threads import in_background
-from rankyard.runner.contract.usage import MOST_POINTS, UsageRecord
+from rankyard.runner.contract.run.layout import USAGE
+from rankyard.runner.contract.run.usage import MOST_POINTS, UsageRecord
+from rankyard.runner.contract.storage.stores import Store, open_store
+from rankyard.runner.contract.system.threads import in_background
+from rankyard.runner.node.cluster.link import encode
 from rankyard.runner.node.context import NodeContext
-from rankyard.runner.node.link import encode
-from rankyard.runner.node.log import Log
-from rankyard.runner.node.monitor import Monitor, UsageTally
-from rankyard.runner.node.ranks import Ranks
-from rankyard.runner.node.sampler import Sampler
-from rankyard.runner.node.traceback_requests import TracebackRequests
+from rankyard.runner.node.inspect.sampler import Sampler
+from rankyard.runner.node.logs.log import Log
+from rankyard.runner.node.main.traceback_requests import TracebackRequests
+from rankyard.runner.node.main.usage import Monitor, UsageTally
+from rankyard.runner.node.ranks.ranks import Ranks
 from tests.support.gpus import NvidiaSmi
 from tests.support.rig import running_emulator
 

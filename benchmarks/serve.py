@@ -22,7 +22,7 @@ from typing import Any
 
 import psutil
 
-from rankyard.runner.contract.ports import free_port
+from rankyard.runner.contract.system.ports import free_port
 
 CLIENTS = 16
 TARGET = 2.0

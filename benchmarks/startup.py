@@ -27,10 +27,10 @@ from rankyard.runner.bert.data.datasets import PackedDataset
 from rankyard.runner.bert.data.vocabulary import Vocabulary
 from rankyard.runner.bert.settings import Settings
 from rankyard.runner.bert.tasks.registry import make_task
-from rankyard.runner.contract.spec import Spec
-from rankyard.runner.contract.stores import S3Store
-from rankyard.runner.node.inputs import StagedInputs
-from rankyard.runner.node.log import Log
+from rankyard.runner.contract.job.spec import Spec
+from rankyard.runner.contract.storage.stores import S3Store
+from rankyard.runner.node.logs.log import Log
+from rankyard.runner.node.staging.inputs import StagedInputs
 from rankyard.runner.serve import worker
 from rankyard.runner.serve.batching import Batcher
 from rankyard.runner.serve.loading import load

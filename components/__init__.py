@@ -7,10 +7,12 @@ from ..runner.errors import missing_extra
 if not all(find_spec(package) for package in ("pulumi", "pulumi_aws", "pulumi_docker")):
     raise missing_extra("infra", "Using the components")
 
-from .alerts import Alerts, AlertSettings, BudgetSettings
 from .batch.pool import BatchPool
 from .batch.pool_settings import PoolSettings, default_image
-from .config import StackSettings, load_settings, stack_name, stack_tags
+from .config.errors import SettingsError
+from .config.stack_settings import StackSettings, load_settings, stack_name, stack_tags
+from .ecr.image import Image, Images, ImageSettings
+from .ecr.registry import Registry, RegistrySettings
 from .ecs.cluster import Cluster
 from .ecs.fleet import GpuFleet
 from .ecs.fleet_settings import FleetSettings
@@ -21,17 +23,16 @@ from .ecs.service import Service
 from .ecs.service_settings import ServiceSettings, VolumeSettings
 from .ecs.serving import build_ecs
 from .ecs.work_queue import QueueSettings, WorkQueue
-from .errors import SettingsError
+from .environment import Environment, build_environment
 from .iam.access import AccessSettings
 from .iam.role_settings import RoleSettings
-from .image import Image, Images, ImageSettings
-from .limits import CostLimits, LimitSettings, TimeoutLimits
-from .network import Network, NetworkSettings
+from .operations.alerts import Alerts, AlertSettings, BudgetSettings
+from .operations.limits import CostLimits, LimitSettings, TimeoutLimits
+from .operations.retention import RetentionSettings
 from .published_outputs import PublishedOutputs
-from .registry import Registry, RegistrySettings
-from .retention import RetentionSettings
-from .shared_folder import SharedFolder
-from .storage import Storage, StorageSettings
+from .storage.bucket import Storage, StorageSettings
+from .storage.shared_folder import SharedFolder
+from .vpc.network import Network, NetworkSettings
 
 __all__ = [
     "AccessSettings",
@@ -41,6 +42,7 @@ __all__ = [
     "BudgetSettings",
     "Cluster",
     "CostLimits",
+    "Environment",
     "FleetSettings",
     "GpuFleet",
     "HealthCheckSettings",
@@ -73,6 +75,7 @@ __all__ = [
     "VolumeSettings",
     "WorkQueue",
     "build_ecs",
+    "build_environment",
     "default_image",
     "load_settings",
     "stack_name",

@@ -7,21 +7,21 @@ import pulumi
 import pulumi_aws as aws
 
 from ..runner.outputs import ClusterOutputs, PoolOutputs, ServiceOutputs, StackOutputs, camel_key, outputs_parameter
-from .alerts import Alerts
 from .component import Component, Tags
-from .controller import Controller
-from .errors import refuse
+from .config.errors import refuse
 from .iam.policies import MOST_IN_POLICY, Account, Statement, document
 from .iam.role_settings import RoleSettings
 from .iam.user_policies import deleter_statements, image_builder_statements, operator_statements, submitter_statements
-from .limits import LimitSettings
-from .retention import RetentionSettings
+from .operations.alerts import Alerts
+from .operations.controller import Controller
+from .operations.limits import LimitSettings
+from .operations.retention import RetentionSettings
 
 
 class PublishedOutputs(Component):
     """Publishes a stack's outputs in its bucket, with their address in SSM, and creates the policies for its users.
 
-    Given pools, it also creates the controller: the Lambda function that tends their runs.
+    Given pools, it also creates the controller: the Lambda function that reconciles their runs.
 
     Args:
         name: The prefix of the resources' names.

@@ -8,13 +8,13 @@ from .backends.plan import Plan
 from .backends.shell import ShellResult
 from .backends.status import LogLine, Status
 from .bert_jobs.jobs import evaluate_job, predict_job, prepare_job, train_job
-from .contract.attempts import Attempt
-from .contract.failures import Failure
-from .contract.figures import Metric
-from .contract.ledger import PoolVisit
-from .contract.run_index import RunSummary
-from .contract.samples import GpuReading, Progress, Sample
-from .contract.tracebacks import Traceback
+from .contract.control.ledger import PoolVisit
+from .contract.control.run_index import RunSummary
+from .contract.metrics.score import Metric
+from .contract.run.attempts import Attempt
+from .contract.run.failures import Failure
+from .contract.run.tracebacks import Traceback
+from .contract.run.usage import GpuReading, Progress, Sample
 from .errors import RankyardError
 from .experiments.rerun import rerun_job
 from .experiments.search import Range

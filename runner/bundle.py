@@ -5,8 +5,8 @@ import io
 import zipfile
 from pathlib import Path
 
-from .contract import bootstrap
-from .contract.archives import archive
+from .contract.job import bootstrap
+from .contract.storage.archives import archive
 
 _RUNNER = Path(__file__).parent
 _TRAVELLING = ("__init__.py", "errors.py", "contract/**/*.py", "node/**/*.py", "bert/**/*.py", "serve/**/*.py")

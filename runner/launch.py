@@ -10,9 +10,9 @@ from .backends.plan import Plan
 from .backends.submission import ResumedRun, Submission, see_if_it_started
 from .base.memo import once
 from .base.terminal import say
-from .contract.checkpoints import kind_of, whole_checkpoints
-from .contract.record import new_run_id
-from .contract.run_folder import require_free
+from .contract.run.checkpoints import kind_of, whole_checkpoints
+from .contract.run.layout import require_free
+from .contract.run.record import new_run_id
 from .errors import RankyardError, refuse
 from .jobs.batch_size import batch_size_notices
 from .jobs.command import variable_notices, variable_problems, with_own_values

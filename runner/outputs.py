@@ -144,7 +144,7 @@ class StackOutputs(_Record):
         limits: The default and the greatest timeout and max_cost of a run.
         tags: The stack's tags, which its jobs get too.
         alerts_topic_arn: The SNS topic that gets the stack's alerts.
-        controller: The Lambda function that tends the stack's runs.
+        controller: The Lambda function that reconciles the stack's runs.
         deleter_policy_arn: The further policy for those who run `rankyard delete`.
     """
 

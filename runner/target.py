@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .contract.stores import S3Store
+from .contract.storage.stores import S3Store
 from .errors import RankyardError, did_you_mean
 from .outputs import StackOutputs, outputs_parameter
 

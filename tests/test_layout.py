@@ -6,7 +6,7 @@ import sys
 
 from rankyard.runner import api
 from rankyard.runner.bundle import own_code
-from rankyard.runner.contract.archives import unpack
+from rankyard.runner.contract.storage.archives import unpack
 from tests.support.rig import ROOT
 
 SOURCES = sorted([*ROOT.glob("runner/**/*.py"), *ROOT.glob("components/**/*.py")])
@@ -37,6 +37,6 @@ def test_the_code_that_travels_imports_nothing_that_stays_behind(tmp_path):
     probe = (ROOT / "runner/checks/probe_program/probe.py").read_text()
     modules = set(re.findall(r"import_module\(\"(rankyard[\w.]+)\"\)", probe))
     assert modules
-    modules |= {"rankyard.runner.node.supervisor", "rankyard.runner.node.main_node"}
+    modules |= {"rankyard.runner.node.supervisor", "rankyard.runner.node.main.attempt"}
     # With no site-packages, the installed rankyard cannot stand in for a missing file.
     subprocess.run([sys.executable, "-S", "-c", f"import {', '.join(modules)}"], cwd=tmp_path, check=True)

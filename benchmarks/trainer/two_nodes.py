@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rankyard.runner.contract.ports import free_port
+from rankyard.runner.contract.system.ports import free_port
 
 from .data import DataFolder
 from .measure import Figures, Workload, medians, outcome, peer_flags, scratch, speeds, spread, timed, tiny_model

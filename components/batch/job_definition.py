@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...runner.contract import spot_host
+from ...runner.contract.job import spot_host
 from ...runner.outputs import NodeShape
 
 SCRATCH_IN_CONTAINER = "/scratch"

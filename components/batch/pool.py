@@ -9,11 +9,12 @@ import pulumi_aws as aws
 
 from ...runner.outputs import PoolOutputs
 from ..component import Component, Tags
+from ..config.errors import refuse
+from ..config.inputs import resolved, when_known
 from ..ec2.disks import GPU_POOL_THROUGHPUT, root_volume, template_name
 from ..ec2.instance_types import look_up_instance_type
 from ..ec2.machine_image import machine_image
 from ..ec2.user_data import SCRATCH_FOLDER, user_data
-from ..errors import refuse
 from ..iam.access import access_statements
 from ..iam.policies import (
     Account,
@@ -28,8 +29,7 @@ from ..iam.policies import (
 from ..iam.role import Role
 from ..iam.role_settings import RoleSettings
 from ..iam.shell_policy import accept_shells, shell_statements
-from ..inputs import resolved, when_known
-from ..subnets import ByZone, Subnets, with_zones
+from ..vpc.subnets import ByZone, Subnets, with_zones
 from .job_definition import SHARED_IN_CONTAINER, NodeContainer, container_properties, node_properties
 from .pool_settings import PoolSettings, choose_zone, instance_problems, node_shape, pool_instance
 

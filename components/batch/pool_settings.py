@@ -8,6 +8,9 @@ import pulumi
 from pydantic import Field, field_validator, model_validator
 
 from ...runner.outputs import NodeShape
+from ..config.errors import refuse
+from ..config.inputs import OrOutput, is_known
+from ..config.settings import GroupIds, Seconds, Variables, matching
 from ..ec2.amis import look_up_ami
 from ..ec2.disks import DiskSettings, disk_problems
 from ..ec2.instance_types import (
@@ -17,11 +20,8 @@ from ..ec2.instance_types import (
     unknown_instance_type,
     what_all_have,
 )
-from ..errors import refuse
+from ..ecr.image import DefaultImage, ImageSettings, image_problems
 from ..iam.access import AccessSettings, access_problems
-from ..image import DefaultImage, ImageSettings, image_problems
-from ..inputs import OrOutput, is_known
-from ..settings import GroupIds, Seconds, Variables, matching
 
 CapacityReservation = Annotated[
     str,

@@ -6,8 +6,8 @@ import pulumi
 import pulumi_aws as aws
 from pydantic import Field
 
-from ..inputs import OrOutput
-from ..settings import ComponentSettings, KmsKeyArn, matching
+from ..config.inputs import OrOutput
+from ..config.settings import ComponentSettings, KmsKeyArn, matching
 from .amis import LATEST, Ami
 
 AmiId = Annotated[

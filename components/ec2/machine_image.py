@@ -6,8 +6,8 @@ import pulumi
 import pulumi_aws as aws
 
 from ..component import Component
-from ..errors import refuse
-from ..inputs import when_known
+from ..config.errors import refuse
+from ..config.inputs import when_known
 from .amis import Ami, look_up_ami
 from .disks import DiskSettings, disk_problems
 from .instance_types import InstanceType

@@ -6,7 +6,7 @@ import pulumi_aws as aws
 from ...runner.outputs import ClusterOutputs
 from ..component import Component, Tags, depending_on
 from ..iam.role_settings import RoleSettings
-from ..subnets import Subnets
+from ..vpc.subnets import Subnets
 from .fleet import WARM_UP_SECONDS, GpuFleet
 from .fleet_settings import FleetSettings
 

@@ -6,15 +6,15 @@ import pulumi
 import pulumi_aws as aws
 
 from ..component import Component, Tags
+from ..config.errors import refuse
 from ..ec2.disks import root_volume, template_name
 from ..ec2.instance_types import InstanceType
 from ..ec2.machine_image import machine_image
 from ..ec2.user_data import user_data
-from ..errors import refuse
 from ..iam.policies import Account
 from ..iam.role import Role
 from ..iam.role_settings import RoleSettings
-from ..subnets import ByZone, Subnets, with_zones
+from ..vpc.subnets import ByZone, Subnets, with_zones
 from .fleet_settings import FleetSettings, fleet_problems, smallest_instance
 
 WARM_UP_SECONDS = 300  # From launch until an instance has loaded its driver and joined.

@@ -7,10 +7,10 @@ import pulumi
 import pulumi_aws as aws
 
 from ..component import Component, Tags, depending_on
-from ..errors import refuse
-from ..inputs import OrOutput, when_known
-from ..network import Network
-from ..subnets import ByZone, Subnets, subnet_ids, with_zones
+from ..config.errors import refuse
+from ..config.inputs import OrOutput, when_known
+from ..vpc.network import Network
+from ..vpc.subnets import ByZone, Subnets, subnet_ids, with_zones
 from .load_balancer_settings import LoadBalancerSettings, look_up_listener
 from .task_network import TaskNetwork
 

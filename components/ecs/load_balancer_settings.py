@@ -8,9 +8,9 @@ import pulumi
 import pulumi_aws as aws
 from pydantic import Field, model_validator
 
-from ..inputs import OrOutput
-from ..network import NetworkSettings, network_zones
-from ..settings import ComponentSettings, Seconds, matching
+from ..config.inputs import OrOutput
+from ..config.settings import ComponentSettings, Seconds, matching
+from ..vpc.network import NetworkSettings, network_zones
 
 ListenerArn = Annotated[
     str,

@@ -9,7 +9,7 @@ import pulumi_aws as aws
 from pydantic import Field, field_validator
 
 from ..component import Component, Tags
-from ..settings import ComponentSettings, Seconds
+from ..config.settings import ComponentSettings, Seconds
 
 
 class Step(ComponentSettings):

@@ -9,7 +9,7 @@ import pulumi
 import pulumi_aws as aws
 
 from ...runner.bundle import bootstrap_command, own_code
-from ...runner.contract.references import RUN_ID
+from ...runner.contract.control.retention import RUN_ID
 from ..component import Component
 
 SPEC_FORMAT = 1

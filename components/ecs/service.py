@@ -9,14 +9,14 @@ import pulumi_aws as aws
 
 from ...runner.outputs import ServiceOutputs, ServiceVersion
 from ..component import Component, Tags
-from ..deployed import deployed_outputs
-from ..errors import SettingsError, refuse
+from ..config.deployed import deployed_outputs
+from ..config.errors import SettingsError, refuse
+from ..config.inputs import resolved, when_known
 from ..iam.policies import Account
 from ..iam.role import Role
 from ..iam.role_settings import RoleSettings
-from ..inputs import resolved, when_known
-from ..network import Network
-from ..subnets import Subnets, subnet_ids
+from ..vpc.network import Network
+from ..vpc.subnets import Subnets, subnet_ids
 from .fleet import ANYWHERE
 from .fleet_settings import FleetSettings, fleet_problems, smallest_instance
 from .load_balancer import LoadBalancer

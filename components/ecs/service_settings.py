@@ -9,11 +9,11 @@ import pulumi_aws as aws
 from pydantic import ConfigDict, Field, model_validator
 
 from ...runner.bert.tasks import TASKS
+from ..config.inputs import OrOutput, is_known
+from ..config.settings import ComponentSettings, FileSystemId, GroupIds, VariableName, Variables, YamlText, matching
 from ..ec2.instance_types import InstanceType
+from ..ecr.image import ImageSettings, image_problems
 from ..iam.access import AccessSettings, access_problems
-from ..image import ImageSettings, image_problems
-from ..inputs import OrOutput, is_known
-from ..settings import ComponentSettings, FileSystemId, GroupIds, VariableName, Variables, YamlText, matching
 from .fleet_settings import FleetSettings, smallest_instance
 from .load_balancer_settings import LoadBalancerSettings
 from .queue_scaling import ScalingSettings

@@ -4,13 +4,13 @@ import pulumi
 from pydantic import Field
 
 from ...runner.outputs import ClusterOutputs, ServiceOutputs
-from ..alerts import Alerts
 from ..component import Tags
+from ..config.settings import ComponentSettings
+from ..ecr.image import Images
 from ..iam.role_settings import RoleSettings
-from ..image import Images
-from ..network import Network, NetworkSettings, network_zones
-from ..settings import ComponentSettings
-from ..storage import Storage
+from ..operations.alerts import Alerts
+from ..storage.bucket import Storage
+from ..vpc.network import Network, NetworkSettings, network_zones
 from .cluster import Cluster
 from .fleet_settings import FleetSettings, fleet_problems, smallest_instance
 from .load_balancer_settings import load_balancer_problems

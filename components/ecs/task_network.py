@@ -5,9 +5,9 @@ from typing import NamedTuple
 import pulumi
 import pulumi_aws as aws
 
-from ..errors import SettingsError
-from ..network import Network
-from ..subnets import Subnets
+from ..config.errors import SettingsError
+from ..vpc.network import Network
+from ..vpc.subnets import Subnets
 
 
 class TaskNetwork(NamedTuple):

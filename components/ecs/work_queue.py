@@ -8,10 +8,10 @@ import pulumi_aws as aws
 from pydantic import Field, model_validator
 
 from ..component import Component, Tags
-from ..deployed import fate_of, record_data, would_be_deleted
-from ..errors import refuse
-from ..inputs import OrOutput, is_known
-from ..settings import ComponentSettings, Seconds, matching
+from ..config.deployed import fate_of, record_data, would_be_deleted
+from ..config.errors import refuse
+from ..config.inputs import OrOutput, is_known
+from ..config.settings import ComponentSettings, Seconds, matching
 
 QueueName = Annotated[
     str, matching(r"[\w-]{1,80}|[\w-]{1,75}\.fifo", "a queue is given by its name, not its URL or ARN, like requests")

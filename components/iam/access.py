@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field
 
 from ...runner.outputs import granted_prefix
-from ..inputs import OrOutput, is_known
-from ..settings import ComponentSettings, KmsKeyArn, PolicyArn, matching
+from ..config.inputs import OrOutput, is_known
+from ..config.settings import ComponentSettings, KmsKeyArn, PolicyArn, matching
 from .policies import MOST_IN_ROLE, Account, Statement, allow, document, use_keys
 
 # IAM would read any other * or a ? or ${ as a pattern, and so grant more than the address says.

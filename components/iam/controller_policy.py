@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from ...runner.contract.control_plan import plans_folder
-from ...runner.contract.deleting import DELETING
-from ...runner.contract.deliveries import webhook_prefix
-from ...runner.contract.frameworks import TRAINER_RESULTS, TRAINER_STATE
-from ...runner.contract.run_folder import (
+from ...runner.contract.control.notifications import webhook_prefix
+from ...runner.contract.control.plan import plans_folder
+from ...runner.contract.control.retention import DELETING
+from ...runner.contract.control.run_index import INDEX
+from ...runner.contract.run.checkpoint_formats import TRAINER_RESULTS, TRAINER_STATE
+from ...runner.contract.run.layout import (
     BEST_STEP,
     DELIVERIES,
     HEARTBEATS,
@@ -17,9 +18,8 @@ from ...runner.contract.run_folder import (
     SUMMARY,
     SWEEP,
 )
-from ...runner.contract.run_index import INDEX
 from ...runner.outputs import StackOutputs
-from ..retention import RetentionSettings
+from ..operations.retention import RetentionSettings
 from .policies import CHECKPOINTS, Account, Statement, allow, read_secrets
 from .user_policies import job_control_statements, use_keys_through_s3
 

@@ -8,8 +8,8 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from ...runner.contract.deliveries import webhook_prefix
-from ...runner.contract.run_folder import ANY_RECORD, NEVER_WRITTEN_BY_JOBS
+from ...runner.contract.control.notifications import webhook_prefix
+from ...runner.contract.run.layout import ANY_RECORD, NEVER_WRITTEN_BY_JOBS
 
 Statement = dict[str, Any]
 MOST_IN_POLICY, MOST_IN_ROLE = 6144, 10240  # IAM's limits, in characters.

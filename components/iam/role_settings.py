@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..inputs import OrOutput
-from ..settings import ComponentSettings, PolicyArn, matching
+from ..config.inputs import OrOutput
+from ..config.settings import ComponentSettings, PolicyArn, matching
 
 RolePath = Annotated[
     str, matching(r"/([\w+=,.@/-]{1,510}/)?", "a path starts and ends with a slash. Write it like /ml/")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import pulumi
 
-from ...runner.contract.control_plan import plans_folder
-from ...runner.contract.run_folder import LEDGER, RECORD_NAME, SWEEP
-from ...runner.contract.run_index import INDEX
+from ...runner.contract.control.plan import plans_folder
+from ...runner.contract.control.run_index import INDEX
+from ...runner.contract.run.layout import LEDGER, RECORD_NAME, SWEEP
 from ...runner.outputs import NodeShape, PoolOutputs, StackOutputs, job_owner_tags, outputs_parameter
 from .access import read_statements
 from .policies import MOST_IN_POLICY, Account, Statement, allow, document, use_keys

@@ -13,9 +13,9 @@ def backend_named(name: str) -> "Backend":
 
         return BatchBackend()
     if name == "docker":
-        from .docker import DockerBackend
+        from .local.docker import DockerBackend
 
         return DockerBackend()
-    from .local import LocalBackend
+    from .local.processes import LocalBackend
 
     return LocalBackend()

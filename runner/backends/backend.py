@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from ..contract.record import RunRecord
-from ..contract.stores import Store
-from ..contract.sweeps import SweepRecord
+from ..contract.control.sweeps import SweepRecord
+from ..contract.run.record import RunRecord
+from ..contract.storage.stores import Store
 from ..jobs.job import Job
 from ..target import Target
 from .logs import LogReader
@@ -34,7 +34,7 @@ class Watcher(Protocol):
     def cancel(self, reason: str) -> None: ...
 
     def resize(self, nodes: int) -> None:
-        """For an elastic run."""
+        """Change the most nodes that an elastic run may have."""
 
     def caller(self) -> str:
         """Who is asking, in the same form as the record's submitter."""

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from ..contract.run_folder import LOG_NAME
-from ..contract.stores import ReadOnlyStore
+from ..contract.run.layout import LOG_NAME
+from ..contract.storage.stores import ReadOnlyStore
 from .status import LogLine
 
 _Key = tuple[int, int]  # An attempt and a node.
@@ -59,7 +59,7 @@ class LogReader:
         return self._attempt in (None, key[0]) and self._node in (None, key[1])
 
     def _files(self, last_attempt: float) -> dict[_Key, tuple[str, int]]:
-        """Their names and sizes."""
+        """The name and the size of each wanted log file."""
         found = {}
         for name, entry in self._store.list("logs/").items() if last_attempt >= 1 else ():
             if (match := LOG_NAME.fullmatch(name)) and self._is_wanted(key := (int(match[1]), int(match[2]))):

@@ -8,19 +8,19 @@ from typing import Any
 
 from ..base.clock import time_at
 from ..base.units import show_seconds
-from ..contract.control_plan import ControlPlan, PlannedPool
-from ..contract.launchers import find_launcher
-from ..contract.record import RunRecord
+from ..contract.control.plan import ControlPlan, PlannedPool
+from ..contract.job.launchers import find_launcher
+from ..contract.job.spec import Spec
+from ..contract.job.timeouts import requested_scale
 from ..contract.records import as_values
-from ..contract.spec import Spec
-from ..contract.timeouts import requested_scale
+from ..contract.run.record import RunRecord
 from ..jobs.command import with_own_values
 from ..jobs.inputs import LocalInput
 from ..jobs.job import BuiltInJob, Job
 from ..jobs.launchers import processes_per_node
 from .batch.pools import pool_of
 
-_FIXED_NODE, _ELASTIC_AGENT = "rankyard.runner.node", "rankyard.runner.node.elastic_agent"
+_FIXED_NODE, _ELASTIC_AGENT = "rankyard.runner.node", "rankyard.runner.node.cluster.elastic_agent"
 
 
 @dataclass(frozen=True)

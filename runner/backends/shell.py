@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from ..contract.shells import NO_SHELL_EXIT_CODE, PRIVATE_PREFIX, entrance_name
+from ..contract.run.shells import NO_SHELL_EXIT_CODE, PRIVATE_PREFIX, shell_script_name
 
 _NOT_THERE = "error: The node has no shell to give. It is starting or ending."
 
@@ -41,9 +41,9 @@ class ShellRequest:
         terminal = {name: os.environ[name] for name in ("TERM", "COLORTERM") if name in os.environ}
         request = json.dumps({"command": self.command, "environment": terminal, "session": session})
         encoded = base64.urlsafe_b64encode(request.encode()).decode()
-        entrance = f"{shlex.quote(sockets)}/{PRIVATE_PREFIX}*/{entrance_name(self.attempt, self.node)}"
+        scripts = f"{shlex.quote(sockets)}/{PRIVATE_PREFIX}*/{shell_script_name(self.attempt, self.node)}"
         script = (
-            f'for each in {entrance}; do test -f "$each" && exec /bin/sh "$each" {encoded}; done; '
+            f'for each in {scripts}; do test -f "$each" && exec /bin/sh "$each" {encoded}; done; '
             f'echo "{_NOT_THERE}" >&2; exit {NO_SHELL_EXIT_CODE}'
         )
         return ["/bin/sh", "-c", script]

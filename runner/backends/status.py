@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
-from ..contract.attempts import read_attempts
-from ..contract.failures import Failure, FailureKind, RunState
-from ..contract.ledger import Ledger, Outcome, PoolVisit
-from ..contract.membership import Membership
-from ..contract.record import RunRecord
+from ..contract.control.ledger import Ledger, Outcome, PoolVisit
+from ..contract.control.membership import Membership
 from ..contract.records import as_values
-from ..contract.run_folder import OWN_LABEL
-from ..contract.stores import ReadOnlyStore
+from ..contract.run.attempts import read_attempts
+from ..contract.run.failures import Failure, FailureKind, RunState
+from ..contract.run.layout import OWN_LABEL
+from ..contract.run.record import RunRecord
+from ..contract.storage.stores import ReadOnlyStore
 
 STILL_WAITING_EXIT_CODE = 124
 INTERRUPTED_EXIT_CODE = 130
@@ -98,7 +98,7 @@ class Status:
 
     @classmethod
     def of_members(cls, ledger: Ledger, membership: Membership, fewest: int) -> "Status":
-        """Of an elastic run that is not over."""
+        """The status of an elastic run that is not over."""
         running = {entry.number for entry in ledger.live if entry.is_running}
         if size := sum(member.job in running for member in membership.roster):
             return cls(RunState.RUNNING, attempt=membership.generation, size=size)
@@ -109,7 +109,7 @@ class Status:
 
     @classmethod
     def of_stored_attempts(cls, record: RunRecord, store: ReadOnlyStore) -> "Status | None":
-        """Of a run that is over, and has no ledger to say how it ended. None if no attempt was recorded."""
+        """The status of a finished run that has no ledger. None if no attempt was recorded."""
         damaged: list[int] = []
         stored = read_attempts(store, damaged.append)
         attempts = [each for each in stored if each.attempt >= record.first_attempt]

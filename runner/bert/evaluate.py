@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..contract.run_folder import MOST_MISTAKES
+from ..contract.run.layout import MOST_MISTAKES
 from ..errors import RankyardError
 from .data.cache import prepare_input
 from .data.datasets import RowDataset

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, TypeVar
 
-from ..contract.wording import either
+from ..contract.text import either
 
 ACTIONS = ("train", "evaluate", "predict", "prepare")
 _Value = TypeVar("_Value")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-from ..contract.files import replacing
+from ..contract.storage.files import replacing
 from ..errors import RankyardError
 from .data.account import cut_line
 from .data.cache import prepare_input

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ..contract.files import replacing
-from ..contract.run_folder import MISTAKES, SUMMARY
+from ..contract.run.layout import MISTAKES, SUMMARY
+from ..contract.storage.files import replacing
 from .data.account import accounts, describe
 from .data.facts import InputFacts
 from .data.vocabulary import Vocabulary

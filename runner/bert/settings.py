@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
-from ..contract.prepared import Recipe
-from ..contract.task_metrics import TASK_METRICS
-from ..contract.wording import either
+from ..contract.data.prepared import Recipe
+from ..contract.metrics.tasks import TASK_METRICS
+from ..contract.text import either
 from ..errors import RankyardError, refuse
 from .input_names import role_of
 from .option import ENCODING, NAMES, NOT_NEGATIVE, POSITIVE, Group, Option, Rule, one_of, option, whole

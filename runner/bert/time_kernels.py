@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import transformers
 
-from ..contract.run_folder import SUMMARY
+from ..contract.run.layout import SUMMARY
 from ..errors import RankyardError
 from .data.examples import Examples
 from .hardware import choose_dtype, dtype_name

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..contract.rank_times import cheaper_on_one_node, rank_times
+from ..contract.metrics.rank_times import cheaper_on_one_node, rank_times
 from .data.cache import has_input, prepare_input
 from .data.holdout import Subset
 from .data.inputs import EvalData, eval_rows, training_rows

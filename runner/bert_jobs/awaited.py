@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 
 from ..bert.model_files import NOTES_FORMAT, NOTES_KEY, read_config
 from ..bert.settings import Settings
-from ..contract.files import Entry
-from ..contract.stores import ReadOnlyStore
+from ..contract.storage.files import Entry
+from ..contract.storage.stores import ReadOnlyStore
 
 # What training replaces in the configuration that it starts from.
 _OF_THE_HEAD = ("architectures", "id2label", "label2id", "problem_type")

@@ -8,17 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..backends import backend_named
-from ..backends.batch.uploaded import UploadedInput
+from ..backends.batch.planning.uploaded import UploadedInput
 from ..base.memo import once
 from ..base.terminal import say
 from ..bert.input_names import Places, as_inputs, names_of, role_of
 from ..bert.model_defaults import usual_split, with_models_defaults
-from ..bert.model_files import (
-    require_known_head,
-    require_length,
-    task_of,
-    tokenizer_fingerprint,
-)
+from ..bert.model_files import require_known_head, require_length, task_of, tokenizer_fingerprint
 from ..bert.sentence_files import read_pooling
 from ..bert.settings import PROGRAM, READING, Settings
 from ..bert.tasks import HEADS

@@ -14,12 +14,12 @@ from ..base.terminal import say
 from ..bert.input_names import role_of
 from ..bert.model_files import SMALL_FILES
 from ..bert.settings import Settings, flag
-from ..contract.data_files import FileChoice, choose_files, is_hidden
-from ..contract.files import path_within
-from ..contract.inputs import open_input
-from ..contract.sizes import show_bytes
-from ..contract.spec import Input
-from ..contract.threads import in_parallel
+from ..contract.data.file_selection import FileChoice, choose_files, is_hidden
+from ..contract.job.spec import Input
+from ..contract.storage.files import path_within
+from ..contract.storage.listings import open_input
+from ..contract.system.threads import in_parallel
+from ..contract.text import show_bytes
 from ..errors import RankyardError
 from ..jobs.inputs import local_input
 from ..target import Target

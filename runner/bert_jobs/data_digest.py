@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Mapping
 
-from ..contract.inputs import Listing, open_input
-from ..contract.spec import Input
+from ..contract.job.spec import Input
+from ..contract.storage.listings import Listing, open_input
 from ..errors import RankyardError
 from ..jobs.hashes import hash_files
 from ..target import Target

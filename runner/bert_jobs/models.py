@@ -15,12 +15,12 @@ from ..base.terminal import say
 from ..bert.hub import download_model
 from ..bert.model_files import WEIGHT_FILES, Reader, read_config
 from ..bert.settings import flag
-from ..contract.attempts import read_attempts
-from ..contract.checkpoints import whole_checkpoints
-from ..contract.files import replacing
-from ..contract.references import RUN_ID
-from ..contract.run_folder import RECORD_NAME, WINNER
-from ..contract.stores import FolderStore, ReadOnlyStore, S3Store
+from ..contract.control.retention import RUN_ID
+from ..contract.run.attempts import read_attempts
+from ..contract.run.checkpoints import whole_checkpoints
+from ..contract.run.layout import RECORD_NAME, WINNER
+from ..contract.storage.files import replacing
+from ..contract.storage.stores import FolderStore, ReadOnlyStore, S3Store
 from ..errors import RankyardError
 from ..runs.find import last_run_with, open_run_or_sweep, sweep_of
 from ..runs.remembered import holds_a_record

@@ -8,7 +8,7 @@ from typing import Any
 from ..bert.model_defaults import usual_split
 from ..bert.settings import OPTIONS, Settings, flag, options_of
 from ..bert.tasks import TASKS
-from ..contract.wording import either
+from ..contract.text import either
 from ..errors import RankyardError, did_you_mean, refuse
 
 

@@ -10,8 +10,8 @@ from ..bert.input_names import Places, as_inputs, names_of
 from ..bert.option import ACTIONS
 from ..bert.position import STATE, Position
 from ..bert.settings import OPTIONS, PROGRAM, Settings, flag
-from ..contract.checkpoints import whole_checkpoints
 from ..contract.compatibility.training import upgrade_arguments, was_read_by_other_rules
+from ..contract.run.checkpoints import whole_checkpoints
 from ..errors import RankyardError
 from ..jobs.job import FLAGS, SET_WITH, BuiltInJob
 from ..runs.run import Run

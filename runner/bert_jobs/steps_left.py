@@ -5,10 +5,10 @@ from typing import Any
 
 from ..bert.position import Position
 from ..bert.settings import DEFAULT_EPOCHS, Settings
-from ..contract.checkpoints import newest_step
-from ..contract.failures import RunState
-from ..contract.json_values import read_json
-from ..contract.run_folder import SUMMARY
+from ..contract.records import read_json
+from ..contract.run.checkpoints import newest_step
+from ..contract.run.failures import RunState
+from ..contract.run.layout import SUMMARY
 from ..errors import RankyardError
 from ..runs.run import Run
 from .models import has_model

@@ -1,8 +1,8 @@
 """Whether a pool can get its instances: Batch's own records, the zone and the quota."""
 
-from ..backends.batch.capacity_block import read_block
-from ..backends.batch.health import Health, environment_health, queue_health
-from ..backends.batch.quota import pool_quota
+from ..backends.batch.planning.capacity_block import read_block
+from ..backends.batch.planning.quota import pool_quota
+from ..backends.batch.watching.health import Health, environment_health, queue_health
 from ..base.aws import Aws
 from ..errors import RankyardError
 from ..outputs import PoolOutputs

@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from ..backends.batch.disk import system_bytes
+from ..backends.batch.planning.disk import system_bytes
 from ..base.aws import Aws
 from ..base.units import GIB
-from ..contract.checkpoints import MANIFESTS
-from ..contract.sizes import show_bytes
-from ..contract.stores import S3Store
+from ..contract.run.checkpoints import MANIFESTS
+from ..contract.storage.stores import S3Store
+from ..contract.text import show_bytes
 from ..outputs import PoolOutputs, StackOutputs
 from .findings import Finding
 from .image import ImageSize

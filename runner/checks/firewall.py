@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from ipaddress import IPv4Network
 
-from ..backends.batch.health import describe_environment
+from ..backends.batch.watching.health import describe_environment
 from ..base.aws import Aws
 from ..outputs import PoolOutputs
 from .findings import Finding

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..contract.threads import in_parallel
+from ..contract.system.threads import in_parallel
 from ..errors import RankyardError
 from ..images.contents import architecture_fault, content_faults
 from ..images.engine import local_image

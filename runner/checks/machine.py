@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from ..base.units import GIB
-from ..contract.openmpi import find_mpirun
-from ..contract.sizes import show_bytes
+from ..contract.system.openmpi import find_mpirun
+from ..contract.text import show_bytes
 from ..errors import RankyardError, missing_extra
 from ..images.engine import docker_problem
 from .findings import Finding

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ..backends import backend_named
-from ..backends.batch.price import price_per_hour
+from ..backends.batch.planning.price import price_per_hour
 from ..base.terminal import say
 from ..base.units import show_seconds
-from ..contract.failures import RunState
+from ..contract.run.failures import RunState
 from ..errors import RankyardError
 from ..jobs.job import Job
 from ..launch import submit

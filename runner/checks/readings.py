@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..base.units import GIB, MIB
-from ..contract.sizes import show_bytes
+from ..contract.text import show_bytes
 from ..jobs.job import Job
 from ..outputs import PoolOutputs
 from .findings import Finding

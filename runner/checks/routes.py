@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..base.aws import Aws
+from ..base.routes import ANYWHERE, SERVICES, route_fault
 from ..outputs import PoolOutputs
 from .findings import Finding
 
 _NAME = "Route out"
-_ANYWHERE = "0.0.0.0/0"
-_SERVICES = ("ecs", "ecs-agent", "ecs-telemetry", "ecr.api", "ecr.dkr", "logs", "s3")
 _RESTORE = "In the stack's own VPC, `pulumi up --refresh --stack STACK` restores it."
 Record = dict[str, Any]
 
@@ -40,24 +39,20 @@ def _check_subnet(aws: Aws, subnet: Record, tables: list[Record]) -> Iterator[Fi
     route = _default_route(table)
     target = _target(route)
     served = _services_with_endpoints(aws, subnet["VpcId"], table)
-    missing = [service for service in _SERVICES if service not in served]
+    missing = [service for service in SERVICES if service not in served]
     remedy = (
-        f"Route {_ANYWHERE} in {table.get('RouteTableId', 'its route table')} to a NAT gateway in a public subnet, "
+        f"Route {ANYWHERE} in {table.get('RouteTableId', 'its route table')} to a NAT gateway in a public subnet, "
         f"or add VPC endpoints for {', '.join(missing)}. {_RESTORE}"
     )
-    if not route:
-        fault = f"{subnet_id} has no route to {_ANYWHERE}"
-    elif route.get("State") == "blackhole":
+    if route.get("State") == "blackhole":
         fault = f"The route out of {subnet_id} is a black hole: {target} is gone"
-    elif target.startswith("igw-"):
-        fault = f"{subnet_id} is public ({target}), but multi-node jobs get no public address"
     elif target.startswith("nat-"):
         fault = _nat_fault(aws, target, tables)
     else:
-        fault = ""
+        fault = route_fault(subnet_id, target if route else None)
 
     if not missing:
-        yield Finding(_NAME, "pass", f"{subnet_id} has VPC endpoints for {', '.join(_SERVICES)}.")
+        yield Finding(_NAME, "pass", f"{subnet_id} has VPC endpoints for {', '.join(SERVICES)}.")
     elif fault:
         yield Finding(_NAME, "fail", f"{fault}, so nodes cannot pull the image or reach AWS.", remedy)
     elif not target.startswith("nat-"):
@@ -78,7 +73,7 @@ def _table_of(subnet_id: str, tables: list[Record]) -> Record:
 
 
 def _default_route(table: Record) -> Record:
-    return next((route for route in table.get("Routes", []) if route.get("DestinationCidrBlock") == _ANYWHERE), {})
+    return next((route for route in table.get("Routes", []) if route.get("DestinationCidrBlock") == ANYWHERE), {})
 
 
 def _target(route: Record) -> str:
@@ -118,7 +113,7 @@ def _check_acl(aws: Aws, subnet_id: str) -> Iterator[Finding]:
             for rule in sorted(rules, key=lambda rule: rule["RuleNumber"]):
                 if rule["RuleAction"] == "allow":
                     break
-                if rule.get("CidrBlock") == _ANYWHERE:
+                if rule.get("CidrBlock") == ANYWHERE:
                     detail = f"Rule {rule['RuleNumber']} of {acl['NetworkAclId']} denies {traffic}."
                     yield Finding("Network ACL", "fail", detail, "Allow TCP 443 out, and TCP 1024-65535 in.")
                     break

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from ..backends.batch import fit
-from ..backends.batch.account import AccountFacts, account_problems
-from ..backends.batch.disk import input_bytes
-from ..backends.batch.fallback import in_each_pool, jobs_by_pool
-from ..backends.batch.limits import within_limits
-from ..backends.batch.price import price_per_hour
-from ..backends.batch.uploads import find_uploads
+from ..backends.batch.planning import fit
+from ..backends.batch.planning.account import AccountFacts, account_problems
+from ..backends.batch.planning.disk import input_bytes
+from ..backends.batch.planning.fallback import in_each_pool, jobs_by_pool
+from ..backends.batch.planning.limits import within_limits
+from ..backends.batch.planning.price import price_per_hour
+from ..backends.batch.planning.uploads import find_uploads
 from ..errors import RankyardError, refuse
 from ..jobs.job import Job
 from ..launch import resolve

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from . import (
+from .commands import (
     check,
     images,
     init,
@@ -28,8 +28,8 @@ from . import (
     status,
     training,
 )
-from .groups import add_command, command_group
-from .help import write_flags
+from .flags.groups import add_command, command_group
+from .flags.help import write_flags
 
 # A function is a command. A module is a group of commands, under the module's name.
 _SECTIONS: dict[str, tuple[Any, ...]] = {

@@ -6,6 +6,7 @@ A node has no pydantic. Unknown keys are dropped, so a later release can add som
 import dataclasses
 import functools
 import json
+import math
 import random
 import time
 import types
@@ -15,7 +16,7 @@ from enum import Enum
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from ..errors import RankyardError, require_known_format
-from .stores import ReadOnlyStore, Store
+from .storage.stores import ReadOnlyStore, Store
 
 Kind = TypeVar("Kind")
 Record = TypeVar("Record", bound="SharedRecord")
@@ -23,6 +24,7 @@ Timestamp = Annotated[float, lambda seconds: 0 <= seconds < 1e11]  # Since the e
 _Decoder = Callable[[Any], Any]
 _LARGEST = 1e100
 _LONGEST_PAUSE_SECONDS = 0.5
+DEEPEST = 100
 
 
 class DamagedRecord(RankyardError):
@@ -201,3 +203,30 @@ class SharedRecord:
                 return record
             time.sleep(random.uniform(0, min(0.01 * tries**2, _LONGEST_PAUSE_SECONDS)))
             tries += 1
+
+
+def read_json(content: bytes, name: str) -> tuple[Any, list[str]]:
+    """The value, or None if there is none to be had, and a sentence about anything that was left out."""
+    not_finite: list[str] = []
+
+    def cleaned(value: Any, keys: tuple[object, ...]) -> Any:
+        if len(keys) > DEEPEST:
+            raise RecursionError
+        if isinstance(value, dict):
+            return {key: cleaned(item, (*keys, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [cleaned(item, (*keys, index)) for index, item in enumerate(value)]
+        if isinstance(value, float) and not math.isfinite(value):
+            not_finite.append(f"{'.'.join(map(str, keys)) or 'the value'} is {value}")
+            return None
+        return value
+
+    try:
+        value = cleaned(json.loads(content), ())
+    except RecursionError:
+        return None, [f"{name} is nested over {DEEPEST} deep, so it was left out."]
+    except ValueError:
+        return None, [f"{name} is not JSON, so it was left out."]
+    if not_finite:
+        return value, [f"{len(not_finite):,} number(s) in {name} are not finite, and count as null: {not_finite[0]}."]
+    return value, []

@@ -1,1 +1,1 @@
-"""Tends runs while no client is attached: in a stack's Lambda function, and in the scheduler on this machine."""
+"""Reconciles runs while no client is attached: in a stack's Lambda function, and in the scheduler on this machine."""

@@ -4,11 +4,11 @@ from typing import Any
 
 from botocore.parsers import ResponseParserError
 
-from ..contract.control_plan import ControlPlan
-from ..contract.ledger import JobEntry
-from ..contract.stores import S3Store, is_transient, store_holding
-from ..contract.sweeps import SweepRecord
-from ..contract.waiting import Dependencies, stored_outcome
+from ..contract.control.dependencies import Dependencies, stored_outcome
+from ..contract.control.ledger import JobEntry
+from ..contract.control.plan import ControlPlan
+from ..contract.control.sweeps import SweepRecord
+from ..contract.storage.stores import S3Store, is_transient, store_holding
 from .reconcile import JobRefused
 from .reports import JobReport
 

@@ -7,15 +7,15 @@ from typing import Any
 
 from botocore import exceptions
 
-from ..contract.control_plan import ControlPlan
-from ..contract.figures import read_metric
-from ..contract.ledger import Ledger
-from ..contract.record import RunRecord
-from ..contract.run_folder import RECORD_NAME
-from ..contract.run_index import RunIndex, RunSummary
-from ..contract.secrets import fetch_secret
-from ..contract.stores import S3Store
-from ..contract.sweeps import SweepRecord
+from ..contract.control.ledger import Ledger
+from ..contract.control.plan import ControlPlan
+from ..contract.control.run_index import RunIndex, RunSummary
+from ..contract.control.sweeps import SweepRecord
+from ..contract.job.secrets import fetch_secret
+from ..contract.metrics.score import read_metric
+from ..contract.run.layout import RECORD_NAME
+from ..contract.run.record import RunRecord
+from ..contract.storage.stores import S3Store
 from ..errors import RankyardError
 from .clients import client_without_retries
 from .notify import NotDelivered, Notification, deliver, post

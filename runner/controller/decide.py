@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from ..contract.control_plan import ControlPlan
-from ..contract.failures import Failure, FailureKind
-from ..contract.ledger import JobEntry, JobOutcome, JobState, Ledger, Outcome
-from ..contract.timeouts import CANCEL_SECONDS, OVERRUN_SECONDS
+from ..contract.control.ledger import JobEntry, JobOutcome, JobState, Ledger, Outcome
+from ..contract.control.plan import ControlPlan
+from ..contract.job.timeouts import CANCEL_SECONDS, OVERRUN_SECONDS
+from ..contract.run.failures import Failure, FailureKind
 from .job_states import update_jobs
 from .modes import mode_of
 from .observation import Observation

@@ -1,4 +1,4 @@
-"""The stack's Lambda function. A job's event has it tend that run, and its schedule all that are unfinished.
+"""The stack's Lambda function. A job's event has it reconcile that run, and its schedule all that are unfinished.
 
 $RANKYARD_PLANS is the s3:// folder of the plans of those runs and sweeps.
 """
@@ -9,11 +9,11 @@ import time
 import traceback
 from typing import Any
 
-from ..contract.control_plan import OF_A_SWEEP, ControlPlan, run_of_job
-from ..contract.ledger import Ledger
-from ..contract.stores import S3Store, node_client
-from ..contract.sweeps import SweepRecord
-from ..contract.threads import in_parallel
+from ..contract.control.ledger import Ledger
+from ..contract.control.plan import OF_A_SWEEP, ControlPlan, run_of_job
+from ..contract.control.sweeps import SweepRecord
+from ..contract.storage.stores import S3Store, node_client
+from ..contract.system.threads import in_parallel
 from .batch_jobs import BatchJobs
 from .clients import client_without_retries
 from .conclude import conclude_run, conclude_sweep
@@ -36,7 +36,7 @@ def handle(event: dict[str, Any], context: object) -> None:
             known = len(this.ended)
             this.reconcile_all(only_held=True)
     if this.failed:  # The alarm counts these.
-        raise RuntimeError(f"These runs could not be tended: {', '.join(sorted(this.failed))}")
+        raise RuntimeError(f"These runs could not be reconciled: {', '.join(sorted(this.failed))}")
 
 
 class _Pass:

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..contract.control_plan import unfinished_runs
-from ..contract.record import RunRecord
-from ..contract.run_folder import LEDGER, RECORD_NAME, SWEEP
-from ..contract.stores import S3Store
-from ..contract.sweeps import SweepRecord
-from ..contract.threads import in_parallel
+from ..contract.control.plan import unfinished_runs
+from ..contract.control.sweeps import SweepRecord
+from ..contract.run.layout import LEDGER, RECORD_NAME, SWEEP
+from ..contract.run.record import RunRecord
+from ..contract.storage.stores import S3Store
+from ..contract.system.threads import in_parallel
 from ..errors import RankyardError
 
 _LONGEST_QUEUED_SECONDS = 14 * 86400

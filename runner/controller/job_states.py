@@ -1,8 +1,8 @@
 """Brings the ledger's entries up to date with what Batch says, and with the nodes' heartbeats."""
 
-from ..contract.failures import Failure, FailureKind
-from ..contract.ledger import JobEntry, JobOutcome, JobState, Ledger
-from ..contract.timeouts import RECORD_SECONDS
+from ..contract.control.ledger import JobEntry, JobOutcome, JobState, Ledger
+from ..contract.job.timeouts import RECORD_SECONDS
+from ..contract.run.failures import Failure, FailureKind
 from .modes import Mode
 from .observation import Observation
 from .reports import JobReport

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
-from ..contract.attempts import read_attempts
-from ..contract.control_plan import ControlPlan
-from ..contract.failures import Failure, FailureKind, RunState
-from ..contract.ledger import JobEntry, JobOutcome, Ledger, Outcome
-from ..contract.membership import Membership
-from ..contract.node_signs import read_heartbeat
-from ..contract.stores import Store
+from ..contract.control.heartbeats import read_heartbeat
+from ..contract.control.ledger import JobEntry, JobOutcome, Ledger, Outcome
+from ..contract.control.membership import Membership
+from ..contract.control.plan import ControlPlan
+from ..contract.run.attempts import read_attempts
+from ..contract.run.failures import Failure, FailureKind, RunState
+from ..contract.storage.stores import Store
 from .observation import Observation
 from .reports import JobReport, failure_of, failure_of_member
 
@@ -85,7 +85,7 @@ class FixedMode(Mode):
         return attempt.updated if (attempt := seen.attempt(entry.last_attempt + 1)) else None
 
     def frozen(self, seconds: float) -> Failure:
-        return Failure(FailureKind.LOST, f"The main node froze: it gave no sign of life for {seconds:.0f} s.", 0)
+        return Failure(FailureKind.LOST, f"The main node froze: it sent no heartbeat for {seconds:.0f} s.", 0)
 
     def attempts_for_a_job(self, ledger: Ledger) -> int:
         return max(self._attempts_left(ledger), 1)
@@ -132,7 +132,7 @@ class ElasticMode(Mode):
         return heartbeat.time if (heartbeat := seen.heartbeats.get(entry.number)) else None
 
     def frozen(self, seconds: float) -> Failure:
-        return Failure(FailureKind.LOST, f"A node froze: it gave no sign of life for {seconds:.0f} s.")
+        return Failure(FailureKind.LOST, f"A node froze: it sent no heartbeat for {seconds:.0f} s.")
 
     def attempts_for_a_job(self, ledger: Ledger) -> int:
         return 1

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ..contract.deliveries import Deliveries, Delivery
-from ..contract.failures import RunState
-from ..contract.figures import Metric
-from ..contract.ledger import Outcome
-from ..contract.stores import Store
-from ..contract.sweeps import SweepRecord, show_values
+from ..contract.control.ledger import Outcome
+from ..contract.control.notifications import Deliveries, Delivery
+from ..contract.control.sweeps import SweepRecord, show_values
+from ..contract.metrics.score import Metric
+from ..contract.run.failures import RunState
+from ..contract.storage.stores import Store
 from .job_states import CLAIM_SECONDS
 
 _MOST_TRIES = 5

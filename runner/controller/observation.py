@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from ..contract.attempts import Attempt
-from ..contract.ledger import JobEntry
-from ..contract.membership import Membership
-from ..contract.node_signs import Heartbeat
-from ..contract.waiting import Dependencies
+from ..contract.control.dependencies import Dependencies
+from ..contract.control.heartbeats import Heartbeat
+from ..contract.control.ledger import JobEntry
+from ..contract.control.membership import Membership
+from ..contract.run.attempts import Attempt
 from .reports import JobReport
 
 

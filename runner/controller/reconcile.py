@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from ..contract.attempts import lost_files, read_attempts
-from ..contract.control_plan import ControlPlan
-from ..contract.failures import Failure, FailureKind
-from ..contract.ledger import JobEntry, JobOutcome, Ledger
-from ..contract.stores import Store
-from ..contract.waiting import Dependencies
+from ..contract.control.dependencies import Dependencies
+from ..contract.control.ledger import JobEntry, JobOutcome, Ledger
+from ..contract.control.plan import ControlPlan
+from ..contract.run.attempts import lost_files, read_attempts
+from ..contract.run.failures import Failure, FailureKind
+from ..contract.storage.stores import Store
 from .decide import Action, StopJob, SubmitJob, decide
 from .modes import mode_of
 from .observation import Observation

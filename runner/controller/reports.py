@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..contract.attempts import Attempt
-from ..contract.bootstrap import RETRY_EXIT_CODE
-from ..contract.failures import Failure, FailureKind, how_it_ended
-from ..contract.ledger import JobOutcome, JobState
+from ..contract.control.ledger import JobOutcome, JobState
+from ..contract.job.bootstrap import RETRY_EXIT_CODE
+from ..contract.run.attempts import Attempt
+from ..contract.run.failures import Failure, FailureKind, how_it_ended
 
 Json = dict[str, Any]
 CANCELLED_BY = "Cancelled by"  # Starts the reason that `rankyard cancel` gives.

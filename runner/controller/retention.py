@@ -7,15 +7,23 @@ import os
 import time
 from dataclasses import dataclass
 
-from ..contract.checkpoints import by_checkpoint
-from ..contract.deleting import blobs_of_run, delete_files, spare_checkpoint_files
-from ..contract.record import RunRecord
+from ..contract.control.dependencies import stored_outcome
+from ..contract.control.retention import (
+    Use,
+    blobs_of_run,
+    delete_files,
+    spare_checkpoint_files,
+    stacks_in,
+    uses_by_run,
+    uses_by_services,
+    uses_by_sweep,
+)
+from ..contract.control.run_index import RunIndex
 from ..contract.records import decode
-from ..contract.references import Use, stacks_in, uses_by_run, uses_by_services, uses_by_sweep
-from ..contract.run_index import RunIndex
-from ..contract.stores import S3Store
-from ..contract.threads import in_parallel
-from ..contract.waiting import stored_outcome
+from ..contract.run.checkpoints import by_checkpoint
+from ..contract.run.record import RunRecord
+from ..contract.storage.stores import S3Store
+from ..contract.system.threads import in_parallel
 from ..errors import RankyardError
 from .inventory import StoredRun, read_runs, times_written
 from .unused import delete_unused

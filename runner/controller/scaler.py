@@ -1,8 +1,8 @@
 """Which jobs a run should have: in which pool, and how many."""
 
-from ..contract.failures import Failure, FailureKind, block_ends, out_of_money
-from ..contract.ledger import JobEntry, JobOutcome, JobState, Ledger, PoolVisit
-from ..contract.timeouts import CANCEL_SECONDS, SAVING_SECONDS
+from ..contract.control.ledger import JobEntry, JobOutcome, JobState, Ledger, PoolVisit
+from ..contract.job.timeouts import CANCEL_SECONDS, SAVING_SECONDS
+from ..contract.run.failures import Failure, FailureKind, block_ends, out_of_money
 from .modes import Mode, no_capacity, wasted_jobs
 from .reports import cannot_be_placed
 

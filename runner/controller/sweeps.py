@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ..contract.failures import Failure, FailureKind
-from ..contract.figures import Metric, read_metric
-from ..contract.ledger import Ledger, Outcome
-from ..contract.prepared import PREPARED_MARKER
-from ..contract.run_folder import METRICS, SUMMARY
-from ..contract.stores import S3Store, Store
-from ..contract.sweeps import SweepRecord, TrialEntry, trial_location
-from ..contract.threads import in_parallel
-from ..contract.timeouts import SAVING_SECONDS
-from ..contract.waiting import DELETED, Dependencies, stored_outcome
+from ..contract.control.dependencies import DELETED, Dependencies, stored_outcome
+from ..contract.control.ledger import Ledger, Outcome
+from ..contract.control.sweeps import SweepRecord, TrialEntry, trial_location
+from ..contract.data.prepared import PREPARED_MARKER
+from ..contract.job.timeouts import SAVING_SECONDS
+from ..contract.metrics.score import Metric, read_metric
+from ..contract.run.failures import Failure, FailureKind
+from ..contract.run.layout import METRICS, SUMMARY
+from ..contract.storage.stores import S3Store, Store
+from ..contract.system.threads import in_parallel
 
 _LOOK_AHEAD_SECONDS = 60 + SAVING_SECONDS  # The next pass may be a minute away.
 _LONGEST_SUBMISSION_SECONDS = 6 * 3600

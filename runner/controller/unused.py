@@ -8,13 +8,14 @@ import contextlib
 import re
 from collections import defaultdict
 
-from ..contract.deleting import DELETING
-from ..contract.inputs import Listing
-from ..contract.prepared import FOLDERS_DIGEST, PREPARED_MARKER, RECIPE_DIGEST, parse_folders
-from ..contract.record import RunRecord
+from ..contract.compatibility.runs import reads_unnamed_folder
+from ..contract.control.retention import DELETING
+from ..contract.data.prepared import FOLDERS_DIGEST, PREPARED_MARKER, RECIPE_DIGEST, parse_folders
 from ..contract.records import DamagedRecord
-from ..contract.stores import S3Store
-from ..contract.threads import in_parallel
+from ..contract.run.record import RunRecord
+from ..contract.storage.listings import Listing
+from ..contract.storage.stores import S3Store
+from ..contract.system.threads import in_parallel
 from .inventory import StoredRun, by_folder, read_runs, times_written
 
 _HASH = re.compile(r"[0-9a-f]{64}")
@@ -100,8 +101,11 @@ def _delete_prepared(bucket: S3Store, runs: list[StoredRun], before: float) -> N
     folders = by_folder(bucket, "prepared/")
     _delete_packages(bucket, folders.get("packages", {}), before)
     used = _used_folders(bucket, runs)
-    # Release 0.1 did not note which folder it read. Any that was there by its end may be the one.
-    unknown_until = max((run.written for run in runs if _reads_unnamed_folder(run)), default=0)
+    # Where a run did not note which folder it read, any that was there by its end may be the one.
+    unknown_until = max(
+        (run.written for run in runs if isinstance(run.record, RunRecord) and reads_unnamed_folder(run.record)),
+        default=0,
+    )
     unused: set[str] = set()
     for key, files in folders.items():
         if _HASH.fullmatch(key) and key not in used:
@@ -136,11 +140,6 @@ def _by_source(key: str, files: dict[str, float]) -> dict[str, dict[str, float]]
         source = name.partition("/")[0]
         folders[f"{key}/{source}" if _HASH.fullmatch(source) else key][f"{key}/{name}"] = written
     return folders
-
-
-def _reads_unnamed_folder(run: StoredRun) -> bool:
-    prepared = run.record.job.get("prepared", {}) if isinstance(run.record, RunRecord) else {}
-    return any(RECIPE_DIGEST + name not in run.digests for name in prepared)
 
 
 def _delete_packages(bucket: S3Store, files: dict[str, float], before: float) -> None:

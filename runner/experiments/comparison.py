@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..contract.failures import RunState
-from ..contract.figures import Metric, Ranking
-from ..contract.threads import in_parallel
+from ..contract.metrics.score import Metric, Ranking
+from ..contract.run.failures import RunState
+from ..contract.system.threads import in_parallel
 from ..errors import RankyardError
 from ..runs.run import Run
 from .settings import compared_settings

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..bert.settings import Settings
-from ..contract.figures import Ranking
-from ..contract.task_metrics import TASK_METRICS
-from ..contract.trainer_state import grouped_name
+from ..contract.metrics.score import Ranking
+from ..contract.metrics.tasks import TASK_METRICS
+from ..contract.metrics.trainer_state import grouped_name
 from ..errors import RankyardError, did_you_mean
 from ..jobs.job import BuiltInJob, Job
 

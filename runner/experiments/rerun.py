@@ -15,8 +15,8 @@ from ..bert.settings import flag
 from ..bert_jobs.building import build_job
 from ..bert_jobs.options import as_settings, option_names
 from ..bert_jobs.resuming import action_of, carried_over
-from ..contract.archives import holds_files_of, unpack
-from ..contract.run_folder import STORED_SOURCE
+from ..contract.run.layout import STORED_SOURCE
+from ..contract.storage.archives import holds_files_of, unpack
 from ..errors import RankyardError
 from ..jobs.inputs import local_input
 from ..jobs.job import FLAGS, DerivedJob, Job

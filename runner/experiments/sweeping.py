@@ -12,13 +12,13 @@ from ..backends.submission import OwnSweep, Submission
 from ..base.clock import time_at
 from ..base.memo import remembering
 from ..base.terminal import say
-from ..contract.figures import Ranking
-from ..contract.record import new_run_id
+from ..contract.control.sweeps import SweepRecord, TrialEntry, show_values
+from ..contract.job.timeouts import SAVING_SECONDS
+from ..contract.metrics.score import Ranking
 from ..contract.records import as_values
-from ..contract.run_folder import require_free
-from ..contract.stores import open_store
-from ..contract.sweeps import SweepRecord, TrialEntry, show_values
-from ..contract.timeouts import SAVING_SECONDS
+from ..contract.run.layout import require_free
+from ..contract.run.record import new_run_id
+from ..contract.storage.stores import open_store
 from ..controller.sweeps import INTERRUPTED
 from ..errors import RankyardError
 from ..jobs.job import BuiltInJob, Job

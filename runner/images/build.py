@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 
 from ..base.terminal import say
-from ..contract.key_files import is_key_file
-from ..contract.requirements import USUAL_NAME, read_requirements
-from ..contract.wording import some_of
+from ..contract.job.requirements import USUAL_NAME, read_requirements
+from ..contract.storage.key_files import is_key_file
+from ..contract.text import some_of
 from ..errors import RankyardError
 from ..target import Target
 from .dockerfile import Stage, shipped_stages

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from ..contract.files import sha256_of
-from ..contract.run_folder import run_in
+from ..contract.run.layout import run_in
+from ..contract.storage.files import sha256_of
 from ..errors import RankyardError
 from .dockerfile import Copy, Stage, parse_stages
 from .settings import FILE, Project

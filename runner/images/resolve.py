@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 
 from ..base.terminal import say
-from ..contract.requirements import USUAL_NAME
+from ..contract.job.requirements import USUAL_NAME
 from ..errors import RankyardError
 from ..jobs.job import PROJECT_IMAGE, Job
 from ..outputs import NodeShape

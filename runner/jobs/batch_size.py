@@ -2,7 +2,7 @@
 
 import math
 
-from ..contract.spec import Spec
+from ..contract.job.spec import Spec
 from .job import BuiltInJob, Job
 
 # With fewer, summing a base model's gradients takes a GPU longer than computing them.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..contract.variables import ALWAYS_SET, CHECKPOINT, OF_A_POOL, OWN_NAME, names_in, variable_for
+from ..contract.job.variables import ALWAYS_SET, CHECKPOINT, OF_A_POOL, OWN_NAME, names_in, variable_for
 from .job import BuiltInJob, Job
 
 SHELLS = ("sh", "bash", "dash", "ksh", "zsh")

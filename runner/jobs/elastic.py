@@ -1,8 +1,8 @@
 """Can a job run on a number of nodes that changes, and what should its owner know?"""
 
 from ..base.units import show_seconds
-from ..contract.launchers import find_launcher
-from ..contract.spec import Spec
+from ..contract.job.launchers import find_launcher
+from ..contract.job.spec import Spec
 from .job import BuiltInJob, Job
 
 _COUNTS = ("nnodes", "num-machines", "num-processes")

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..base.folders import cache_folder
-from ..contract.files import remembered_sha256, stamp_of
-from ..contract.threads import in_parallel
+from ..contract.storage.files import remembered_sha256, stamp_of
+from ..contract.system.threads import in_parallel
 from .notes import read_note, write_note
 
 

@@ -1,6 +1,6 @@
 """When idle_timeout cannot end a run, its owner must not count on it."""
 
-from ..contract.spec import Spec
+from ..contract.job.spec import Spec
 
 
 def idle_timeout_notices(spec: Spec, fallbacks: dict[str | None, Spec]) -> list[str]:

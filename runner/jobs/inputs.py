@@ -9,8 +9,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from ..base.terminal import say, shortened
-from ..contract.inputs import WILDCARD
-from ..contract.key_files import is_key_file
+from ..contract.storage.key_files import is_key_file
+from ..contract.storage.listings import WILDCARD
 from ..errors import RankyardError
 
 _NEVER = (".git", ".rankyard")

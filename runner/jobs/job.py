@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from ..base.units import LONGEST_SECONDS, parse_mebibytes, parse_seconds
 from ..base.validation import checked
-from ..contract.deliveries import TOPIC, WEBHOOK, WEBHOOK_VARIABLE
-from ..contract.secrets import parse_reference
+from ..contract.control.notifications import TOPIC, WEBHOOK, WEBHOOK_VARIABLE
+from ..contract.job.secrets import parse_reference
 
 PROJECT_IMAGE = "@image"
 SET_WITH = {"min_nodes": "nodes", "fallback": "pool"}  # A range in `nodes`, or a list in `pool`, sets these too.

@@ -3,9 +3,9 @@
 import posixpath
 import re
 
-from ..contract.launchers import ACCELERATE, TORCHRUN, Launcher, find_launcher, program_index
-from ..contract.spec import Spec
-from ..contract.variables import OF_A_RANK, names_in
+from ..contract.job.launchers import ACCELERATE, TORCHRUN, Launcher, find_launcher, program_index
+from ..contract.job.spec import Spec
+from ..contract.job.variables import OF_A_RANK, names_in
 from .command import SHELLS, read_script, shell_text
 from .job import Job
 

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from ..base.folders import cache_folder
-from ..contract.files import replacing
+from ..contract.storage.files import replacing
 
 
 def read_note(name: str) -> dict[str, Any] | None:

@@ -1,6 +1,6 @@
 """Does a job with parameter servers have a shape that TensorFlow can train with?"""
 
-from ..contract.spec import Spec
+from ..contract.job.spec import Spec
 
 
 def parameter_server_problems(spec: Spec) -> list[str]:

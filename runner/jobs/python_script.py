@@ -3,8 +3,8 @@
 import posixpath
 import re
 
-from ..contract.launchers import PYTHON, program_index
-from ..contract.spec import Spec
+from ..contract.job.launchers import PYTHON, program_index
+from ..contract.job.spec import Spec
 from .command import read_script
 from .job import Job
 

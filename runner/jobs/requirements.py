@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from ..contract.requirements import NamedPath, has_credentials, read_requirements
+from ..contract.job.requirements import NamedPath, has_credentials, read_requirements
 from ..errors import RankyardError
 from .job import Job
 from .source import SourceFiles, source_files

@@ -10,10 +10,10 @@ from pathspec import GitIgnoreSpec
 
 from ..base.memo import once
 from ..base.units import MIB
-from ..contract.archives import archive
-from ..contract.key_files import is_key_file
-from ..contract.run_folder import run_in
-from ..contract.sizes import show_bytes
+from ..contract.run.layout import run_in
+from ..contract.storage.archives import archive
+from ..contract.storage.key_files import is_key_file
+from ..contract.text import show_bytes
 from ..errors import RankyardError
 
 LARGEST_SOURCE = 100 * MIB

@@ -3,16 +3,16 @@
 import time
 from dataclasses import replace
 
-from ..contract.bootstrap import RETRY_EXIT_CODE
-from ..contract.failures import Failure
-from ..contract.ledger import JobEntry, Ledger
-from ..contract.threads import in_background
-from .batch_nodes import watch_missing_nodes
-from .fencing import Fence, admitted, watch, why_stop
-from .main_node import MainAttempt
+from ..contract.control.ledger import JobEntry, Ledger
+from ..contract.job.bootstrap import RETRY_EXIT_CODE
+from ..contract.run.failures import Failure
+from ..contract.system.threads import in_background
+from .cluster.fencing import Fence, admitted, watch, why_stop
+from .main.attempt import MainAttempt
+from .main.missing_nodes import watch_missing_nodes
 from .process import NodeProcess, flag_parser, run_process
 from .roles import run_as_child, run_as_main
-from .scratch_disk import claim_scratch_disk
+from .staging.scratch_disk import claim_scratch_disk
 
 
 def _run(node: NodeProcess) -> int:

@@ -12,15 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from ..contract.bootstrap import RETRY_EXIT_CODE
-from ..contract.ports import JOIN_PORT
-from ..contract.processes import adopt_orphans, kill_descendants, reap_orphans
-from ..contract.shells import PRIVATE_PREFIX
-from ..contract.spec import Spec
-from ..contract.stores import Store, is_transient, open_store
-from ..contract.threads import in_background
+from ..contract.job.bootstrap import RETRY_EXIT_CODE
+from ..contract.job.spec import Spec
+from ..contract.run.shells import PRIVATE_PREFIX
+from ..contract.storage.stores import Store, is_transient, open_store
+from ..contract.system.ports import JOIN_PORT
+from ..contract.system.processes import adopt_orphans, kill_descendants, reap_orphans
+from ..contract.system.threads import in_background
 from ..errors import RankyardError
-from .log import Log
+from .logs.log import Log
 
 
 @dataclass(frozen=True)

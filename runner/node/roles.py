@@ -7,15 +7,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ..contract.stores import S3Store, read_address
-from ..contract.threads import in_background
+from ..contract.storage.stores import S3Store, read_address
+from ..contract.system.threads import in_background
 from ..errors import RankyardError
+from .cluster.link import Link, NotAuthenticated, authenticate_to_main
 from .context import NodeContext
-from .link import Link, NotAuthenticated, authenticate_to_main
-from .log import Log
-from .main_node import MainAttempt
+from .logs.log import Log
+from .main.attempt import MainAttempt
+from .outputs.sync import log_copy
 from .process import NodeProcess, on_sigterm
-from .saving import log_copy
 from .supervisor import Supervisor
 
 _LAST_LOG_SECONDS = 10

@@ -9,31 +9,30 @@ import threading
 import time
 from collections.abc import Callable
 
-from ..contract import spot_host
-from ..contract.failures import Failure, FailureKind
-from ..contract.ports import free_ports
-from ..contract.processes import kill_descendants
-from ..contract.run_folder import METRICS, TIMES_VARIABLE
-from ..contract.spec import Spec
-from ..contract.stores import Store, is_transient
-from ..contract.threads import in_background
-from ..contract.timeouts import SHUTDOWN_SECONDS
-from ..contract.tracebacks import Traceback
+from ..contract.job import spot_host
+from ..contract.job.spec import Spec
+from ..contract.job.timeouts import SHUTDOWN_SECONDS
+from ..contract.run.failures import Failure, FailureKind
+from ..contract.run.layout import METRICS, TIMES_VARIABLE
+from ..contract.run.tracebacks import Traceback
+from ..contract.storage.stores import Store, is_transient
+from ..contract.system.ports import free_ports
+from ..contract.system.processes import kill_descendants
+from ..contract.system.threads import in_background
 from ..errors import RankyardError
-from .context import NodeContext, Peers
-from .entrance import Entrance
-from .gpu_check import check_gpus
-from .host import from_host, this_host
-from .interfaces import interface_with
-from .link import Link, Message
-from .log import Log
-from .mpi import Mpi
-from .program import rank_program
-from .ranks import Ranks
-from .sampler import Sampler, times_file
-from .saving import Saver
-from .stacks import Stacks
-from .staging import Workspace
+from .cluster.interfaces import interface_with
+from .cluster.link import Link, Message
+from .context import NodeContext, Peers, from_host, this_host
+from .inspect.gpus import check_gpus
+from .inspect.sampler import Sampler, times_file
+from .inspect.shell_server import ShellServer
+from .inspect.tracebacks import TracebackCollector
+from .logs.log import Log
+from .outputs.sync import Saver
+from .ranks.command import rank_program
+from .ranks.mpi import Mpi
+from .ranks.ranks import Ranks
+from .staging.workspace import Workspace
 
 
 def staging_failure(error: Exception, node: int) -> Failure:
@@ -57,8 +56,8 @@ class Supervisor:
         self._socket = context.private / "ranks.sock"
         self._ranks = Ranks(self._socket, log, self._program_for, link.send, self._workspace.run_dir / METRICS)
         self._sampler = Sampler(spec, context, self._ranks, log)
-        self._stacks = Stacks(context, log)
-        self._entrance = Entrance(context, store, self._shell_surroundings)
+        self._collector = TracebackCollector(context, log)
+        self._entrance = ShellServer(context, store, self._shell_surroundings)
         self._reading_stacks = threading.Lock()
         self._mpi: Mpi | None = None
         self._peers: Peers | None = None
@@ -94,7 +93,9 @@ class Supervisor:
                     in_background(self._give_up_after, SHUTDOWN_SECONDS)
                     self._begin_to_finish(signal.SIGTERM, self._spec.timeouts.grace)
                 case "stop":
-                    self._begin_to_finish(message["signal"], message["grace"], message["succeeded"], message["stacks"])
+                    self._begin_to_finish(
+                        message["signal"], message["grace"], message["succeeded"], message["tracebacks"]
+                    )
                 case "all_stopped":
                     self._all_stopped.set()
                 case "give_up":
@@ -126,7 +127,7 @@ class Supervisor:
 
     def _fetch(self) -> None:
         self._entrance.open()
-        self._stacks.install()
+        self._collector.install()
         if failure := check_gpus(self._spec, self._context.node, self._log):
             self._link.send("failed", failure=vars(failure))
             return
@@ -173,11 +174,11 @@ class Supervisor:
             staged=self._workspace.variables | {TIMES_VARIABLE: str(times_file(self._context, rank))},
         )
         if environment := program.get("environment"):
-            environment["PYTHONPATH"] = self._stacks.search_path(environment.get("PYTHONPATH"))
+            environment["PYTHONPATH"] = self._collector.search_path(environment.get("PYTHONPATH"))
         return program
 
     def _shell_surroundings(self) -> Message:
-        """Those of this node's first rank, or as much of them as there is yet."""
+        """The folder and the variables of this node's first rank, as far as they are known yet."""
         program = self._program_for(self._context.node * self._spec.ranks_per_node) if self._peers else {}
         variables = program.get("environment") or {**os.environ, **self._workspace.variables}
         return {
@@ -188,7 +189,7 @@ class Supervisor:
 
     def _tracebacks(self) -> list[Traceback]:
         with self._reading_stacks:
-            return self._stacks.collect(self._ranks.pids())
+            return self._collector.collect(self._ranks.pids())
 
     def _send_tracebacks(self, request: str) -> None:
         self._link.send("tracebacks", request=request, tracebacks=[vars(each) for each in self._tracebacks()])
@@ -234,7 +235,7 @@ class Supervisor:
         if failure:
             self._log.say(failure.message)
         self._stored_everything = failure is None
-        if node != 0 and not self._out_of_time.is_set():  # The main node's log goes after its verdict.
+        if node != 0 and not self._out_of_time.is_set():  # The main node's log goes after the attempt's outcome.
             self.saver.upload_log()
         self._link.send("finished", failure=vars(failure) if failure else None, account=account)
         self._messages.put({"type": "finished"})

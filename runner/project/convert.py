@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import yaml
 
 from ..base.units import MIB
-from ..contract.sizes import show_bytes
+from ..contract.text import show_bytes
 from ..errors import RankyardError
 from . import ads, aws_do_docker
 from .conversion import Conversion

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..contract import requirements
+from ..contract.job import requirements
 from ..errors import RankyardError
 
 FILE = requirements.USUAL_NAME

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..contract.run_folder import SUMMARY
+from ..contract.run.layout import SUMMARY
 from .eval_figures import figure_name, figure_text, summary_figures
 from .forms import Count, Form, Number, in_form
 

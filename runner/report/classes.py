@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..contract.run_folder import SUMMARY
+from ..contract.run.layout import SUMMARY
 from .forms import Count, Form, Share, in_form
 
 

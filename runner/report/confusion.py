@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..contract.run_folder import SUMMARY
+from ..contract.run.layout import SUMMARY
 from .forms import Count, Form, in_form
 
 

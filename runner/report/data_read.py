@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..contract.run_folder import SUMMARY
+from ..contract.run.layout import SUMMARY
 from .forms import Count, Form, in_form
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..contract.metrics import number
+from ..contract.metrics.curves import number
 
 # In the order in which they are shown, each with its name and its format.
 FIGURES = {

@@ -6,14 +6,14 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..base.clock import time_at
-from ..contract.failures import RunState
-from ..contract.json_values import read_json
-from ..contract.ledger import Ledger
-from ..contract.metrics import Metrics, number, read_metrics
-from ..contract.rank_times import RankTime, rank_times
-from ..contract.run_folder import METRICS, MISTAKES, SUMMARY
-from ..contract.trainer_state import read_trainer_metrics
-from ..contract.usage import UsageRecord, read_usage
+from ..contract.control.ledger import Ledger
+from ..contract.metrics.curves import Metrics, number, read_metrics
+from ..contract.metrics.rank_times import RankTime, rank_times
+from ..contract.metrics.trainer_state import read_trainer_metrics
+from ..contract.records import read_json
+from ..contract.run.failures import RunState
+from ..contract.run.layout import METRICS, MISTAKES, SUMMARY
+from ..contract.run.usage import UsageRecord, read_usage
 from ..runs.run import Run
 from ..runs.usage import Usage, usage_of
 from .choice import StepChoice, read_choice

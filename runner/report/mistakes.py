@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from itertools import islice
 
-from ..contract.run_folder import MISTAKES, MOST_MISTAKES
+from ..contract.run.layout import MISTAKES, MOST_MISTAKES
 from .forms import Count, Form, Number
 
 

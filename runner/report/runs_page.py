@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..contract.rank_times import RankTime
+from ..contract.metrics.rank_times import RankTime
 from ..experiments.comparison import Comparison
 from ..runs.sweep import SweepStatus
 from .charts import MOST_CHARTS, draw, draw_sizes, is_evaluated_once, metric_names

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..base.units import show_seconds
-from ..contract.attempts import Attempt
-from ..contract.ledger import Ledger
-from ..contract.record import RunRecord
-from ..contract.run_folder import METRICS
-from ..contract.timeouts import RECORD_SECONDS
+from ..contract.control.ledger import Ledger
+from ..contract.job.timeouts import RECORD_SECONDS
+from ..contract.run.attempts import Attempt
+from ..contract.run.layout import METRICS
+from ..contract.run.record import RunRecord
 
 PARTS = {"queue": "queue", "boot_and_pull": "boot and pull", "staging": "staging", "loading": "loading"}
 # A new instance gets its first job within this. One that had been up for longer was not started for this run.

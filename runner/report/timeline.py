@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..contract.attempts import Attempt
-from ..contract.failures import RunState
+from ..contract.run.attempts import Attempt
+from ..contract.run.failures import RunState
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..contract.sizes import show_bytes
-from ..contract.usage import Point
+from ..contract.run.usage import Point
+from ..contract.text import show_bytes
 from .charts import Chart, draw_lines, ticks, time_unit
 from .facts import RunFacts
 

@@ -8,14 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..base.terminal import say
-from ..contract.deleting import blobs_of_run, delete_files, spare_checkpoint_files
-from ..contract.failures import RunState
-from ..contract.own_files import OwnFiles
-from ..contract.references import Use
-from ..contract.run_folder import DELIVERIES, SWEEP, WINNER, WORK, run_in
-from ..contract.stores import FolderStore, S3Store, Store
-from ..contract.threads import in_parallel
-from ..contract.wording import some_of
+from ..contract.control.retention import Use, blobs_of_run, delete_files, spare_checkpoint_files
+from ..contract.run.failures import RunState
+from ..contract.run.layout import DELIVERIES, SWEEP, WINNER, WORK, run_in
+from ..contract.run.own_files import OwnFiles
+from ..contract.storage.stores import FolderStore, S3Store, Store
+from ..contract.system.threads import in_parallel
+from ..contract.text import some_of
 from ..errors import RankyardError
 from .needed import Doomed, uses_as_winner, uses_later, uses_now
 from .remembered import forget

@@ -9,11 +9,11 @@ import shutil
 from pathlib import Path, PurePosixPath
 
 from ..base.terminal import say, shortened
-from ..contract.files import DISPLACED_SUFFIX, DRAFT_SUFFIX, Entry, make_room, sha256_of
-from ..contract.own_files import OwnFiles, record_own_files
-from ..contract.run_folder import OWN_FILES, RECORD_NAME, WORK, require_free
-from ..contract.stores import Store
-from ..contract.threads import in_parallel
+from ..contract.run.layout import OWN_FILES, RECORD_NAME, WORK, require_free
+from ..contract.run.own_files import OwnFiles, record_own_files
+from ..contract.storage.files import DISPLACED_SUFFIX, DRAFT_SUFFIX, Entry, make_room, sha256_of
+from ..contract.storage.stores import Store
+from ..contract.system.threads import in_parallel
 from ..errors import RankyardError
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..base.terminal import say
-from ..contract.references import RUN_ID
+from ..contract.control.retention import RUN_ID
 from ..errors import RankyardError
 from ..target import Target
 from .remembered import ListedRun, holds_a_record, remembered

@@ -5,16 +5,16 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..backends.locks import is_locked
-from ..contract.control_plan import unfinished_runs
-from ..contract.inputs import WILDCARD, matches_glob
-from ..contract.record import RunRecord
-from ..contract.references import Use, stacks_in, uses_by_run, uses_by_services, uses_by_sweep, uses_of_inputs
-from ..contract.run_folder import RECORD_NAME
-from ..contract.stores import FolderStore, S3Store, Store
-from ..contract.sweeps import SweepRecord, trial_location, with_winner
-from ..contract.threads import in_parallel
-from ..contract.waiting import stored_outcome
+from ..backends.local.locks import is_locked
+from ..contract.control.dependencies import stored_outcome
+from ..contract.control.plan import unfinished_runs
+from ..contract.control.retention import Use, stacks_in, uses_by_run, uses_by_services, uses_by_sweep, uses_of_inputs
+from ..contract.control.sweeps import SweepRecord, trial_location, with_winner
+from ..contract.run.layout import RECORD_NAME
+from ..contract.run.record import RunRecord
+from ..contract.storage.listings import WILDCARD, matches_glob
+from ..contract.storage.stores import FolderStore, S3Store, Store
+from ..contract.system.threads import in_parallel
 from ..errors import RankyardError
 from .remembered import remembered
 from .run import Run

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ..backends.submission import Prerequisite
-from ..contract.failures import RunState
-from ..contract.waiting import DELETED, stored_outcome
+from ..contract.control.dependencies import DELETED, stored_outcome
+from ..contract.run.failures import RunState
 from ..errors import RankyardError
 from ..target import Target
 from .find import open_run_or_sweep

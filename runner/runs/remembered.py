@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ..base.folders import state_folder
 from ..base.terminal import say
-from ..contract.record import RunRecord
+from ..contract.control.sweeps import SweepRecord
 from ..contract.records import DamagedRecord, decode, dump
-from ..contract.run_folder import RECORD_NAME, SWEEP, run_in
-from ..contract.stores import FolderStore
-from ..contract.sweeps import SweepRecord
+from ..contract.run.layout import RECORD_NAME, SWEEP, run_in
+from ..contract.run.record import RunRecord
+from ..contract.storage.stores import FolderStore
 from ..errors import RankyardError
 
 

@@ -11,16 +11,16 @@ from ..backends import backend_named
 from ..backends.shell import ShellRequest, ShellResult
 from ..backends.status import LogLine, Status
 from ..base.units import show_seconds
-from ..contract.attempts import Attempt, read_attempts
-from ..contract.deliveries import Deliveries
-from ..contract.failures import RunState
-from ..contract.figures import Metric, read_metric
-from ..contract.prepared import FOLDERS_DIGEST, parse_folders
-from ..contract.record import RunRecord
-from ..contract.run_folder import RECORD_NAME
-from ..contract.stores import S3Store, store_holding
-from ..contract.tracebacks import Traceback, request_address
-from ..contract.usage import read_usage
+from ..contract.control.notifications import Deliveries
+from ..contract.data.prepared import FOLDERS_DIGEST, parse_folders
+from ..contract.metrics.score import Metric, read_metric
+from ..contract.run.attempts import Attempt, read_attempts
+from ..contract.run.failures import RunState
+from ..contract.run.layout import RECORD_NAME
+from ..contract.run.record import RunRecord
+from ..contract.run.tracebacks import Traceback, request_address
+from ..contract.run.usage import read_usage
+from ..contract.storage.stores import S3Store, store_holding
 from ..errors import RankyardError
 from .download import download
 from .submitted import NoSuchRun, StillWaiting, Submitted

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..backends.batch.uploaded import UploadedInput, read_uploaded
+from ..backends.batch.planning.uploaded import UploadedInput, read_uploaded
 from ..base.folders import cache_folder
 from ..base.memo import once
 from ..base.terminal import say
-from ..contract.archives import unpack
-from ..contract.files import path_within
-from ..contract.sizes import show_bytes
-from ..contract.stores import S3Store
-from ..contract.threads import in_parallel
+from ..contract.storage.archives import unpack
+from ..contract.storage.files import path_within
+from ..contract.storage.stores import S3Store
+from ..contract.system.threads import in_parallel
+from ..contract.text import show_bytes
 from ..errors import RankyardError
 from ..jobs.hashes import hash_file
 from ..jobs.inputs import local_input

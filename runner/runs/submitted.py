@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, ClassVar
 
 from ..backends.backend import Backend
 from ..backends.status import Status
-from ..contract.record import RunRecord
-from ..contract.stores import FolderStore, S3Store, Store
-from ..contract.sweeps import SweepRecord
+from ..contract.control.sweeps import SweepRecord
+from ..contract.run.record import RunRecord
+from ..contract.storage.stores import FolderStore, S3Store, Store
 from ..errors import RankyardError
 
 if TYPE_CHECKING:

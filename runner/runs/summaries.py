@@ -6,13 +6,13 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from ..backends.folder_watcher import local_user
+from ..backends.local.watcher import local_user
 from ..base.folders import cache_folder
 from ..base.terminal import say
-from ..contract.failures import FailureKind
-from ..contract.run_index import RunIndex, RunSummary
-from ..contract.stores import FolderStore, S3Store, Store
-from ..contract.threads import in_parallel
+from ..contract.control.run_index import RunIndex, RunSummary
+from ..contract.run.failures import FailureKind
+from ..contract.storage.stores import FolderStore, S3Store, Store
+from ..contract.system.threads import in_parallel
 from ..outputs import StackOutputs
 from ..target import Target
 from .find import open_listed

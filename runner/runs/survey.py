@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from ..base.clock import aws_time
-from ..contract.failures import RunState
-from ..contract.run_index import RunSummary
-from ..contract.threads import in_parallel
+from ..contract.control.run_index import RunSummary
+from ..contract.run.failures import RunState
+from ..contract.system.threads import in_parallel
 from ..errors import RankyardError, did_you_mean
 from ..target import Target
 from .run import Run

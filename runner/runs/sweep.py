@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..backends import backend_named
-from ..backends.folder_watcher import local_user
-from ..backends.local_turns import read_sweep
-from ..backends.locks import is_locked
+from ..backends.local.dependencies import read_sweep
+from ..backends.local.locks import is_locked
+from ..backends.local.watcher import local_user
 from ..backends.status import Status
 from ..base.units import show_seconds
-from ..contract.deliveries import Deliveries
-from ..contract.failures import Failure, FailureKind, RunState
-from ..contract.figures import Metric
+from ..contract.control.notifications import Deliveries
+from ..contract.control.sweeps import SweepRecord, TrialEntry, trial_location
+from ..contract.metrics.score import Metric
 from ..contract.records import dump
-from ..contract.run_folder import WINNER, require_free
-from ..contract.stores import FolderStore
-from ..contract.sweeps import SweepRecord, TrialEntry, trial_location
-from ..contract.threads import in_parallel
+from ..contract.run.failures import Failure, FailureKind, RunState
+from ..contract.run.layout import WINNER, require_free
+from ..contract.storage.stores import FolderStore
+from ..contract.system.threads import in_parallel
 from ..errors import RankyardError
 from .run import Run
 from .submitted import NoSuchRun, StillWaiting, Submitted

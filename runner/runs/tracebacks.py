@@ -3,8 +3,8 @@
 import os
 import time
 
-from ..contract.stores import FolderStore, Store
-from ..contract.tracebacks import ANSWER_SECONDS, Traceback, read_answer
+from ..contract.run.tracebacks import ANSWER_SECONDS, Traceback, read_answer
+from ..contract.storage.stores import FolderStore, Store
 from ..errors import RankyardError
 
 _PATIENCE_SECONDS = ANSWER_SECONDS + 20

@@ -4,13 +4,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..backends.status import Status
-from ..contract.failures import RunState
-from ..contract.json_values import read_json
-from ..contract.rank_times import rank_times
-from ..contract.run_folder import SUMMARY
-from ..contract.samples import Progress, Sample
-from ..contract.stores import ReadOnlyStore
-from ..contract.usage import UsageRecord
+from ..contract.metrics.rank_times import rank_times
+from ..contract.records import read_json
+from ..contract.run.failures import RunState
+from ..contract.run.layout import SUMMARY
+from ..contract.run.usage import Progress, Sample, UsageRecord
+from ..contract.storage.stores import ReadOnlyStore
 from .waste import Waste, find_waste
 
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..base.units import show_seconds
-from ..contract.rank_times import RankTime, cheaper_on_one_node, mark_stragglers, usual_work
-from ..contract.sizes import show_bytes
-from ..contract.usage import GpuTotals, UsageRecord
-from ..contract.wording import some_of
+from ..contract.metrics.rank_times import RankTime, cheaper_on_one_node, mark_stragglers, usual_work
+from ..contract.run.usage import GpuTotals, UsageRecord
+from ..contract.text import show_bytes, some_of
 
 _JUDGED_AFTER_SECONDS = 120  # Every program idles while it starts.
 _IDLE_NOW_SECONDS = 60

@@ -12,7 +12,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from ..bert.hub import download_model
 from ..bert.model_files import SMALL_FILES, WEIGHT_FILES
-from ..contract.transfers import transfer_config
+from ..contract.storage.transfers import transfer_config
 from ..errors import RankyardError
 
 _SUBFOLDERS = sorted({name.rpartition("/")[0] + "/" for name in SMALL_FILES if "/" in name})

@@ -8,7 +8,7 @@ import uuid
 from typing import Any
 
 from ..base.terminal import say
-from ..contract.stores import S3Store
+from ..contract.storage.stores import S3Store
 from ..errors import RankyardError
 from .handle import DeployedService
 from .status import queue_depth

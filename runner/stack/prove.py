@@ -21,7 +21,7 @@ import yaml
 from ..base.aws import Aws
 from ..base.terminal import say
 from ..base.units import show_seconds
-from ..contract.run_folder import SUMMARY
+from ..contract.run.layout import SUMMARY
 from ..errors import RankyardError
 from ..images.engine import require_docker
 from .failures import NO_CLI

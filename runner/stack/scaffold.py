@@ -20,6 +20,7 @@ _RELEASED_PROGRAMS = (
     "d0bd9161fd18b4f57ac6236774e192e80833101b5a7e999083e3008fe4cf118b",
     "f8a1b76b2fbb614eb9671227629f994eab3419f6b631cad3b25c90dc7c325d88",
     "61d91f4017cabca4c231fb7774b7a832687a338130a3468cb01ba0a609ad9e7c",
+    "37dbce5816e01ccfb6e94997a0763e4ca50233fd28eec01fbc421a496b9d70dc",
 )
 _COURTESIES = {"README.md": "README.md.txt", ".gitignore": "gitignore.txt"}  # A folder may well have its own.
 
@@ -113,7 +114,7 @@ def _generated(name: str, folder: Path) -> dict[str, bytes]:
 
 def _schema(name: str) -> bytes:
     # In a process of its own, since the components rest on the runner and not the other way round.
-    command = [sys.executable, "-P", "-m", "rankyard.components.schema", name]
+    command = [sys.executable, "-P", "-m", "rankyard.components.config.schema", name]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pulumi import automation
 
-from ..backends.batch.price import on_demand_price
+from ..backends.batch.planning.price import on_demand_price
 from ..base.aws import Aws
 from ..errors import RankyardError, did_you_mean
 from ..outputs import StackOutputs

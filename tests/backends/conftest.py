@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from rankyard.runner.contract.timeouts import SCALE_VARIABLE
+from rankyard.runner.contract.job.timeouts import SCALE_VARIABLE
 from tests.support.jobs import marked_processes
 from tests.support.rig import wait_until
 

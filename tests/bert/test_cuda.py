@@ -12,7 +12,7 @@ from rankyard.runner.bert.model.operations import Operations
 from rankyard.runner.bert.model.self_test import find_fault
 from rankyard.runner.bert.settings import KERNELS
 from rankyard.runner.bert.world import World
-from rankyard.runner.contract.ports import free_port
+from rankyard.runner.contract.system.ports import free_port
 from rankyard.runner.errors import RankyardError
 from tests.support.bert import run_here, run_ranks
 from tests.support.parity import TASKS_WITH_A_HEAD, FixedDataset, assert_same_as_transformers, random_model

@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 
 from rankyard.runner.api import Target, plan, train_job
 from rankyard.runner.bert.loop import step as step_module
-from rankyard.runner.contract.rank_times import cheaper_on_one_node, rank_times
+from rankyard.runner.contract.metrics.rank_times import cheaper_on_one_node, rank_times
 from tests.support.bert import exit_codes, forks, run_here, run_ranks
 from tests.support.counted_ranks import counted_rank
 from tests.support.task_data import write_task_data

@@ -8,7 +8,7 @@ import torch
 
 from rankyard.runner.bert.loop.checkpoints import TrainState
 from rankyard.runner.bert.loop.metrics import MetricsLogger
-from rankyard.runner.contract.rank_times import rank_time
+from rankyard.runner.contract.metrics.rank_times import rank_time
 
 
 def test_a_rank_that_prints_nothing_still_reports_its_times(tmp_path, monkeypatch):

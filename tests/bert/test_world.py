@@ -9,9 +9,9 @@ from unittest import mock
 import pytest
 
 from rankyard.runner.bert.world import World
-from rankyard.runner.contract.ports import free_port
+from rankyard.runner.contract.system.ports import free_port
 from rankyard.runner.errors import RankyardError
-from rankyard.runner.node.diagnosis import RankExit, first_failure
+from rankyard.runner.node.logs.diagnosis import RankExit, first_failure
 from tests.support.bert import exit_codes, forks
 
 

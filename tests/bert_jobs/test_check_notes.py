@@ -10,7 +10,7 @@ from rankyard.runner.base.folders import cache_folder
 from rankyard.runner.bert.data import check
 from rankyard.runner.bert_jobs import check_notes, data_check
 from rankyard.runner.bert_jobs.jobs import train_job
-from rankyard.runner.contract import files
+from rankyard.runner.contract.storage import files
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.target import Target
 from tests.support.account import example_outputs

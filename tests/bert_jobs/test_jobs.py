@@ -15,7 +15,7 @@ from rankyard.runner.bert.settings import Settings
 from rankyard.runner.bert_jobs import data_check
 from rankyard.runner.bert_jobs.jobs import evaluate_job, predict_job, prepare_job, train_job
 from rankyard.runner.bert_jobs.models import resolve_model
-from rankyard.runner.cli import launch
+from rankyard.runner.cli.commands import launch
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.target import Target
 from tests.support.account import example_outputs

@@ -18,8 +18,8 @@ from rankyard.runner.api import (
     submit,
     train_job,
 )
-from rankyard.runner.contract.checkpoints import manifest
-from rankyard.runner.contract.stores import FolderStore
+from rankyard.runner.contract.run.checkpoints import manifest
+from rankyard.runner.contract.storage.stores import FolderStore
 from rankyard.runner.runs.remembered import remember
 from tests.support.commands import rankyard_here
 from tests.support.stored_runs import stored_run

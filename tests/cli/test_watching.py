@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from rankyard.runner.api import LogLine, open_run
-from rankyard.runner.cli.run_view import line_printer
+from rankyard.runner.cli.output.run_view import line_printer
 from tests.support.commands import rankyard_here
 from tests.support.jobs import RANKYARD, project, read_until, start
 from tests.support.rig import rankyard

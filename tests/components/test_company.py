@@ -7,7 +7,7 @@ import pytest
 
 from rankyard import components as ry
 from rankyard.components.iam.policies import Account, document, job_statements
-from rankyard.runner.contract.run_folder import stored_name
+from rankyard.runner.contract.run.layout import stored_name
 from rankyard.runner.outputs import StackOutputs
 from tests.components.ecs.test_service import LISTENER, LOOK_UPS, OWN_NETWORK
 from tests.support.iam import allows

@@ -9,7 +9,7 @@ import pytest
 from pulumi.runtime.rpc import is_rpc_secret
 
 from rankyard import components as ry
-from rankyard.components.network import subnet_ranges
+from rankyard.components.vpc.network import subnet_ranges
 from tests.support.pulumi_mocks import DIGEST, ECR_HOST, OWN_VPC, ZONES, deploy
 
 

@@ -32,6 +32,12 @@ def test_the_urns_are_those_that_were_promised(stacks, name):
     assert sorted(resource.urn for resource in stacks[name].resources) == promised
 
 
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_the_long_program_of_an_earlier_release_makes_the_same_resources(stacks, release):
+    long = deploy_stack(committed_config("dev"), Path(__file__).parents[1] / f"promises/{release}/main.py.txt")
+    assert {each.urn: each.inputs for each in long.resources} == {r.urn: r.inputs for r in stacks["dev"].resources}
+
+
 def test_the_exports_and_the_published_outputs_are_the_same(stacks):
     for name, deployed in stacks.items():
         published = next(found for found in deployed.all("BucketObjectv2") if found["key"].endswith("outputs.json"))

@@ -2,7 +2,7 @@ import pytest
 
 from rankyard.components.iam.controller_policy import controller_statements
 from rankyard.components.iam.policies import Account
-from rankyard.runner.contract.timeouts import SCALE_VARIABLE
+from rankyard.runner.contract.job.timeouts import SCALE_VARIABLE
 from tests.stack.calls import check_allowed, recorded_calls
 from tests.support.account import make_stack
 

@@ -3,19 +3,19 @@
 import contextlib
 import json
 
-from rankyard.runner.contract import checkpoints
-from rankyard.runner.contract.attempts import Attempt
-from rankyard.runner.contract.control_plan import ControlPlan, PlannedPool
-from rankyard.runner.contract.failures import Failure
-from rankyard.runner.contract.ledger import Ledger
-from rankyard.runner.contract.membership import Member, Membership
-from rankyard.runner.contract.node_signs import Heartbeat
+from rankyard.runner.contract.control.heartbeats import Heartbeat
+from rankyard.runner.contract.control.ledger import Ledger
+from rankyard.runner.contract.control.membership import Member, Membership
+from rankyard.runner.contract.control.plan import ControlPlan, PlannedPool
+from rankyard.runner.contract.job.spec import Spec
 from rankyard.runner.contract.records import dump
-from rankyard.runner.contract.spec import Spec
+from rankyard.runner.contract.run import checkpoints
+from rankyard.runner.contract.run.attempts import Attempt
+from rankyard.runner.contract.run.failures import Failure
 from rankyard.runner.controller.decide import SubmitJob
 from rankyard.runner.controller.reconcile import reconcile, send
 from rankyard.runner.errors import RankyardError
-from rankyard.runner.node.fencing import admit, is_replaced, why_end, why_leave, why_stop
+from rankyard.runner.node.cluster.fencing import admit, is_replaced, why_end, why_leave, why_stop
 from tests.controller.world import BOOT, HANG, TICK, Crash, FakeBatch, MemoryStore, World
 
 MARGIN_SECONDS = 360  # As docs/capacity.md states it.

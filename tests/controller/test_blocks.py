@@ -2,8 +2,8 @@
 
 import pytest
 
-from rankyard.runner.contract.control_plan import ControlPlan, PlannedPool
-from rankyard.runner.contract.ledger import JobState
+from rankyard.runner.contract.control.ledger import JobState
+from rankyard.runner.contract.control.plan import ControlPlan, PlannedPool
 from rankyard.runner.controller.decide import SubmitJob, decide
 from rankyard.runner.controller.observation import Observation
 from rankyard.runner.controller.reports import JobReport

@@ -8,8 +8,8 @@ import boto3
 from rankyard.components.iam.policies import Account
 from rankyard.components.iam.user_policies import submitter_statements
 from rankyard.runner.api import Target, load_job, open_run, plan, submit
-from rankyard.runner.contract.ledger import Ledger
-from rankyard.runner.contract.stores import S3Store
+from rankyard.runner.contract.control.ledger import Ledger
+from rankyard.runner.contract.storage.stores import S3Store
 from tests.stack.calls import check_allowed, recorded_calls
 from tests.support.elastic import COUNTING, printed
 from tests.support.jobs import project

@@ -7,7 +7,7 @@ import boto3
 import pytest
 
 from rankyard.runner.api import Job, RankyardError, Target, plan, submit
-from rankyard.runner.backends.batch.watcher import reconcile_on_batch
+from rankyard.runner.backends.batch.watching.watcher import reconcile_on_batch
 from tests.support.account import SHAPES, make_stack
 from tests.support.rig import wait_until
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from rankyard.runner.contract import records
-from rankyard.runner.contract.ledger import Ledger
-from rankyard.runner.contract.membership import Membership
+from rankyard.runner.contract.control.ledger import Ledger
+from rankyard.runner.contract.control.membership import Membership
 from rankyard.runner.controller import job_states
 from rankyard.runner.controller.scaler import Scaler
 from tests.controller.simulation import Run

@@ -8,8 +8,8 @@ import pytest
 from rankyard.components.iam.policies import Account
 from rankyard.components.iam.user_policies import submitter_statements
 from rankyard.runner.api import Target, load_job, submit
-from rankyard.runner.backends.batch import account
-from rankyard.runner.contract.ledger import Ledger
+from rankyard.runner.backends.batch.planning import account
+from rankyard.runner.contract.control.ledger import Ledger
 from tests.stack.calls import check_allowed, recorded_calls
 from tests.support.elastic import COUNTING, printed, working_on
 from tests.support.jobs import project

@@ -1,7 +1,7 @@
 """The trainer on the emulated Spot, while its nodes come and go."""
 
 from rankyard.runner.api import Target, submit
-from rankyard.runner.contract.ledger import Ledger
+from rankyard.runner.contract.control.ledger import Ledger
 from tests.support.elastic import assert_no_step_was_lost, assert_trained_as, trainer_jobs, training_on
 
 

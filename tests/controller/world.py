@@ -5,10 +5,10 @@ import itertools
 import random
 from dataclasses import dataclass, field
 
-from rankyard.runner.contract.files import Entry
-from rankyard.runner.contract.ledger import JobState
-from rankyard.runner.contract.stores import Store
-from rankyard.runner.contract.waiting import Dependencies
+from rankyard.runner.contract.control.dependencies import Dependencies
+from rankyard.runner.contract.control.ledger import JobState
+from rankyard.runner.contract.storage.files import Entry
+from rankyard.runner.contract.storage.stores import Store
 from rankyard.runner.controller.reconcile import JobRefused
 from rankyard.runner.controller.reports import JobReport
 

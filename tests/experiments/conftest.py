@@ -9,10 +9,10 @@ import pytest
 
 from rankyard.components.iam.policies import Account
 from rankyard.runner.api import Job, Target, submit
-from rankyard.runner.contract import checkpoints
-from rankyard.runner.contract.control_plan import plans_folder
-from rankyard.runner.contract.ledger import Ledger, Outcome
-from rankyard.runner.contract.stores import S3Store, node_client
+from rankyard.runner.contract.control.ledger import Ledger, Outcome
+from rankyard.runner.contract.control.plan import plans_folder
+from rankyard.runner.contract.run import checkpoints
+from rankyard.runner.contract.storage.stores import S3Store, node_client
 from rankyard.runner.controller.clients import client_without_retries
 from rankyard.runner.controller.handler import handle
 from rankyard.runner.outputs import ServiceOutputs, ServiceVersion

@@ -3,7 +3,7 @@
 import pytest
 
 from rankyard.runner.api import Job, RankyardError, plan, plan_sweep, submit_sweep
-from rankyard.runner.backends.artifact_folders import cleared_afterwards
+from rankyard.runner.backends.local.artifact_folders import cleared_afterwards
 
 CONTINUES_IF_IT_CAN = """
 import json, os, pathlib, sys

@@ -9,9 +9,9 @@ import pytest
 
 from rankyard.components.iam.user_policies import deleter_statements, submitter_statements
 from rankyard.runner.api import Job, RankyardError, delete_run, open_run, plan, submit_sweep, survey_runs
-from rankyard.runner.contract.failures import Failure
-from rankyard.runner.contract.ledger import Ledger
-from rankyard.runner.contract.run_index import INDEX, RunIndex
+from rankyard.runner.contract.control.ledger import Ledger
+from rankyard.runner.contract.control.run_index import INDEX, RunIndex
+from rankyard.runner.contract.run.failures import Failure
 from tests.stack.calls import check_allowed, recorded_calls
 from tests.support.account import publish
 from tests.support.commands import rankyard_here

@@ -3,13 +3,13 @@
 import pytest
 
 from rankyard.runner.api import Job, RankyardError
-from rankyard.runner.contract.deliveries import Deliveries
-from rankyard.runner.contract.failures import Failure
-from rankyard.runner.contract.figures import Metric
-from rankyard.runner.contract.ledger import Outcome
-from rankyard.runner.contract.ports import free_port
-from rankyard.runner.contract.stores import FolderStore
-from rankyard.runner.contract.threads import in_parallel
+from rankyard.runner.contract.control.ledger import Outcome
+from rankyard.runner.contract.control.notifications import Deliveries
+from rankyard.runner.contract.metrics.score import Metric
+from rankyard.runner.contract.run.failures import Failure
+from rankyard.runner.contract.storage.stores import FolderStore
+from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.contract.system.threads import in_parallel
 from rankyard.runner.controller.notify import Notification, deliver, post
 
 

@@ -10,17 +10,17 @@ import pytest
 from rankyard.components import RetentionSettings
 from rankyard.components.iam.controller_policy import retention_statements
 from rankyard.runner.api import RankyardError, plan, submit
-from rankyard.runner.backends.batch import fit
+from rankyard.runner.backends.batch.planning import fit
 from rankyard.runner.bert.data import tokenising
 from rankyard.runner.bert.prepare import prepare
 from rankyard.runner.bert.settings import Settings
 from rankyard.runner.bert_jobs import building
 from rankyard.runner.bert_jobs.jobs import prepare_job, train_job
-from rankyard.runner.contract.spec import Spec
+from rankyard.runner.contract.job.spec import Spec
 from rankyard.runner.controller.retention import RetentionPlan, expire
 from rankyard.runner.controller.sweeps import TrialsInBucket
-from rankyard.runner.node.inputs import StagedInputs
-from rankyard.runner.node.log import Log
+from rankyard.runner.node.logs.log import Log
+from rankyard.runner.node.staging.inputs import StagedInputs
 from tests.support.bert import write_text
 from tests.support.iam import allows
 

@@ -10,10 +10,10 @@ import pytest
 from rankyard.components import RetentionSettings
 from rankyard.components.iam.controller_policy import retention_statements
 from rankyard.runner.api import Job, RankyardError, submit_sweep
-from rankyard.runner.backends.batch import blobs
-from rankyard.runner.contract.deleting import DELETING
-from rankyard.runner.contract.failures import Failure
-from rankyard.runner.contract.stores import S3Store
+from rankyard.runner.backends.batch.submitting import blobs
+from rankyard.runner.contract.control.retention import DELETING
+from rankyard.runner.contract.run.failures import Failure
+from rankyard.runner.contract.storage.stores import S3Store
 from rankyard.runner.controller.retention import RetentionPlan, expire
 from tests.runs.checkpoints import marked
 from tests.stack.calls import check_allowed, recorded_calls

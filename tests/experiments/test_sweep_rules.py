@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from rankyard.runner.contract import records
-from rankyard.runner.contract.failures import Failure
-from rankyard.runner.contract.figures import Metric, Ranking
-from rankyard.runner.contract.ledger import Outcome
+from rankyard.runner.contract.control.dependencies import Dependencies
+from rankyard.runner.contract.control.ledger import Outcome
+from rankyard.runner.contract.control.sweeps import SweepRecord, TrialEntry
+from rankyard.runner.contract.metrics.score import Metric, Ranking
 from rankyard.runner.contract.records import dump
-from rankyard.runner.contract.sweeps import SweepRecord, TrialEntry
-from rankyard.runner.contract.waiting import Dependencies
+from rankyard.runner.contract.run.failures import Failure
 from rankyard.runner.controller import sweeps
 from rankyard.runner.controller.sweeps import TrialReport, reconcile_sweep
 from tests.controller.world import Crash, MemoryStore, World

@@ -8,8 +8,8 @@ import pytest
 from rankyard.components.iam.controller_policy import controller_statements
 from rankyard.components.iam.policies import Account
 from rankyard.runner.api import Target
-from rankyard.runner.contract.figures import Metric, read_metric
-from rankyard.runner.contract.stores import FolderStore
+from rankyard.runner.contract.metrics.score import Metric, read_metric
+from rankyard.runner.contract.storage.stores import FolderStore
 from tests.support.iam import allows
 from tests.support.rig import ROOT
 

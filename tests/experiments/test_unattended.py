@@ -12,7 +12,7 @@ from rankyard.components.iam.controller_policy import controller_statements
 from rankyard.components.iam.policies import Account
 from rankyard.components.iam.user_policies import submitter_statements
 from rankyard.runner.api import Target, open_run, open_sweep
-from rankyard.runner.contract.stores import S3Store
+from rankyard.runner.contract.storage.stores import S3Store
 from tests.stack.calls import check_allowed, recorded_calls
 from tests.support.account import make_stack
 from tests.support.bert import RunFolder

@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from rankyard.runner.api import Job, RankyardError, plan
-from rankyard.runner.contract import checkpoints
+from rankyard.runner.contract.run import checkpoints
 from tests.support.stored_runs import stored_run
 
 

@@ -6,9 +6,9 @@ import shlex
 import pytest
 
 from rankyard.runner.api import Job, RankyardError, plan
-from rankyard.runner.contract.launchers import find_launcher
+from rankyard.runner.contract.job.launchers import find_launcher
 from rankyard.runner.node.context import Peers
-from rankyard.runner.node.frameworks import framework_variables, with_launcher_options
+from rankyard.runner.node.ranks.framework_env import framework_variables, with_launcher_options
 from tests.frameworks.running import assert_one_training, output_of, start
 
 

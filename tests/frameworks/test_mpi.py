@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from rankyard.runner.api import open_run
-from rankyard.runner.node import mpi
-from rankyard.runner.node.log import Log
+from rankyard.runner.node.logs.log import Log
+from rankyard.runner.node.ranks import mpi
 from tests.frameworks.running import PROGRAMS, assert_collectives_ended
 from tests.support.jobs import project
 from tests.support.needs import require

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from rankyard.runner.api import Job, RankyardError, plan, submit
-from rankyard.runner.backends.batch.fit import shape_problems
-from rankyard.runner.contract.variables import expand
+from rankyard.runner.backends.batch.planning.fit import shape_problems
+from rankyard.runner.contract.job.variables import expand
 from rankyard.runner.jobs.job import BuiltInJob
 from rankyard.runner.node.context import NodeContext, Peers
-from rankyard.runner.node.program import rank_program
+from rankyard.runner.node.ranks.command import rank_program
 from tests.frameworks.running import output_of, start
 from tests.support.account import example_outputs
 

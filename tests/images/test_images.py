@@ -14,7 +14,7 @@ import pytest
 
 from rankyard.runner.api import open_run, plan, submit
 from rankyard.runner.backends import backend_named
-from rankyard.runner.backends.batch.definitions import derived_definition, register
+from rankyard.runner.backends.batch.submitting.definitions import derived_definition, register
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.images import commands
 from rankyard.runner.images.engine import local_image, local_tags

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankyard.runner.api import Job, RankyardError, Resources, load_job, plan
-from rankyard.runner.backends.batch.account import AccountFacts
-from rankyard.runner.backends.batch.request import make_plan
-from rankyard.runner.backends.batch.uploads import Uploads
+from rankyard.runner.backends.batch.planning.account import AccountFacts
+from rankyard.runner.backends.batch.planning.request import make_plan
+from rankyard.runner.backends.batch.planning.uploads import Uploads
 from rankyard.runner.backends.plan import Upload
 from rankyard.runner.base.units import parse_mebibytes, parse_seconds, show_seconds
 from tests.support.account import example_outputs

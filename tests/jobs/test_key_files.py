@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rankyard.components.build_context import copy_context
+from rankyard.components.ecr.build_context import copy_context
 from rankyard.runner.api import Job, RankyardError, Target, plan
 from rankyard.runner.images import build
 from rankyard.runner.images.settings import Project

@@ -5,7 +5,7 @@ import tarfile
 import pytest
 
 from rankyard.runner.api import RankyardError
-from rankyard.runner.contract.archives import archive, unpack
+from rankyard.runner.contract.storage.archives import archive, unpack
 from rankyard.runner.jobs.inputs import local_input
 from rankyard.runner.jobs.source import source_files
 

@@ -1,12 +1,12 @@
 """A node's uploader with no processes around it."""
 
-from rankyard.runner.contract import checkpoints
-from rankyard.runner.contract.spec import Spec
-from rankyard.runner.contract.stores import FolderStore
+from rankyard.runner.contract.job.spec import Spec
+from rankyard.runner.contract.run import checkpoints
+from rankyard.runner.contract.storage.stores import FolderStore
 from rankyard.runner.node.context import NodeContext
-from rankyard.runner.node.restoring import Restorer
-from rankyard.runner.node.run_uploads import RunUploader
-from rankyard.runner.node.written import RunFiles
+from rankyard.runner.node.outputs.run_files import RunUploader
+from rankyard.runner.node.outputs.scan import RunFiles
+from rankyard.runner.node.staging.restore import Restorer
 
 
 class RecordingStore(FolderStore):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from rankyard.runner.api import RankyardError, Target, load_job, open_run, plan, submit, train_job
-from rankyard.runner.contract.checkpoints import newest_step
-from rankyard.runner.contract.spec import Spec
+from rankyard.runner.contract.job.spec import Spec
+from rankyard.runner.contract.run.checkpoints import newest_step
 from tests.support.rig import rankyard
 
 SAMPLES = Path(__file__).with_name("0.1")

@@ -7,17 +7,17 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rankyard.components.deployed import DataRecord
+from rankyard.components.config.deployed import DataRecord
 from rankyard.runner.api import RankyardError, Target, load_job, open_run, open_sweep
-from rankyard.runner.contract.control_plan import ControlPlan
-from rankyard.runner.contract.deliveries import Deliveries
-from rankyard.runner.contract.ledger import Ledger
-from rankyard.runner.contract.membership import Membership
-from rankyard.runner.contract.node_signs import read_heartbeat
+from rankyard.runner.contract.control.heartbeats import read_heartbeat
+from rankyard.runner.contract.control.ledger import Ledger
+from rankyard.runner.contract.control.membership import Membership
+from rankyard.runner.contract.control.notifications import Deliveries
+from rankyard.runner.contract.control.plan import ControlPlan
+from rankyard.runner.contract.control.run_index import RunIndex
+from rankyard.runner.contract.control.sweeps import SweepRecord
 from rankyard.runner.contract.records import as_values
-from rankyard.runner.contract.run_index import RunIndex
-from rankyard.runner.contract.sweeps import SweepRecord
-from rankyard.runner.node.packages import Resolution
+from rankyard.runner.node.staging.packages import Resolution
 from tests.support.pulumi_mocks import deploy_stack
 from tests.support.rig import rankyard
 

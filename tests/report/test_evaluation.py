@@ -8,7 +8,7 @@ import pytest
 from rankyard.runner.bert.tasks import TASKS
 from rankyard.runner.bert.tasks.classify import Classify
 from rankyard.runner.bert.tasks.task import Outcome
-from rankyard.runner.contract.task_metrics import TASK_METRICS
+from rankyard.runner.contract.metrics.tasks import TASK_METRICS
 from rankyard.runner.report.eval_figures import FIGURES
 from rankyard.runner.report.facts import read_facts
 from rankyard.runner.report.runs_page import write_report

@@ -6,12 +6,12 @@ import sys
 import boto3
 import pytest
 
-from rankyard.runner.contract.attempts import Attempt
-from rankyard.runner.contract.failures import Failure
-from rankyard.runner.contract.metrics import read_metrics
-from rankyard.runner.contract.rank_times import rank_times
-from rankyard.runner.contract.record import BatchRecord, RunRecord
-from rankyard.runner.contract.stores import FolderStore, S3Store
+from rankyard.runner.contract.metrics.curves import read_metrics
+from rankyard.runner.contract.metrics.rank_times import rank_times
+from rankyard.runner.contract.run.attempts import Attempt
+from rankyard.runner.contract.run.failures import Failure
+from rankyard.runner.contract.run.record import BatchRecord, RunRecord
+from rankyard.runner.contract.storage.stores import FolderStore, S3Store
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.report.facts import read_facts
 from rankyard.runner.report.runs_page import write_report

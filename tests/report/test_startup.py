@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from rankyard.runner.contract.attempts import Attempt
-from rankyard.runner.contract.ledger import JobEntry, Ledger
-from rankyard.runner.contract.record import BatchRecord, RunRecord
+from rankyard.runner.contract.control.ledger import JobEntry, Ledger
+from rankyard.runner.contract.run.attempts import Attempt
+from rankyard.runner.contract.run.record import BatchRecord, RunRecord
 from rankyard.runner.report.startup import PARTS, read_startup
 from tests.support.account import example_outputs
 

@@ -2,7 +2,7 @@
 
 import json
 
-from rankyard.runner.contract.checkpoints import folder_of, manifest
+from rankyard.runner.contract.run.checkpoints import folder_of, manifest
 
 
 def _stored(path, step, files):

@@ -6,7 +6,7 @@ import pytest
 
 from rankyard.runner.api import RankyardError, open_run
 from rankyard.runner.base.folders import state_folder
-from rankyard.runner.contract.attempts import Attempt
+from rankyard.runner.contract.run.attempts import Attempt
 from tests.support.commands import rankyard_here
 from tests.support.stored_runs import stored_run
 

@@ -8,14 +8,14 @@ from dataclasses import replace
 import pytest
 
 from rankyard.runner.api import RankyardError, delete_run, open_run
-from rankyard.runner.backends.folder_watcher import local_user
-from rankyard.runner.backends.locks import take_lock
-from rankyard.runner.contract.checkpoints import whole_checkpoints
-from rankyard.runner.contract.ledger import Outcome
-from rankyard.runner.contract.own_files import record_own_files
+from rankyard.runner.backends.local.locks import take_lock
+from rankyard.runner.backends.local.watcher import local_user
+from rankyard.runner.contract.control.ledger import Outcome
+from rankyard.runner.contract.control.sweeps import SweepRecord, TrialEntry
 from rankyard.runner.contract.records import dump
-from rankyard.runner.contract.stores import FolderStore
-from rankyard.runner.contract.sweeps import SweepRecord, TrialEntry
+from rankyard.runner.contract.run.checkpoints import whole_checkpoints
+from rankyard.runner.contract.run.own_files import record_own_files
+from rankyard.runner.contract.storage.stores import FolderStore
 from rankyard.runner.runs.remembered import remember
 from tests.node.nodes import Node
 from tests.runs.checkpoints import lightnings, marked, trainers

@@ -1,8 +1,8 @@
 """`rerun` executes what a run's record says, so no job may write one."""
 
 from rankyard.components.iam.policies import Account, job_statements
-from rankyard.runner.contract.record import new_run_id
-from rankyard.runner.contract.run_folder import stored_name
+from rankyard.runner.contract.run.layout import stored_name
+from rankyard.runner.contract.run.record import new_run_id
 from tests.support.iam import allows
 
 

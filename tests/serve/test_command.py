@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from rankyard.runner.contract.ports import free_port
+from rankyard.runner.contract.system.ports import free_port
 from tests.support.rig import rankyard, wait_until
 
 

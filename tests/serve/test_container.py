@@ -15,7 +15,7 @@ import httpx
 import openai
 import pytest
 
-from rankyard.runner.contract.ports import free_port
+from rankyard.runner.contract.system.ports import free_port
 from tests.support.bert import TOPICS, RunFolder, write_csv
 from tests.support.rig import rankyard, wait_until
 from tests.support.tiny_model import make_tiny_model

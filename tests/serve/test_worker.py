@@ -11,7 +11,7 @@ from rankyard.components.ecs.server_bundle import model_address
 from rankyard.components.ecs.service_policies import results_prefix, task_statements
 from rankyard.components.ecs.service_settings import ServiceSettings
 from rankyard.components.iam.policies import Account
-from rankyard.runner.contract import bootstrap
+from rankyard.runner.contract.job import bootstrap
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.serve import worker
 from rankyard.runner.serve.loading import load

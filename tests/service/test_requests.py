@@ -9,7 +9,7 @@ import pytest
 from botocore.stub import Stubber
 
 from rankyard.runner.base.aws import Aws
-from rankyard.runner.contract.ports import free_port
+from rankyard.runner.contract.system.ports import free_port
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.outputs import ServiceOutputs
 from rankyard.runner.serve import worker

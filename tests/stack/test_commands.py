@@ -61,7 +61,7 @@ def test_init_names_the_project_after_its_folder_and_overwrites_nothing(tmp_path
     assert "pass --force" in refusal("init", cwd=folder)
     assert (folder / "__main__.py").read_text() == "mine"
     assert rankyard("stack", "init", "--force", cwd=folder).returncode == 0
-    assert "BatchPool" in (folder / "__main__.py").read_text()
+    assert "build_environment" in (folder / "__main__.py").read_text()
 
 
 @pytest.mark.parametrize("options", [{"name": "a: b"}, {"name": "aws"}, {"region": "virginia"}])

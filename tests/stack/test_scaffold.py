@@ -122,9 +122,10 @@ def test_an_update_leaves_a_pulumi_yaml_of_the_users(project):
     assert settings.read_text() == theirs
 
 
-def test_an_update_replaces_the_first_releases_program_and_its_absolute_path(project):
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_an_update_replaces_an_earlier_releases_program_and_its_absolute_path(project, release):
     todays = (project / "__main__.py").read_bytes()
-    (project / "__main__.py").write_bytes(subprocess.check_output(["git", "show", "b7ed0b0:__main__.py"], cwd=ROOT))
+    (project / "__main__.py").write_bytes((ROOT / f"tests/promises/{release}/main.py.txt").read_bytes())
     settings = project / "Pulumi.yaml"
     settings.write_text(settings.read_text().replace(".venv", "/home/someone/venv"))
     update_project(project)

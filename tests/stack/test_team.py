@@ -11,7 +11,7 @@ import zipfile
 import boto3
 import pytest
 
-from rankyard.runner.contract.stores import S3Store
+from rankyard.runner.contract.storage.stores import S3Store
 from tests.stack.calls import managed_statements
 from tests.stack.projects import Project, inventory
 from tests.support.rig import rankyard

@@ -10,8 +10,8 @@ import botocore.session
 import pytest
 
 from rankyard.runner.bundle import CONTROLLER_HANDLER, controller_code, own_code
-from rankyard.runner.contract import spot_host
-from rankyard.runner.contract.control_plan import plans_folder
+from rankyard.runner.contract.control.plan import plans_folder
+from rankyard.runner.contract.job import spot_host
 from rankyard.runner.outputs import ControllerOutputs, NodeShape, PoolOutputs, StackOutputs, outputs_parameter
 from tests.emulator.names import registry
 
@@ -162,7 +162,7 @@ def _work_that_is_the_same_for_each_client():
     """A command does this once. Tests make thousands of clients in one process, and it would be most of their time."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(botocore.session, "create_loader", functools.cache(botocore.session.create_loader))
-        patch.setattr("rankyard.runner.backends.batch.uploads.own_code", functools.cache(own_code))
+        patch.setattr("rankyard.runner.backends.batch.planning.uploads.own_code", functools.cache(own_code))
         yield
 
 

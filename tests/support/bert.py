@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 
 from rankyard.runner.bert.input_names import as_inputs
-from rankyard.runner.contract.ports import free_port
+from rankyard.runner.contract.system.ports import free_port
 from tests.support.tiny_model import make_tiny_model
 
 TOPICS = {"animal": "cat dog bird fish", "colour": "red green blue", "money": "card money bank"}

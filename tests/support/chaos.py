@@ -31,7 +31,7 @@ _NAMES = ("a b", "é", ".hidden", "x" * 120, "logs", "run.json", "new\nline", "[
 _SITECUSTOMIZE = """
 import errno, os, random, sys, time
 if "rankyard.runner.node" in sys.orig_argv:
-    from rankyard.runner.contract.stores import FolderStore
+    from rankyard.runner.contract.storage.stores import FolderStore
     faults, put = os.environ["CHAOS"], FolderStore.put
     def faulty_put(store, name, *arguments):
         if "slow uploads" in faults:
@@ -126,7 +126,7 @@ def _inflict(fault, run, disk):
             "child": "--node=1",
             "node": "--node=0",
             "rank": "rank",
-            "scheduler": "rankyard.runner.backends.scheduler",
+            "scheduler": "rankyard.runner.backends.local.scheduler",
         }
         for process in marked_processes(os.environ["TEST_MARK"]):
             with contextlib.suppress(psutil.Error):
@@ -142,7 +142,7 @@ def _steps_written(ledger, rank):
 
 def main(seed, disk):
     from rankyard.runner.api import Job, submit
-    from rankyard.runner.contract.checkpoints import newest_step
+    from rankyard.runner.contract.run.checkpoints import newest_step
     from tests.node.nodes import Node, RecordingStore
     from tests.support.jobs import marked_processes
     from tests.support.rig import wait_until

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rankyard.runner.api import Target, submit, train_job
-from rankyard.runner.contract.membership import Membership
+from rankyard.runner.contract.control.membership import Membership
 from tests.support.rig import ROOT, wait_until
 from tests.support.tiny_model import make_tiny_model
 

@@ -242,7 +242,7 @@ def deploy(program, *, config=None, stack="dev", secret_keys=(), look_ups=None, 
     with (
         contextlib.chdir(_SCRATCH.name if Path.cwd() == ROOT else Path.cwd()),
         mock.patch("rankyard.components.ecs.server_bundle.own_code", _own_code),
-        mock.patch("rankyard.components.controller.controller_code", _controller_code),
+        mock.patch("rankyard.components.operations.controller.controller_code", _controller_code),
         # For each resource, Pulumi would read the source of every frame of pytest's.
         mock.patch("pulumi.runtime.resource._get_stack_trace", source_pb2.StackTrace),
     ):
@@ -271,9 +271,14 @@ def committed_config(stack):
     return {key.removeprefix("rankyard:"): value for key, value in config.items()}
 
 
-def deploy_stack(config, **options):
+def deploy_stack(config, program=ROOT / "__main__.py", **options):
     """Run __main__.py. The `result` is what it exports."""
-    return deploy(lambda: runpy.run_path(str(ROOT / "__main__.py"))["published"].exports(), config=config, **options)
+
+    def run():
+        names = runpy.run_path(str(program))
+        return (names.get("published") or names["environment"].published).exports()
+
+    return deploy(run, config=config, **options)
 
 
 @functools.cache

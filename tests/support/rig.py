@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from rankyard.runner.contract.ports import free_port
+from rankyard.runner.contract.system.ports import free_port
 from tests.support import docker
 from tests.support.needs import require
 

@@ -3,9 +3,9 @@
 import json
 import time
 
-from rankyard.runner.contract.attempts import Attempt
-from rankyard.runner.contract.record import RunRecord
-from rankyard.runner.contract.stores import FolderStore
+from rankyard.runner.contract.run.attempts import Attempt
+from rankyard.runner.contract.run.record import RunRecord
+from rankyard.runner.contract.storage.stores import FolderStore
 from rankyard.runner.runs.remembered import remember
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from ...base.aws import Aws
 from ...base.memo import once
 from ...base.terminal import say
-from ...contract.record import RunRecord
-from ...contract.stores import FolderStore, S3Store, Store
-from ...contract.sweeps import SweepRecord
+from ...contract.control.sweeps import SweepRecord
+from ...contract.run.record import RunRecord
+from ...contract.storage.stores import FolderStore, S3Store, Store
 from ...errors import refuse
 from ...images.resolve import NOT_PUSHED_YET, plan_for_batch, provide_for_batch, uninstalled_requirements
 from ...jobs.job import Job
@@ -17,22 +17,22 @@ from ...jobs.requirements import refuse_credentials_in_requirements
 from ...outputs import PoolOutputs
 from ...target import Target
 from ..backend import Backend, Watcher
-from ..folder_watcher import FolderWatcher
+from ..local.watcher import FolderWatcher
 from ..plan import Plan, link_notices
 from ..shell import ShellRequest, ShellResult
 from ..submission import Submission
-from . import fit
-from .account import account_problems, read_account_facts
-from .definitions import derived_definition
-from .fallback import in_each_pool, jobs_by_pool, with_fallbacks
+from .planning import fit
+from .planning.account import account_problems, read_account_facts
+from .planning.dependencies import recipients, require_controller, with_dependencies
+from .planning.fallback import in_each_pool, jobs_by_pool, with_fallbacks
+from .planning.request import make_plan, with_own_image
+from .planning.uploads import find_uploads
 from .pools import pool_of
-from .request import make_plan, with_own_image
-from .shell import open_shell_on_batch
-from .submit import send_run
-from .sweeps import reconcile_now, store_sweep
-from .turns import recipients, require_controller, with_dependencies
-from .uploads import find_uploads
-from .watcher import watcher_for
+from .submitting.definitions import derived_definition
+from .submitting.submit import send_run
+from .submitting.sweeps import reconcile_now, store_sweep
+from .watching.shell import open_shell_on_batch
+from .watching.watcher import watcher_for
 
 _TRIALS_AT_ONCE = 4
 

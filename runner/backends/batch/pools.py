@@ -2,8 +2,8 @@
 
 from pydantic import ValidationError
 
-from ...contract.record import RunRecord
 from ...contract.records import DamagedRecord
+from ...contract.run.record import RunRecord
 from ...outputs import PoolOutputs
 
 

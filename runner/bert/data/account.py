@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ...contract.wording import some_of
+from ...contract.text import some_of
 from ..settings import flag
 from .facts import InputFacts, SourceFacts
 from .grouping import grouped

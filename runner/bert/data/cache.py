@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ...contract.files import remembered_sha256
-from ...contract.prepared import PREPARED_MARKER, is_intact
+from ...contract.data.prepared import PREPARED_MARKER, is_intact
+from ...contract.storage.files import remembered_sha256
 from ...errors import RankyardError
 from ..input_names import names_of
 from ..reading.files import Source, find_sources, sources_at

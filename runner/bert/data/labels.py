@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 
-from ...contract.wording import some_of
+from ...contract.text import some_of
 from ...errors import RankyardError
 from .facts import InputFacts
 from .grouping import grouped

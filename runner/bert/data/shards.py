@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...contract.prepared import PREPARED_MARKER
+from ...contract.data.prepared import PREPARED_MARKER
 from ..reading.report import Row
 from .encoding import EncodedRow, Place, Tokens
 from .facts import SourceFacts

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ...contract.prepared import seal
+from ...contract.data.prepared import seal
 from ...errors import RankyardError
 from ..reading.files import Source
 from ..reading.report import Reading, Row

@@ -8,8 +8,8 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from ...contract.run_folder import BEST_STEP
-from ...contract.task_metrics import LOWER_IS_BETTER
+from ...contract.metrics.tasks import LOWER_IS_BETTER
+from ...contract.run.layout import BEST_STEP
 from ..data.inputs import EvalData
 from ..model.saving import write_tensors
 from ..settings import Settings

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...contract.run_folder import TIMES_VARIABLE
+from ...contract.run.layout import TIMES_VARIABLE
 from ...errors import RankyardError
 from ..world import World
 from .checkpoints import TrainState

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ...contract.wording import some_of
+from ...contract.text import some_of
 from ...errors import RankyardError
 from ..settings import Settings
 from .files import DataFile

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from ...contract.data_files import choose_files
+from ...contract.data.file_selection import choose_files
 from ...errors import RankyardError
 
 _FORMATS = {

@@ -5,18 +5,7 @@ from .cells import cell_list
 from .columns import Column, ColumnPicker, describe_columns, takes_pairs
 from .context import ReadContext
 from .labels import switch_value
-from .names import (
-    LABEL_LISTS,
-    LABELS,
-    LIKELY_PAIRS,
-    NEGATIVES,
-    PAIRS,
-    POSITIVE_PAIRS,
-    SCORES,
-    TAGS,
-    TEXTS,
-    WORDS,
-)
+from .names import LABEL_LISTS, LABELS, LIKELY_PAIRS, NEGATIVES, PAIRS, POSITIVE_PAIRS, SCORES, TAGS, TEXTS, WORDS
 from .table import Record, Table
 
 

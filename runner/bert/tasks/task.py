@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from ...contract.task_metrics import TASK_METRICS
+from ...contract.metrics.tasks import TASK_METRICS
 from ..data.encoding import EncodedRow, encode_texts
 from ..data.examples import Examples, Integers
 from ..data.facts import InputFacts

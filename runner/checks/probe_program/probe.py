@@ -41,8 +41,8 @@ def gpus() -> list[list[str]]:
 
 def input_fault(address: str) -> str | None:
     """Lists it as a real job would, then reads one byte where a job would download it all."""
-    inputs = importlib.import_module("rankyard.runner.contract.inputs")
-    spec = importlib.import_module("rankyard.runner.contract.spec")
+    inputs = importlib.import_module("rankyard.runner.contract.storage.listings")
+    spec = importlib.import_module("rankyard.runner.contract.job.spec")
     try:
         store, listing = inputs.open_input(spec.Input(address))
         name, entry = max(listing.files.items(), key=lambda item: item[1].size)
@@ -109,7 +109,7 @@ class MpiSum:
     library, on_gpu = "Open MPI", False
 
     def __init__(self) -> None:
-        mpirun = Path(importlib.import_module("rankyard.runner.contract.openmpi").find_mpirun()[0])
+        mpirun = Path(importlib.import_module("rankyard.runner.contract.system.openmpi").find_mpirun()[0])
         beside = sorted(mpirun.parents[1].glob("lib*/libmpi.so.*")) + sorted(
             mpirun.parents[1].glob("lib/libmpi.*dylib")
         )

@@ -1,8 +1,9 @@
 """A run's folder."""
 
-from ..control_plan import ControlPlan, PlannedPool
-from ..ledger import Ledger
-from ..record import RunRecord
+from ..control.ledger import Ledger
+from ..control.plan import ControlPlan, PlannedPool
+from ..data.prepared import RECIPE_DIGEST
+from ..run.record import RunRecord
 
 
 def plan_and_ledger_of(record: RunRecord, stop_request: str) -> tuple[ControlPlan, Ledger]:
@@ -14,3 +15,8 @@ def plan_and_ledger_of(record: RunRecord, stop_request: str) -> tuple[ControlPla
     ledger = plan.new_ledger(record.created)
     ledger.entry(1).job_id = record.batch.job_id
     return plan, ledger
+
+
+def reads_unnamed_folder(record: RunRecord) -> bool:
+    """Release 0.1 did not note which folder of prepared data a run read."""
+    return any(RECIPE_DIGEST + name not in record.digests for name in record.job.get("prepared", {}))

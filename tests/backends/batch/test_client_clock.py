@@ -7,12 +7,12 @@ import boto3
 import pytest
 
 from rankyard.runner.api import Job, Run, Target, plan, submit, survey_runs
-from rankyard.runner.backends.batch import blobs
+from rankyard.runner.backends.batch.submitting import blobs
 from rankyard.runner.base import clock
-from rankyard.runner.contract.deleting import DELETING
-from rankyard.runner.contract.ledger import Ledger
-from rankyard.runner.contract.record import RunRecord
-from rankyard.runner.contract.stores import S3Store
+from rankyard.runner.contract.control.ledger import Ledger
+from rankyard.runner.contract.control.retention import DELETING
+from rankyard.runner.contract.run.record import RunRecord
+from rankyard.runner.contract.storage.stores import S3Store
 from rankyard.runner.runs.remembered import remember, remembered
 from rankyard.runner.service.logs import service_lines
 from tests.support.account import make_stack, with_controller

@@ -111,7 +111,7 @@ def test_a_killed_scheduler_leaves_no_container_or_network(tmp_path, cpu_image, 
     run = submit(job, Target("docker"), output=tmp_path / "out")
     wait_until(lambda: log_text(run).count("ready") == 2, 120)
     next(
-        each for each in marked_processes(str(tmp_path)) if "rankyard.runner.backends.scheduler" in each.cmdline()
+        each for each in marked_processes(str(tmp_path)) if "rankyard.runner.backends.local.scheduler" in each.cmdline()
     ).kill()
     assert run.wait(120).state == "failed"
     assert run.id[-6:] not in subprocess.check_output("docker ps -a; docker network ls", shell=True, text=True)

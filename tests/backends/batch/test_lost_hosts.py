@@ -3,7 +3,7 @@
 import json
 
 from rankyard.runner.api import Target, submit, train_job
-from rankyard.runner.contract.checkpoints import newest_step
+from rankyard.runner.contract.run.checkpoints import newest_step
 from tests.support.rig import ROOT, wait_until
 from tests.support.tiny_model import make_tiny_model
 

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from rankyard.runner.api import Job, RankyardError
-from rankyard.runner.backends.batch.account import AccountFacts
-from rankyard.runner.backends.batch.disk import InputSize
-from rankyard.runner.backends.batch.quota import Quota
-from rankyard.runner.backends.batch.request import make_plan
-from rankyard.runner.backends.batch.uploads import Uploads
+from rankyard.runner.backends.batch.planning.account import AccountFacts
+from rankyard.runner.backends.batch.planning.disk import InputSize
+from rankyard.runner.backends.batch.planning.quota import Quota
+from rankyard.runner.backends.batch.planning.request import make_plan
+from rankyard.runner.backends.batch.planning.uploads import Uploads
 from rankyard.runner.backends.plan import Upload
 from rankyard.runner.base.units import GIB
 from rankyard.runner.jobs.job import BuiltInJob

@@ -9,7 +9,7 @@ import boto3
 import pytest
 
 from rankyard.runner.api import Target, load_job, open_run, submit
-from rankyard.runner.contract.checkpoints import newest_step
+from rankyard.runner.contract.run.checkpoints import newest_step
 from tests.support.account import make_stack
 from tests.support.jobs import SHARDED_TRAINING, log_text, project, read_until, start, undisturbed_weight
 from tests.support.rig import rankyard, wait_until

@@ -11,14 +11,14 @@ from botocore.exceptions import ClientError, EndpointConnectionError, ReadTimeou
 from botocore.parsers import ResponseParserError
 
 from rankyard.runner.api import Job, RankyardError, Target, list_runs, load_job, open_run, plan, submit
-from rankyard.runner.backends.batch import submit as sending
-from rankyard.runner.backends.batch.cloudwatch import CloudWatchLogs
+from rankyard.runner.backends.batch.submitting import submit as sending
+from rankyard.runner.backends.batch.watching.cloudwatch import CloudWatchLogs
 from rankyard.runner.base.aws import Aws
-from rankyard.runner.contract.inputs import open_input
-from rankyard.runner.contract.ledger import Ledger
-from rankyard.runner.contract.spec import Input
-from rankyard.runner.contract.stores import S3Store, store_holding
-from rankyard.runner.node.fencing import admit
+from rankyard.runner.contract.control.ledger import Ledger
+from rankyard.runner.contract.job.spec import Input
+from rankyard.runner.contract.storage.listings import open_input
+from rankyard.runner.contract.storage.stores import S3Store, store_holding
+from rankyard.runner.node.cluster.fencing import admit
 from rankyard.runner.runs.download import download
 from tests.support.account import publish
 from tests.support.commands import rankyard_here

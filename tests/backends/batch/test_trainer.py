@@ -10,7 +10,7 @@ import yaml
 from transformers import AutoModelForMaskedLM
 
 from rankyard.runner.api import open_run
-from rankyard.runner.contract.checkpoints import newest_step
+from rankyard.runner.contract.run.checkpoints import newest_step
 from tests.support.jobs import read_until, start
 from tests.support.rig import ROOT, rankyard, wait_until
 

@@ -9,18 +9,18 @@ import pytest
 from botocore.parsers import ResponseParserError
 from botocore.stub import Stubber
 
-from rankyard.runner.backends.batch import cloudwatch, queued
-from rankyard.runner.backends.batch.cloudwatch import CloudWatchLogs, Stream
-from rankyard.runner.backends.batch.price import price_per_hour
-from rankyard.runner.backends.batch.queued import Evidence, cause
-from rankyard.runner.backends.batch.quota import Quota, vcpu_quota
+from rankyard.runner.backends.batch.planning.price import price_per_hour
+from rankyard.runner.backends.batch.planning.quota import Quota, vcpu_quota
+from rankyard.runner.backends.batch.watching import cloudwatch, queued
+from rankyard.runner.backends.batch.watching.cloudwatch import CloudWatchLogs, Stream
+from rankyard.runner.backends.batch.watching.queued import Evidence, cause
 from rankyard.runner.backends.logs import LogReader
 from rankyard.runner.base.aws import Aws
 from rankyard.runner.base.messages import message_for
 from rankyard.runner.checks.findings import guarded
-from rankyard.runner.contract.ledger import JobEntry, Ledger
-from rankyard.runner.contract.record import BatchRecord
-from rankyard.runner.contract.stores import FolderStore
+from rankyard.runner.contract.control.ledger import JobEntry, Ledger
+from rankyard.runner.contract.run.record import BatchRecord
+from rankyard.runner.contract.storage.stores import FolderStore
 from rankyard.runner.controller.reports import JobReport, failure_of
 from tests.support.account import example_outputs
 

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from rankyard.components import SettingsError
-from rankyard.runner.contract import spot_host
+from rankyard.runner.contract.job import spot_host
 from tests.support.iam import allows
 from tests.support.pulumi_mocks import ZONES, deploy_stack
 from tests.support.rig import ROOT, wait_until

@@ -8,7 +8,7 @@ import pulumi
 import pytest
 
 from rankyard.components import SettingsError
-from rankyard.runner.contract.record import new_run_id
+from rankyard.runner.contract.run.record import new_run_id
 from tests.support import pulumi_mocks as mocks
 from tests.support.iam import allows
 from tests.support.pulumi_mocks import ACCOUNT, DIGEST, OWN_VPC, REGION, deploy_stack

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from rankyard.runner.api import load_job, submit
-from rankyard.runner.contract.checkpoints import newest_step
+from rankyard.runner.contract.run.checkpoints import newest_step
 from rankyard.runner.project.scaffold import initialise
 from tests.frameworks.running import PROGRAMS, assert_collectives_ended, assert_one_training, output_of, start
 from tests.support.jobs import supervisor

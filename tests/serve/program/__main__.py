@@ -7,7 +7,7 @@ from rankyard.components.ecs.cluster import Cluster
 from rankyard.components.ecs.fleet import FleetSettings
 from rankyard.components.ecs.service import Service
 from rankyard.components.ecs.service_settings import ServiceSettings
-from rankyard.components.network import Network, NetworkSettings
+from rankyard.components.vpc.network import Network, NetworkSettings
 
 given = json.loads(Path("settings.json").read_text())
 tags = {"team": "search"}

@@ -1,0 +1,1 @@
+"""The repository, and the images in it."""

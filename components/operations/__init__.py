@@ -1,0 +1,1 @@
+"""What looks after a stack's runs and its bill."""

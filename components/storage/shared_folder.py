@@ -1,0 +1,85 @@
+"""An encrypted EFS file system that nodes in every zone can mount."""
+
+import pulumi
+import pulumi_aws as aws
+
+from ..component import Component, Tags, depending_on
+from ..config.deployed import record_data
+from ..iam.policies import document
+from ..vpc.subnets import ByZone, Subnets, subnet_ids, with_zones
+
+_NFS_PORT = 2049
+
+
+class SharedFolder(Component):
+    """An encrypted EFS file system with a mount target in each zone. Clients need TLS and an IAM role.
+
+    Args:
+        name: The prefix of the resources' names.
+        vpc_id: The VPC of the subnets.
+        subnets: The ids of the private subnets whose nodes may mount it, as a list or by zone.
+        delete_data: Whether a destroy deletes the file system. By default it is kept.
+        tags: Tags for every resource that takes them.
+        opts: Pulumi's resource options.
+
+    Attributes:
+        file_system_id: The file system's id. Whatever uses it also waits for the mount targets.
+    """
+
+    file_system_id: pulumi.Output[str]
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        vpc_id: pulumi.Input[str],
+        subnets: Subnets,
+        delete_data: bool = False,
+        tags: Tags | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("SharedFolder", name, tags, opts)
+        data_options = self.child(retain_on_delete=not delete_data)
+        self.file_system = aws.efs.FileSystem(
+            name, encrypted=True, throughput_mode="elastic", tags={"Name": name}, opts=data_options
+        )
+        policy = aws.efs.FileSystemPolicy(
+            name, file_system_id=self.file_system.id, policy=self.file_system.arn.apply(_tls_only), opts=data_options
+        )
+        fate = "delete" if delete_data else "keep"
+        record_data(name, "file-system", self.file_system.id, self.child(), fate=fate)
+        # Nodes are admitted by address, as those of an EFA pool have no security group of their own.
+        ranges = subnet_ids(subnets).apply(
+            lambda ids: [aws.ec2.get_subnet(id=subnet, opts=self.lookup()).cidr_block for subnet in ids]
+        )
+        self.security_group = aws.ec2.SecurityGroup(
+            name,
+            vpc_id=vpc_id,
+            description="NFS from the private subnets",
+            ingress=[{"protocol": "tcp", "from_port": _NFS_PORT, "to_port": _NFS_PORT, "cidr_blocks": ranges}],
+            opts=self.child(),
+        )
+
+        def once_mountable(by_zone: ByZone) -> pulumi.Output[str]:
+            targets = [
+                aws.efs.MountTarget(
+                    f"{name}-{zone}",
+                    file_system_id=self.file_system.id,
+                    subnet_id=subnet,
+                    security_groups=[self.security_group.id],
+                    opts=self.child(delete_before_replace=True),  # A file system takes one for each zone.
+                )
+                for zone, subnet in by_zone.items()
+            ]
+            return depending_on(self.file_system.id, policy, *targets)
+
+        self.file_system_id = with_zones(subnets, once_mountable, self.lookup())
+        self.register_outputs({"fileSystemId": self.file_system_id})
+
+
+def _tls_only(arn: str) -> str:
+    """Having any policy also ends EFS's default of admitting everyone: a client then needs a role that allows it."""
+    insecure = {"Bool": {"aws:SecureTransport": "false"}}
+    return document(
+        [{"Effect": "Deny", "Principal": {"AWS": "*"}, "Action": "*", "Resource": arn, "Condition": insecure}]
+    )

@@ -1,0 +1,1 @@
+"""Runs on this machine, as processes or in Docker."""

@@ -1,0 +1,162 @@
+"""rankyard train, evaluate, predict and prepare."""
+
+from typing import Annotated, Any
+
+import typer
+
+from ..flags import setting_flags as own
+from ..flags.job_flags import BuiltInFlags, OneRankFlags
+from ..flags.options import LaunchFlags, Resume, StackFlags, SweepFlags
+
+
+def train(
+    *,
+    task: Annotated[str | None, typer.Option(help=f"{own.TASKS}.")] = None,
+    data: own.TrainData = None,
+    eval_data: own.EvalData = None,
+    model: own.BaseModel = None,
+    settings: own.TrainFlags,
+    model_zoo: own.ModelZoo = None,
+    resume: Resume = None,
+    changes: BuiltInFlags,
+    sweeping: SweepFlags,
+    how: LaunchFlags,
+    where: StackFlags,
+) -> None:
+    """Train BERT, ModernBERT, RoBERTa, DistilBERT or your own model.
+
+    \b
+    rankyard train --task classify --data reviews.csv --eval-split 0.1
+    rankyard train --task mlm --data texts/ --stack dev --nodes 2 --output trained
+
+    With --resume, every flag that is left out is as in that run, and so is where it runs.
+    """
+    from ...base.terminal import say
+    from ...bert_jobs.jobs import train_job
+    from ...bert_jobs.resuming import is_training
+    from ...bert_jobs.steps_left import NothingLeft
+    from ...jobs.job import Job
+    from ...runs.find import last_run_with, open_run
+    from ..flags.sweeps import space_of
+    from .launch import give_finished, launch_and_follow, target_like
+
+    target = where.target(how.backend, how.pass_credentials)
+    earlier = None
+    if resume == "last":
+        earlier = last_run_with("the command `train`", is_training, target)
+    elif resume:
+        earlier = open_run(resume, target)
+    if earlier:
+        target = target_like(earlier, where, how)
+    options: dict[str, Any] = {"task": task, "data": data, "eval_data": eval_data, "model": model}
+    options |= {"model_zoo": model_zoo, **settings}
+
+    def make_job(**values: Any) -> Job:
+        job = train_job(resume=earlier, target=target, read_data=how.dry_run, **options | values)
+        return job.changed(**changes)
+
+    space = space_of(sweeping, options)
+    try:
+        launch_and_follow(make_job, target, how, resume=earlier, space=space, sweeping=sweeping)
+    except NothingLeft as finished:  # No failure, so that a script may resume until it succeeds.
+        assert earlier
+        if space:
+            raise
+        say(str(finished))
+        give_finished(earlier, how)
+
+
+def evaluate(
+    *,
+    model: own.OtherModel = None,
+    data: own.TrainData = None,
+    task: Annotated[str | None, typer.Option(help=f"{own.TASKS}. Default: the model's own.")] = None,
+    settings: own.EvaluateFlags,
+    model_zoo: own.ModelZoo = None,
+    changes: BuiltInFlags,
+    sweeping: SweepFlags,
+    how: LaunchFlags,
+    where: StackFlags,
+) -> None:
+    """Measure a model by its task's metrics, into the run's summary.json."""
+    from ...bert_jobs.jobs import evaluate_job
+    from ...jobs.job import Job
+    from ..flags.sweeps import space_of
+    from .launch import launch_and_follow
+
+    target = where.target(how.backend, how.pass_credentials)
+    options: dict[str, Any] = {"task": task, "data": data, "model": model, "model_zoo": model_zoo, **settings}
+    space = space_of(sweeping, options)
+    for name in ("model", "data"):
+        if options[name] is None and name not in space:
+            raise typer.BadParameter("it is missing. Give it, or sweep it.", param_hint=f"--{name}")
+
+    def make_job(**values: Any) -> Job:
+        job = evaluate_job(target=target, read_data=how.dry_run, **options | values)
+        return job.changed(**changes)
+
+    launch_and_follow(make_job, target, how, space=space, sweeping=sweeping)
+
+
+def predict(
+    *,
+    model: own.Model,
+    data: own.Data,
+    task: Annotated[
+        str | None, typer.Option(help="embed gives the vectors of any encoder. Default: the model's own task.")
+    ] = None,
+    settings: own.PredictFlags,
+    model_zoo: own.ModelZoo = None,
+    changes: BuiltInFlags,
+    how: LaunchFlags,
+    where: StackFlags,
+) -> None:
+    """Answer each row, into the run's predictions.jsonl or predictions.csv."""
+    from ...base.terminal import say
+    from ...bert_jobs.jobs import predict_job
+    from .launch import launch_and_follow
+
+    if str(how.output).lower().endswith((".csv", ".xlsx", ".jsonl")):
+        advice = "" if settings["format"] else " For a spreadsheet, give --format csv."
+        say(
+            f"warning: --output names a folder, so the answers go to "
+            f"{how.output}/predictions.{settings['format'] or 'jsonl'}.{advice}"
+        )
+    target = where.target(how.backend, how.pass_credentials)
+    job = predict_job(
+        data, model=model, model_zoo=model_zoo, task=task, target=target, read_data=how.dry_run, **settings
+    )
+    launch_and_follow(job.changed(**changes), target, how)
+
+
+def prepare(
+    *,
+    data: own.Data,
+    task: Annotated[
+        str | None,
+        typer.Option(help="What the data is for: one of train's tasks, or predict. Default: the model's own."),
+    ] = None,
+    eval_data: own.EvalData = None,
+    model: own.BaseModel = None,
+    settings: own.PrepareFlags,
+    predict_task: Annotated[str | None, typer.Option(help="Prepare for `predict` with this --task.")] = None,
+    changes: OneRankFlags,
+    how: LaunchFlags,
+    where: StackFlags,
+) -> None:
+    """Tokenise data once, into a cache that later runs use."""
+    from ...bert_jobs.jobs import prepare_job
+    from .launch import launch_and_follow
+
+    target = where.target(how.backend, how.pass_credentials)
+    job = prepare_job(
+        data,
+        task=task,
+        eval_data=eval_data,
+        model=model,
+        predict_task=predict_task,
+        target=target,
+        read_data=how.dry_run,
+        **settings,
+    )
+    launch_and_follow(job.changed(**changes), target, how)

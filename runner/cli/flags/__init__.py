@@ -1,0 +1,1 @@
+"""The flags that commands share, and how they are parsed and listed."""

@@ -1,0 +1,1 @@
+"""The records that the client, the controller and the nodes keep together."""

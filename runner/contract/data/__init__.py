@@ -1,0 +1,1 @@
+"""Which files of an input are data, and where their prepared form lies."""

@@ -1,0 +1,1 @@
+"""Processes, threads, ports and Open MPI."""

@@ -1,0 +1,1 @@
+"""The ranks' output, and what it says about a failure."""

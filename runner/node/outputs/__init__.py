@@ -1,0 +1,1 @@
+"""Storing what the ranks write."""

@@ -1,0 +1,1 @@
+"""What other programs start by path. These import nothing of rankyard's."""

@@ -1,0 +1,1 @@
+"""What is put on a node before its ranks start."""
