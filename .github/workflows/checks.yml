@@ -23,8 +23,6 @@ jobs:
       TEST_WITHOUT: a GPU,Pulumi
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # The upgrade tests install earlier releases from the history.
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}

@@ -55,9 +55,9 @@ ONLY_MAIN = {"getRouteTables": lambda args: {"ids": ["rtb-0m"] * (args["filters"
         ({}, None),
         (routes({"transitGatewayId": "tgw-0a"}), None),
         (routes() | {"getVpcEndpoint": lambda _: {"id": "vpce-0a"}}, None),
-        (routes(), "subnet-0a, which has no route"),
-        (routes({"gatewayId": "igw-0a"}), "subnet-0a, which is public"),
-        (routes({"gatewayId": "igw-0a"}) | ONLY_MAIN, "subnet-0a, which is public"),
+        (routes(), "subnet-0a has no route"),
+        (routes({"gatewayId": "igw-0a"}), "subnet-0a is public"),
+        (routes({"gatewayId": "igw-0a"}) | ONLY_MAIN, "subnet-0a is public"),
         ({"getVpc": lambda _: {"enableDnsSupport": True, "enableDnsHostnames": False}}, "DNS host names"),
     ],
 )

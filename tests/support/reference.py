@@ -78,7 +78,9 @@ def _component_sections():
     sections = []
     for name in components.__all__:
         kind = getattr(components, name)
-        if not (name == "Images" or (inspect.isclass(kind) and issubclass(kind, pulumi.ComponentResource))):
+        if not (
+            name in ("Environment", "Images") or (inspect.isclass(kind) and issubclass(kind, pulumi.ComponentResource))
+        ):
             continue
         sections.append(f"## {name}")
         for part in inspect.getdoc(kind).split("\n\n"):

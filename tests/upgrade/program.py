@@ -4,7 +4,6 @@ Unless it was resumed, it stops after step 4, one past its checkpoint: FATE=hold
 """
 
 import hashlib
-import importlib.util
 import json
 import os
 import sys
@@ -18,17 +17,9 @@ def after_step(weight, step, rank):
     return hashlib.sha256(f"{weight} {step} {rank}".encode()).hexdigest()
 
 
-def rankyard_files():
-    """The hashes of the rankyard that this node has."""
-    runner = Path(importlib.util.find_spec("rankyard.runner").origin).parent
-    files = {path.relative_to(runner).as_posix(): path for path in runner.rglob("*.py")}
-    return {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
-
-
 def main():
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     folder, checkpoint = Path(os.environ["RANKYARD_RUN_DIR"]), os.environ.get("RANKYARD_CHECKPOINT")
-    (folder / f"rankyard-{rank}.json").write_text(json.dumps(rankyard_files()))
     state = {"step": 0, "weight": Path(os.environ["RANKYARD_INPUT_START"]).read_text() + os.environ["TOKEN"]}
     if checkpoint:
         state = json.loads(Path(checkpoint, f"shard-{rank}.json").read_text())

@@ -5,10 +5,9 @@ import torch
 from torch import Tensor, nn
 
 from ..local_attention import needs_blocks, visible_keys
-from ..operations import Operations, is_gelu
+from ..operations import Operations
 from ..unpadding import RowGroup
 from .attention import LONGEST, BlockAttention
-from .elementwise import GeluGate, Rotate
 from .linear import Linear
 
 
@@ -30,15 +29,6 @@ class CpuOperations(Operations):
             weight.grad.addmm_(grad_out.T, x)
         else:
             weight.grad.add_(grad_out.T @ x)
-
-    def gate(self, x: Tensor, activation: nn.Module) -> Tensor:
-        result: Tensor = GeluGate.apply(x) if is_gelu(activation) else super().gate(x, activation)
-        return result
-
-    def rotate(self, qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        """It overwrites `qkv`."""
-        result: Tensor = Rotate.apply(qkv, cos, sin)
-        return result
 
     def attention(
         self,

@@ -1,0 +1,36 @@
+# The whole shape: training pools, and a GPU service behind a load balancer that scales with its queue.
+# The service keeps one GPU instance running. Every key is in docs/configuration.md.
+config:
+  aws:region: us-east-1
+  rankyard:defaultPool: gpu
+  rankyard:pools:
+    cpu: # For `rankyard prepare`.
+      instanceType: m6i.4xlarge
+      maxNodes: 8
+      rootVolumeGiB: 200
+    gpu:
+      instanceType: g5.12xlarge
+      maxNodes: 4
+      rootVolumeGiB: 200
+      efa: true
+      stuckTimeout: 6h
+  rankyard:storage:
+    logRetentionDays: 90
+  rankyard:fleet:
+    instanceType: g4dn.xlarge
+    maxInstances: 8 # Four tasks, twice over during a rollout. Only running instances are billed.
+    rootVolumeGiB: 200
+    nvme: docker
+  rankyard:service:
+    model: google-bert/bert-base-uncased # After training: a run's id.
+    loadBalancer:
+      public: false
+    queue:
+      attempts: 5
+    scaling:
+      cooldown: 5m
+      steps:
+        - {messages: 0, tasks: 1}
+        - {messages: 150, tasks: 2}
+        - {messages: 300, tasks: 3}
+        - {messages: 450, tasks: 4}
