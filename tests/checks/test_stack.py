@@ -37,7 +37,7 @@ class World:
 
     def _answer(self, model, context, **_):
         if model.name in self.denied or "*" in self.denied:
-            return SimpleNamespace(status_code=403), {"Error": {"Code": "AccessDenied"}}
+            return SimpleNamespace(status_code=403, headers={}), {"Error": {"Code": "AccessDenied"}}
         if model.name == "SimulatePrincipalPolicy":
             policy = json.loads(
                 document(submitter_statements(self.stack, Account(self.stack.account, "us-east-1"), []))
@@ -46,8 +46,12 @@ class World:
             given = {each["ContextKeyName"]: each["ContextKeyValues"][0] for each in asked["ContextEntries"]}
             allowed = allows(policy, asked["ActionNames"][0], asked["ResourceArns"][0], given)
             results = [{"EvalDecision": "allowed" if allowed else "implicitDeny"}]
-            return SimpleNamespace(status_code=200), {"EvaluationResults": results}
-        return (SimpleNamespace(status_code=200), self.replies[model.name]) if model.name in self.replies else None
+            return SimpleNamespace(status_code=200, headers={}), {"EvaluationResults": results}
+        return (
+            (SimpleNamespace(status_code=200, headers={}), self.replies[model.name])
+            if model.name in self.replies
+            else None
+        )
 
     def findings(self, with_probe=False, **job):
         target = Target(outputs=self.stack)

@@ -132,7 +132,9 @@ def test_a_batch_run_is_read_from_its_bucket_with_the_cost_of_all_attempts(bare_
         {"tokens_per_second": 9321.4, "ranks": ranks(60, 62, 90, 61)},
         [attempt(1, 300, 1800, "failed", lost), attempt(2, 2400, 1800)],
         backend="batch",
-        batch=BatchRecord(log_group=bare_stack.log_group, pool=bare_stack.pools["gpu"], job_id="forgotten"),
+        batch=BatchRecord(
+            log_group=bare_stack.log_group, pool=bare_stack.pools["gpu"].model_dump(), job_id="forgotten"
+        ),
         stack="rankyard/dev",
         pool="gpu",
         instance_type="g4dn.xlarge",

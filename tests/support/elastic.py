@@ -65,7 +65,7 @@ def working_on(run, size, after=0, sign="counting from", times=1):
 
     def is_working():
         found = Membership.read(run.store) or Membership()
-        assert not found.verdict, found.verdict
+        assert not found.outcome, found.outcome
         is_new = found.generation > after and len(found.roster) == size
         return is_new and len(printed(run, found.generation, sign)) >= times and found
 

@@ -113,6 +113,7 @@ def test_a_last_rank_that_exits_3_fails_the_job_and_shows_its_lines(tmp_path, em
 
     # As 0.2 stored it with no controller, once Batch has forgotten the job.
     run.record.batch.job_id, run.record.batch.control_plan = "forgotten-by-batch", None
+    run.record.created -= 8 * 86400
     run.store.write("run.json", run.record.to_json())
     assert "last words of 2" in rankyard("status", run.id).stdout
     assert rankyard("logs", run.id, "--rank", 2).stdout == "[node 2 rank 2] last words of 2\n"
@@ -169,7 +170,7 @@ def test_a_cost_limit_stops_the_run_after_a_checkpoint_with_no_client_attached(t
     run = submit(load_job(project(tmp_path, SAVES_ON_SIGTERM, nodes=2, max_cost=50)), target)
     status = run.wait(180)
     assert (status.failure.kind, status.attempt, newest_step(run.store)) == ("cost", 1, 1)
-    assert 25 <= status.cost <= 50
+    assert 20 <= status.cost <= 50  # It stops 30 s early, to leave time to save.
 
 
 def test_a_run_from_this_machine_resumes_on_a_stack(tmp_path):

@@ -218,7 +218,8 @@ def test_a_stacks_outputs_are_found_by_its_project_with_no_clone(bare_stack, tmp
 
 
 @pytest.mark.slow
-def test_fifty_submissions_at_once_under_throttling_are_fifty_jobs(bare_stack, emulator):
+def test_fifty_submissions_at_once_under_throttling_are_fifty_jobs(bare_stack, emulator, monkeypatch):
+    monkeypatch.setattr(sending, "_SEND_PAUSES", (1,) * 11)  # One sender may get every refusal.
     target = Target(outputs=bare_stack)
     emulator.set_faults(runnable=NO_CAPACITY, throttle=10)
     with ThreadPoolExecutor(50) as threads:
