@@ -63,7 +63,7 @@ class Checkup:
         return sum(finding.result == result for findings in self.sections.values() for finding in findings)
 
     @property
-    def verdict(self) -> str:
+    def conclusion(self) -> str:
         if self.count("fail"):
             return "A job would not run: put right what failed, then check again."
         if self.count("unknown"):
@@ -81,4 +81,4 @@ class Checkup:
             for finding in findings:
                 text = f"{finding.name}: {finding.detail}" + (f"\n-> {finding.remedy}" if finding.remedy else "")
                 lines.append(f"  {LABELS[finding.result]:<16}" + text.replace("\n", "\n" + " " * 18))
-        return "\n".join([*lines, "", self.verdict])
+        return "\n".join([*lines, "", self.conclusion])

@@ -100,7 +100,7 @@ def test_no_route(world):
 
 def test_a_public_subnet(world):
     world.ec2.replace_route(RouteTableId=world.network.table, GatewayId=world.network.gateway, **ANYWHERE)
-    assert "multi-node jobs get no public address" in world.only_fault("Route out")
+    assert "instances get no public address" in world.only_fault("Route out")
 
 
 def test_a_nat_gateway_that_leads_nowhere_or_is_gone(world):
