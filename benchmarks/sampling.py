@@ -27,6 +27,7 @@ from rankyard.runner.node.inspect.sampler import Sampler
 from rankyard.runner.node.logs.log import Log
 from rankyard.runner.node.main.traceback_requests import TracebackRequests
 from rankyard.runner.node.main.usage import Monitor, UsageTally
+from rankyard.runner.node.ranks.hook import Hook
 from rankyard.runner.node.ranks.ranks import Ranks
 from tests.support.gpus import NvidiaSmi
 from tests.support.rig import running_emulator
@@ -51,8 +52,8 @@ def as_main_node(spec: Spec, store: Store, sampler: Sampler) -> Monitor:
         earlier.close_round(point)
     earlier.record.history.width = 1 << 20  # Or else the next point would halve it.
     store.write(USAGE, dump(earlier.record))
-    in_background((monitor := Monitor(spec, 2, store)).run, print)
-    in_background(TracebackRequests(spec, store).run, print)
+    in_background((monitor := Monitor(spec, 2, store, Log())).run, print)
+    in_background(TracebackRequests(spec, store, Log()).run, print)
     return monitor
 
 
@@ -64,7 +65,7 @@ def measure(case: str) -> tuple[float, int]:
         NvidiaSmi(folder / "bin").show(*[{}] * GPUS, first=first)
         os.environ["PATH"] = f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
         spec = Spec("run", ["p"], nodes or 1, GPUS, address, "", gpus_per_node=GPUS, stop_request=f"{address}/stop")
-        ranks = Ranks(folder / "ranks.sock", Log(), lambda rank: {}, print, folder / "metrics.jsonl")
+        ranks = Ranks(folder / "ranks.sock", Log(), Hook(folder), lambda rank: {}, print, folder / "metrics.jsonl")
         sampler, store = Sampler(spec, NodeContext(0, 1, folder, folder, 1), ranks, Log()), open_store(address)
         monitor = as_main_node(spec, store, sampler) if nodes else None
 

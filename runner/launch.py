@@ -21,7 +21,6 @@ from .jobs.idle_timeout import idle_timeout_notices
 from .jobs.job import DerivedJob, Job
 from .jobs.launchers import launcher_notices, launcher_problems
 from .jobs.parameter_servers import parameter_server_problems
-from .jobs.python_script import python_script_notices
 from .runs.find import open_run
 from .runs.prerequisites import prerequisites
 from .runs.remembered import remember
@@ -82,7 +81,7 @@ def make_plan(submission: Submission) -> Plan:
     for other in planned.fallbacks:
         refuse(launcher_problems(job, other.spec) + parameter_server_problems(other.spec))
     notices = variable_notices(submission.job) + elastic_notices(planned.spec)
-    notices += launcher_notices(job, planned.spec) + python_script_notices(job, planned.spec)
+    notices += launcher_notices(job, planned.spec)
     notices += batch_size_notices(job, planned.spec) + _resume_notices(submission, planned.spec.world_size)
     notices += idle_timeout_notices(planned.spec, {other.record.pool: other.spec for other in planned.fallbacks})
     if after := [each.id for each in submission.after]:

@@ -29,6 +29,9 @@ class Watcher(Protocol):
 
     def why_queued(self) -> str: ...
 
+    def keep_limits(self) -> None:
+        """End a queued run that is past a limit now, as no node is there to, and the stack may have no controller."""
+
     def logs(self, node: int | None, attempt: int | None) -> LogReader: ...
 
     def cancel(self, reason: str) -> None: ...

@@ -148,6 +148,7 @@ def spec_for(job: Job, run_id: str, *, ranks_per_node: int, **particular: Any) -
         artifacts=job.artifacts,
         requirements=job.requirements,
         parameter_servers=job.parameter_servers,
+        independent=job.independent,
         built_in=isinstance(job, BuiltInJob),
         attempts=job.attempts,
         timeout=job.timeout,
@@ -177,6 +178,7 @@ def control_for(
         fallback_after=job.fallback_after,
         join_timeout=spec.join_timeout,
         frozen_seconds=frozen,
+        queue_timeout=job.queue_timeout,
         first_attempt=spec.first_attempt,
     )
 

@@ -82,7 +82,7 @@ def resolve_model(
             found = _last_with(part, target, may_wait) if parts[1] == "last" else open_run_or_sweep(parts[1], target)
             return _made_by(found, part, target, may_wait)
         except NoSuchRun:
-            if parts[1] == "last":
+            if parts[1] == "last" or re.fullmatch(RUN_ID, parts[1]):
                 raise
     folder = once(("hub", name, weights), lambda: _from_hub(name, weights))
     return replace(_at(str(folder), target), is_from_hub=True)

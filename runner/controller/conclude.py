@@ -13,6 +13,7 @@ from ..contract.control.run_index import RunIndex, RunSummary
 from ..contract.control.sweeps import SweepRecord
 from ..contract.job.secrets import fetch_secret
 from ..contract.metrics.score import read_metric
+from ..contract.run.attempts import last_warnings
 from ..contract.run.layout import RECORD_NAME
 from ..contract.run.record import RunRecord
 from ..contract.storage.stores import S3Store
@@ -33,7 +34,7 @@ def conclude_run(plan: ControlPlan, store: S3Store, ledger: Ledger) -> bool:
     with contextlib.suppress(RankyardError):  # The record is damaged. A client that lists the run then says so.
         record = RunRecord.from_json(store.read(RECORD_NAME), store.address)
         metric = read_metric(store, record.ranked_by)
-        summary = RunSummary.of(record, ledger.outcome.state, ledger.pool, cost, metric)
+        summary = RunSummary.of(record, ledger.outcome.state, ledger.pool, cost, metric, len(last_warnings(store)))
         RunIndex.note(S3Store(f"s3://{store.bucket}", store.client), [summary])
     return _notify(store, plan.notify, Notification.of_run(plan.run_id, store, ledger.outcome, metric, cost))
 

@@ -35,13 +35,14 @@ def decide(plan: ControlPlan, stored: Ledger, seen: Observation, now: float) -> 
     jobs = [replace(entry) if entry.is_live else entry for entry in stored.jobs]
     ledger, mode = replace(stored, jobs=jobs, path=[replace(visit) for visit in stored.path]), mode_of(plan)
     update_jobs(mode, ledger, seen, now)
+    ledger.budget = seen.dependencies.budget
     own, last_attempt = mode.own_outcome(ledger, seen), mode.last_attempt(ledger, seen)
     limit = ledger.limit_reached(now, plan.timeout, plan.max_cost)
     if not own and not ledger.ending:
         from_outside = _stop_from_outside(ledger, seen) or seen.dependencies.ending
         ledger.ending = from_outside or limit or mode.out_of_attempts(ledger)
         if not ledger.ending and not seen.dependencies.waits_for:
-            ledger.ending = Scaler(mode, ledger, last_attempt + 1, now).scale()
+            ledger.ending = Scaler(mode, ledger, last_attempt + 1, now, seen.dependencies.sweep_had_nodes).scale()
     if own or ledger.ending:
         for entry in ledger.live:
             why = ledger.ending or Failure(FailureKind.RESIZE, "The run is over.")

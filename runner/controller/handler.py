@@ -12,11 +12,13 @@ from typing import Any
 from ..contract.control.ledger import Ledger
 from ..contract.control.plan import OF_A_SWEEP, ControlPlan, run_of_job
 from ..contract.control.sweeps import SweepRecord
+from ..contract.run.layout import RECORD_NAME
 from ..contract.storage.stores import S3Store, node_client
 from ..contract.system.threads import in_parallel
 from .batch_jobs import BatchJobs
 from .clients import client_without_retries
 from .conclude import conclude_run, conclude_sweep
+from .job_states import CLAIM_SECONDS
 from .reconcile import reconcile
 from .sweeps import TrialsInBucket, reconcile_sweep
 
@@ -72,8 +74,9 @@ class _Pass:
 
     def _reconcile_run(self, name: str, plan: ControlPlan) -> bool:
         store = S3Store(plan.store, self._plans.client)
-        if not store.head(Ledger.NAME):  # It has been deleted.
-            return True
+        if not store.head(RECORD_NAME):  # It has been deleted, or its client has yet to store that, or never will.
+            ledger = Ledger.read(store)
+            return ledger is None or time.time() > ledger.path[0].since + CLAIM_SECONDS
         if not (ledger := reconcile(plan, store, BatchJobs(plan, *self._clients), time.time)).outcome:
             return False
         self.ended.add(name)

@@ -13,6 +13,7 @@ from ..contract.control.ledger import Outcome
 from ..contract.control.notifications import Deliveries, Delivery
 from ..contract.control.sweeps import SweepRecord, show_values
 from ..contract.metrics.score import Metric
+from ..contract.run.attempts import last_warnings
 from ..contract.run.failures import RunState
 from ..contract.storage.stores import Store
 from .job_states import CLAIM_SECONDS
@@ -47,7 +48,9 @@ class Notification:
     def of_run(
         cls, run_id: str, store: Store, outcome: Outcome, metric: Metric | None, cost: float | None
     ) -> "Notification":
-        return cls(run_id, "run", outcome.state, _cause(outcome), metric, cost, store.address)
+        return cls(
+            run_id, "run", outcome.state, _cause(outcome), metric, cost, store.address, None, last_warnings(store)
+        )
 
     @classmethod
     def of_sweep(cls, sweep: SweepRecord, store: Store) -> "Notification":

@@ -10,7 +10,8 @@ from .reports import cannot_be_placed
 class Scaler:
     """One pass over a run that is to go on. `next_attempt` is the number that its next attempt would have."""
 
-    def __init__(self, mode: Mode, ledger: Ledger, next_attempt: int, now: float) -> None:
+    def __init__(self, mode: Mode, ledger: Ledger, next_attempt: int, now: float, sweep_had_nodes: float) -> None:
+        self._sweep_had_nodes = sweep_had_nodes
         self._mode, self._ledger, self._next_attempt, self._now = mode, ledger, next_attempt, now
         self._plan, self._fewest = mode.plan, mode.fewest_jobs
 
@@ -47,6 +48,8 @@ class Scaler:
         closes_at = plan.pool(ledger.pool).closes_at
         if closes_at is not None and self._now >= closes_at:
             return block_ends()
+        if plan.queue_timeout and min(self._seconds_short(), self._seconds_since_nodes()) >= plan.queue_timeout:
+            return self._queued_too_long()
         newest = {entry.slot: entry for entry in ledger.jobs if entry.pool == ledger.pool}
         if sum(entry.state.has_instance for entry in ledger.active) < self._fewest:
             for entry in newest.values():
@@ -57,6 +60,24 @@ class Scaler:
         if len(taken) + sum(fault is None for fault in faults.values()) < self._fewest:
             return next(filter(None, faults.values()))
         return None
+
+    def _seconds_short(self) -> float:
+        """For how long the run has lacked nodes in this pool. A wait for a Capacity Block does not count."""
+        since = self._ledger.short_since
+        return 0 if since is None else self._now - max(since, self._opens_at)
+
+    def _seconds_since_nodes(self) -> float:
+        """With no controller, no pass may have seen that the run had nodes. A trial waits for its sweep's others."""
+        stops = [stop for entry in self._ledger.jobs for _, stop in entry.spans if stop]
+        return self._now - max([self._sweep_had_nodes, *stops])
+
+    def _queued_too_long(self) -> Failure:
+        said = next((f" (Batch says: {entry.reason})" for entry in self._ledger.active if entry.reason), "")
+        return Failure(
+            FailureKind.CAPACITY,
+            f"The run did not get its nodes within {self._plan.queue_timeout} s.{said} Raise queue_timeout, name more "
+            "pools, or see: rankyard check",
+        )
 
     def _is_early(self, entry: JobEntry) -> bool:
         """Whether it was sent before its Capacity Block began, so that Batch's word on it may date from then."""
@@ -78,7 +99,7 @@ class Scaler:
         for entry in ledger.active:
             if entry.state == JobState.QUEUED and cannot_be_placed(entry.reason) and not self._is_early(entry):
                 return f"Batch says: {entry.reason}"
-        if self._now >= max(ledger.short_since, self._opens_at) + self._plan.fallback_after:
+        if self._seconds_short() >= self._plan.fallback_after:
             return f"It did not get its nodes within {self._plan.fallback_after} s."
         return None
 
@@ -113,9 +134,9 @@ class Scaler:
         """How many more jobs could boot with the money that is left."""
         plan, pool = self._plan, self._plan.pool(self._ledger.pool)
         price = max(pool.prices.values(), default=0) * plan.nodes_per_job
-        if not plan.max_cost or not price:
+        if not (most := self._ledger.budget or plan.max_cost) or not price:
             return self._ledger.wanted
-        left = plan.max_cost - (self._ledger.cost(self._now) or 0)
+        left = most - (self._ledger.cost(self._now) or 0)
         return max(int(left // (price * (pool.boot_seconds + SAVING_SECONDS) / 3600)), 0)
 
     def _give_up_extra(self, wanted: int) -> None:

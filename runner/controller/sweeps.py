@@ -1,5 +1,6 @@
 """One pass over one sweep: note the trials that have ended, admit more, keep its budget, and name the winner."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,6 +10,7 @@ from ..contract.control.sweeps import SweepRecord, TrialEntry, trial_location
 from ..contract.data.prepared import PREPARED_MARKER
 from ..contract.job.timeouts import SAVING_SECONDS
 from ..contract.metrics.score import Metric, read_metric
+from ..contract.run.attempts import last_warnings
 from ..contract.run.failures import Failure, FailureKind
 from ..contract.run.layout import METRICS, SUMMARY
 from ..contract.storage.stores import S3Store, Store
@@ -27,6 +29,8 @@ class TrialReport:
     outcome: Outcome | None = None
     cost: float | None = None  # Of one that is not over: what it will have cost by the next pass.
     metric: Metric | None = None
+    warnings: Sequence[str] = ()
+    has_nodes: bool = False
 
 
 class Trials(Protocol):
@@ -61,6 +65,9 @@ def advance(
     for trial in sweep.live:
         if (report := reports[trial.id]).outcome:
             trial.outcome, trial.cost, trial.metric = report.outcome, report.cost, report.metric
+            trial.warnings = list(report.warnings)
+    if any(report.has_nodes for report in reports.values()):
+        sweep.had_nodes = now
     for trial in sweep.trials:
         trial.unprepared = [folder for folder in trial.unprepared if folder not in prepared]
     spent = sum(trial.cost or 0 for trial in sweep.trials)
@@ -73,6 +80,7 @@ def advance(
         sweep.end(OUT_OF_MONEY)
     if sweep.is_submitted and not sweep.ending and not earlier.waits_for:
         _admit(sweep, spent)
+        _share_budget(sweep, reports)
     for trial in sweep.trials:
         if sweep.ending and not trial.is_admitted:
             trial.outcome = Outcome(0, sweep.ending)
@@ -92,6 +100,17 @@ def _admit(sweep: SweepRecord, spent: float) -> None:
                 sweep.end(OUT_OF_MONEY)
             return
         trial.is_admitted = True
+
+
+def _share_budget(sweep: SweepRecord, reports: dict[str, TrialReport]) -> None:
+    """The shares add up to what is left. One is kept back for each free place, so admitting a trial lowers no other."""
+    if not sweep.max_cost or not sweep.live:
+        return
+    own = {trial.id: max(reports.get(trial.id, TrialReport()).cost or 0, trial.start_cost) for trial in sweep.live}
+    left = sweep.max_cost - sum(own.values()) - sum(trial.cost or 0 for trial in sweep.trials)
+    places = min(sweep.at_once, sum(not trial.outcome for trial in sweep.trials))
+    for trial in sweep.live:
+        trial.budget = own[trial.id] + left / places
 
 
 def _choose_winner(sweep: SweepRecord) -> Failure | None:
@@ -127,9 +146,11 @@ class TrialsInBucket:
         if (ledger := Ledger.read(store)) is None:
             return TrialReport(DELETED)
         if not ledger.outcome:
-            return TrialReport(cost=ledger.cost(now + _LOOK_AHEAD_SECONDS))
+            return TrialReport(
+                cost=ledger.cost(now + _LOOK_AHEAD_SECONDS), has_nodes=any(job.is_running for job in ledger.jobs)
+            )
         metric = read_metric(store, sweep.ranked_by)
-        return TrialReport(ledger.outcome, ledger.cost(now), metric)
+        return TrialReport(ledger.outcome, ledger.cost(now), metric, last_warnings(store))
 
     def outcome_of(self, folder: str) -> Outcome | None:
         return stored_outcome(S3Store(folder, self._s3))

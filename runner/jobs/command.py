@@ -4,33 +4,22 @@ import difflib
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from ..contract.job.variables import ALWAYS_SET, CHECKPOINT, OF_A_POOL, OWN_NAME, names_in, variable_for
 from .job import BuiltInJob, Job
 
-SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
-_LONGEST_SCRIPT = 100_000
+_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 _BARE = re.compile(rf"\$\{{?({OWN_NAME})\b")
 _ANY_REFERENCE = re.compile(r"(?P<escape>\$)?\$\((?P<name>\w+)\)")
 
 
-def shell_text(command: list[str]) -> str | None:
+def _shell_text(command: list[str]) -> str | None:
     """The word that a shell reads, in a command like `sh -c TEXT`."""
-    shell = next((index for index, word in enumerate(command) if posixpath.basename(word) in SHELLS), len(command))
+    shell = next((index for index, word in enumerate(command) if posixpath.basename(word) in _SHELLS), len(command))
     for index in range(shell + 1, len(command) - 1):
         if re.fullmatch(r"-[a-z]*c[a-z]*", command[index]):
             return command[index + 1]
     return None
-
-
-def read_script(job: Job, name: str) -> str:
-    """The start of a script that the command names. It is empty if that is not at hand, as one in the image is not."""
-    try:
-        with Path(job.source or "/", name).open(errors="replace") as script:
-            return script.read(_LONGEST_SCRIPT)
-    except (OSError, ValueError):
-        return ""
 
 
 def with_own_values(job: Job) -> Job:
@@ -80,7 +69,7 @@ def variable_problems(job: Job) -> list[str]:
     if names_in(job.command[0]) == [CHECKPOINT]:
         found.append(f"The command starts with {job.command[0]}, but there may be no checkpoint. Name a program first.")
     for flag, word in zip(job.command, job.command[1:], strict=False):
-        if word.startswith(alone) and re.fullmatch(r"--?\w[\w.-]*", flag) and word != shell_text(job.command):
+        if word.startswith(alone) and re.fullmatch(r"--?\w[\w.-]*", flag) and word != _shell_text(job.command):
             found.append(
                 f"command has {flag} {word}, which with no checkpoint would leave {flag} without a value. "
                 f"Write them as one word, which is then left out whole: {flag}={word}"
@@ -89,7 +78,7 @@ def variable_problems(job: Job) -> list[str]:
 
 
 def variable_notices(job: Job) -> list[str]:
-    found, read_by_shell = [], shell_text(job.command)
+    found, read_by_shell = [], _shell_text(job.command)
     for key, text in texts_of(job):
         if key == "command" and text == read_by_shell:
             continue

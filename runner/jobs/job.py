@@ -125,7 +125,7 @@ Duration = Annotated[int, Field(gt=0, le=LONGEST_SECONDS), BeforeValidator(_seco
 class Flag:
     """Gives a field of `Job` a flag, whose help is the field's description."""
 
-    metavar: str
+    metavar: str  # Empty for a switch.
     names: tuple[str, ...] = ()  # Default: the field's name.
     of_program: bool = False  # The built-in jobs set it themselves.
     of_backend: bool = False  # It is not carried over to a run on another backend.
@@ -194,6 +194,9 @@ class Job(_StrictModel):
     parameter_servers: Annotated[int, Flag("N", of_program=True)] = Field(
         0, ge=0, le=1000, description="How many of the nodes are TensorFlow's parameter servers."
     )
+    independent: Annotated[bool, Flag("", of_program=True)] = Field(
+        False, description="Let each node train a model of its own. Otherwise a run whose nodes do that is stopped."
+    )
     resources: Annotated[
         Resources,
         BeforeValidator(_pairs, json_schema_input_type=Resources | str),
@@ -215,7 +218,7 @@ class Job(_StrictModel):
         1800, description="How long nodes that have started wait for the others."
     )
     queue_timeout: Annotated[Duration, Flag("TIME")] = Field(
-        3600, description="How long the client waits for a job that stays queued."
+        3600, description="End the run once it has waited this long for nodes in its last pool."
     )
     max_cost: Annotated[float | None, Flag("DOLLARS", of_backend=True)] = Field(
         None, gt=0, le=10**12, description="The most dollars to spend on Batch, over all attempts or a sweep's trials."

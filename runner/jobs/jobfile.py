@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from ..base.folders import real_path
 from ..base.terminal import shortened
 from ..base.validation import Location, problems
+from ..contract.text import some_of
 from ..errors import RankyardError
 from .job import Job
 
@@ -31,7 +32,13 @@ def load_job(path: Path | str, *, command: list[str] | None = None) -> Job:
     Raises:
         RankyardError: The file is missing or has faults. The message gives the line and key of each.
     """
-    path = Path(path)
+    try:
+        return _load(Path(path), command)
+    except RankyardError as error:
+        raise _with_unseen_cause(error, Path(path)) from None
+
+
+def _load(path: Path, command: list[str] | None) -> Job:
     reader = _Reader(path)
     values = reader.read()
     if command:
@@ -51,13 +58,18 @@ def load_job(path: Path | str, *, command: list[str] | None = None) -> Job:
 
 
 def _advice(error: yaml.MarkedYAMLError) -> str:
-    """Text that was copied from a web page has faults that cannot be seen, or that look like part of the file."""
     near = "".join(mark.get_snippet() or "" for mark in (error.context_mark, error.problem_mark) if mark)
-    if "\N{NO-BREAK SPACE}" in near:
-        return "There is a no-break space on this line or the one before. Type a plain space in its place."
     if "```" in near:
         return "Remove Markdown's ``` lines."
     return "Indent with spaces, and quote a value that starts with a symbol or holds a colon."
+
+
+def _with_unseen_cause(error: RankyardError, path: Path) -> RankyardError:
+    """Text from a web page may have no-break spaces. They look like spaces, and YAML may stumble many lines later."""
+    lines = path.read_bytes().split(b"\n") if path.is_file() and path.stat().st_size <= _LARGEST_FILE else []
+    if not (found := [str(n) for n, line in enumerate(lines, 1) if "\N{NO-BREAK SPACE}".encode() in line]):
+        return error
+    return RankyardError(f"{path} has a no-break space on line {some_of(found)}. Type plain spaces there.\n{error}")
 
 
 class _Reader:

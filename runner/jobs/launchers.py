@@ -6,7 +6,6 @@ import re
 from ..contract.job.launchers import ACCELERATE, TORCHRUN, Launcher, find_launcher, program_index
 from ..contract.job.spec import Spec
 from ..contract.job.variables import OF_A_RANK, names_in
-from .command import SHELLS, read_script, shell_text
 from .job import Job
 
 # These reach other nodes by ssh, and would start a whole job of their own from each rank.
@@ -92,7 +91,7 @@ def _accelerate_conflicts(options: dict[str, str], nodes: int) -> dict[str, str]
 
 def launcher_notices(job: Job, spec: Spec) -> list[str]:
     if not (launcher := find_launcher(job.command)):
-        return _script_notices(job, spec) if spec.world_size > 1 else []
+        return []
     asked = launcher.options.get("nproc-per-node", "")
     count = f"as many processes as {asked!r} gives" if asked and not _number(asked) else None
     count = count or f"{spec.launcher_processes} process(es)"
@@ -107,39 +106,3 @@ def launcher_notices(job: Job, spec: Spec) -> list[str]:
     if launcher.name == ACCELERATE and "config-file" in launcher.options:
         found.append(f"The machines and processes in {launcher.options['config-file']} give way to the job's.")
     return found
-
-
-def _script_notices(job: Job, spec: Spec) -> list[str]:
-    """A script may choose among its lines as it runs, so what looks wrong in it is only pointed out."""
-    text = re.sub(r"(?m)(^|\s)#.*", "", _script(job)).replace("\\\n", " ")
-    found = []
-    for options in re.findall(r"(?:\btorchrun|torch\.distributed\.(?:run|launch))\s(.*)", text):
-        if spec.ranks_per_node > 1:
-            found.append(
-                f"The script calls torchrun, and runs {spec.ranks_per_node} times on each node. "
-                "Set ranks_per_node to 1, so that one torchrun has the whole node."
-            )
-        if lone := re.search(r"--standalone|--nnodes?[= ]+1(?![\d:])|--node.rank[= ]+\d+", options):
-            found.append(
-                f"The script gives torchrun {lone[0]}, so the nodes will not join one training. Remove that flag."
-            )
-    if re.search(r"\baccelerate[ -]+launch\b", text):
-        found.append(
-            "The script calls accelerate launch, which rankyard can tell about the nodes only when it is the command. "
-            "Each rank may train alone."
-        )
-    if nested := re.search(rf"(?m)(?:^|[;&|]|\bexec )\s*({'|'.join(_NESTED)})\s", text):
-        found.append(f"The script calls {nested[1]}, so each rank will start a job of its own. Remove {nested[1]}.")
-    return list(dict.fromkeys(found))
-
-
-def _script(job: Job) -> str:
-    """The shell script that the command runs, if it is at hand."""
-    if text := shell_text(job.command):
-        return text
-    words = job.command[program_index(job.command) :]
-    if posixpath.basename(words[0]) in SHELLS:
-        words = [word for word in words[1:] if not word.startswith("-")]
-    elif not words[0].endswith(".sh"):
-        return ""
-    return read_script(job, words[0]) if words else ""

@@ -30,6 +30,7 @@ from .inspect.tracebacks import TracebackCollector
 from .logs.log import Log
 from .outputs.sync import Saver
 from .ranks.command import rank_program
+from .ranks.hook import Hook
 from .ranks.mpi import Mpi
 from .ranks.ranks import Ranks
 from .staging.workspace import Workspace
@@ -54,11 +55,13 @@ class Supervisor:
         self._workspace = Workspace(spec, context, store, log)
         self.saver = Saver(spec, context, self._workspace, store, log, link.send)
         self._socket = context.private / "ranks.sock"
-        self._ranks = Ranks(self._socket, log, self._program_for, link.send, self._workspace.run_dir / METRICS)
+        self._hook = Hook(context.private)
+        metrics = self._workspace.run_dir / METRICS
+        self._ranks = Ranks(self._socket, log, self._hook, self._program_for, link.send, metrics)
         self._sampler = Sampler(spec, context, self._ranks, log)
-        self._collector = TracebackCollector(context, log)
-        self._entrance = ShellServer(context, store, self._shell_surroundings)
-        self._reading_stacks = threading.Lock()
+        self._collector = TracebackCollector(context.node, self._hook, log)
+        self._shells = ShellServer(context, store, log, self._shell_surroundings)
+        self._reading_tracebacks = threading.Lock()
         self._mpi: Mpi | None = None
         self._peers: Peers | None = None
         self._finishing: threading.Thread | None = None
@@ -114,7 +117,8 @@ class Supervisor:
             self._mpi.end()
 
     def clean_up(self) -> None:
-        """Delete this node's working folder, unless it holds files that could not be stored."""
+        """End any shells, and delete this node's working folder, unless it holds files that could not be stored."""
+        self._shells.close()
         if self._stored_everything:
             shutil.rmtree(self._context.scratch, ignore_errors=True)
 
@@ -126,8 +130,8 @@ class Supervisor:
             self._link.send("failed", failure=vars(staging_failure(error, self._context.node)))
 
     def _fetch(self) -> None:
-        self._entrance.open()
-        self._collector.install()
+        self._shells.open()
+        self._hook.install()
         if failure := check_gpus(self._spec, self._context.node, self._log):
             self._link.send("failed", failure=vars(failure))
             return
@@ -151,6 +155,7 @@ class Supervisor:
         self._peers = Peers(**message["peers"])
         self.saver.start()
         in_background(self._watch_activity)
+        in_background(self._watch_for_leader)
         self._link.send("ready")
 
     def _start_mpi(self, message: Message) -> None:
@@ -174,7 +179,7 @@ class Supervisor:
             staged=self._workspace.variables | {TIMES_VARIABLE: str(times_file(self._context, rank))},
         )
         if environment := program.get("environment"):
-            environment["PYTHONPATH"] = self._collector.search_path(environment.get("PYTHONPATH"))
+            environment["PYTHONPATH"] = self._hook.search_path(environment.get("PYTHONPATH"))
         return program
 
     def _shell_surroundings(self) -> Message:
@@ -188,7 +193,7 @@ class Supervisor:
         }
 
     def _tracebacks(self) -> list[Traceback]:
-        with self._reading_stacks:
+        with self._reading_tracebacks:
             return self._collector.collect(self._ranks.pids())
 
     def _send_tracebacks(self, request: str) -> None:
@@ -203,6 +208,13 @@ class Supervisor:
                 self._link.send("active")
             checked = time.monotonic()
 
+    def _watch_for_leader(self) -> None:
+        """A program may take a few steps alone before it joins the others, so it is given some time."""
+        patience = self._spec.timeouts.alone
+        while (self._hook.seconds_as_leader() or 0) < patience:
+            time.sleep(patience / 10)
+        self._link.send("leads")
+
     def _watch_for_notice(self) -> None:
         while from_host(spot_host.NOTICE) is None:
             time.sleep(0.2)
@@ -213,14 +225,16 @@ class Supervisor:
         time.sleep(seconds)
         self._out_of_time.set()
 
-    def _begin_to_finish(self, number: int, grace: float, succeeded: bool = False, log_stacks: bool = False) -> None:
+    def _begin_to_finish(
+        self, number: int, grace: float, succeeded: bool = False, log_tracebacks: bool = False
+    ) -> None:
         if not self._finishing:
-            self._finishing = in_background(self._finish, number, grace, succeeded, log_stacks)
+            self._finishing = in_background(self._finish, number, grace, succeeded, log_tracebacks)
 
-    def _finish(self, number: int, grace: float, succeeded: bool, log_stacks: bool) -> None:
+    def _finish(self, number: int, grace: float, succeeded: bool, log_tracebacks: bool) -> None:
         node, account = self._context.node, {}
         try:
-            if log_stacks:
+            if log_tracebacks:
                 self._log.say("\n".join(map(str, self._tracebacks())))
             self._stop_ranks(number, grace)
             upload = in_background(self._upload_last, succeeded)
@@ -246,7 +260,7 @@ class Supervisor:
         self._ranks.stop(number, grace)
         kill_descendants(spare=self._mpi.pids if self._mpi else ())  # What the ranks left behind may still be writing.
         self.saver.stop()
-        self._link.send("stopped")
+        self._link.send("stopped", leads=self._hook.seconds_as_leader() is not None)
 
     def _upload_last(self, succeeded: bool) -> None:
         self.saver.upload_last(succeeded=succeeded)

@@ -114,7 +114,6 @@ class Run(Submitted):
 
         Raises:
             RankyardError: The run has no such node or rank.
-            StillWaiting: With `follow`, the run stayed queued for longer than the job's queue_timeout.
         """
         nodes = self.record.max_nodes or self.record.nodes
         if node is not None and not 0 <= node < nodes:
@@ -144,7 +143,7 @@ class Run(Submitted):
             The run's final status.
 
         Raises:
-            StillWaiting: `timeout` passed, or the job's queue_timeout did. The run is not cancelled.
+            StillWaiting: `timeout` passed. The run is not cancelled.
         """
         for event in self._follow(None, None, timeout, with_lines=bool(on_line), explain=bool(on_queued)):
             if isinstance(event, LogLine) and on_line and event.attempt >= self.record.first_attempt:
@@ -163,22 +162,16 @@ class Run(Submitted):
     ) -> Iterator[LogLine | str]:
         """New lines, and each new reason why the run is queued."""
         reader = self._watcher.logs(node, attempt)
-        began = last_unqueued = last_line = time.monotonic()
+        began = last_line = time.monotonic()
         explain_at, reason = began + _EXPLAIN_AFTER_SECONDS, ""
         while not (status := self._watcher.status()).finished:
             now = time.monotonic()
-            if status.waits_for:  # That may take days, and is no fault of the queue's.
-                last_unqueued = now
             if status.state != RunState.QUEUED:
-                last_unqueued, explain_at = now, now + _EXPLAIN_AFTER_SECONDS
-            elif now - last_unqueued > (longest_wait := self.record.job["queue_timeout"]):
-                why = self._watcher.why_queued()
-                raise StillWaiting(
-                    f"The run is still queued after {show_seconds(longest_wait)}. {why}\n{self.still_on()}"
-                )
-            elif explain and now >= explain_at:
+                explain_at = now + _EXPLAIN_AFTER_SECONDS
+            elif now >= explain_at:
                 explain_at = now + _EXPLAIN_EVERY_SECONDS
-                if (why := self._watcher.why_queued()) != reason:
+                self._watcher.keep_limits()
+                if explain and (why := self._watcher.why_queued()) != reason:
                     reason = why
                     yield reason
             if timeout is not None and now - began > timeout:

@@ -111,7 +111,7 @@ class SummaryReader:
         if is_unknown := bool(status.failure and status.failure.kind == FailureKind.UNKNOWN):
             say(f"Run {run_id} is listed as failed. {status.reason}")
         pool = status.path[-1].pool if status.path else run.record.pool
-        summary = RunSummary.of(run.record, status.state, pool, status.cost, None)
+        summary = RunSummary.of(run.record, status.state, pool, status.cost, None, len(status.warnings))
         if status.size is not None:
             summary = replace(summary, nodes=f"{status.size} of {summary.nodes}")
         return summary, status.finished and not is_unknown

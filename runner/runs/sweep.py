@@ -180,21 +180,13 @@ class Sweep(Submitted):
             The sweep's final status.
 
         Raises:
-            StillWaiting: `timeout` passed, or no trial got nodes within the job's queue_timeout. It is not cancelled.
+            StillWaiting: `timeout` passed. The sweep is not cancelled.
         """
-        began = last_unqueued = time.monotonic()
+        began = time.monotonic()
         while not (status := self.status(explain=False)).finished:
-            now, live = time.monotonic(), self.record.live
             if on_status:
                 on_status(status)
-            if not live or any(each.state == RunState.RUNNING for each in status.trials):
-                last_unqueued = now
-            elif now - last_unqueued > (longest := self.trial(live[0].id).record.job["queue_timeout"]):
-                why = self.trial(live[0].id).status().reason
-                raise StillWaiting(
-                    f"Its trials are still queued after {show_seconds(longest)}. {why}\n{self.still_on()}"
-                )
-            if timeout is not None and now - began > timeout:
+            if timeout is not None and time.monotonic() - began > timeout:
                 raise StillWaiting(
                     f"The sweep is still {status.state} after {show_seconds(timeout)}.\n{self.still_on()}"
                 )

@@ -65,6 +65,11 @@ def test_an_option_of_another_command_or_of_none_is_refused():
         evaluate_job("a.txt", model="m", epochs=2)
 
 
+def test_a_teammates_run_is_not_looked_for_on_the_hub(topics):
+    with pytest.raises(RankyardError, match="--stack"):
+        evaluate_job(topics, model="classify-20260101-120000-0a1b2c")
+
+
 def test_settings_survive_the_command_line():
     settings = Settings(task="classify", text_column="a=b $X", label_column="2", epochs=0.5, from_scratch=True)
     settings = replace(settings, label_names=["a, b", "'"], header=False, model_layout={"columns": {"text": "="}})

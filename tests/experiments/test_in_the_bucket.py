@@ -3,15 +3,18 @@
 import json
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import boto3
 import pytest
 
 from rankyard.components.iam.user_policies import deleter_statements, submitter_statements
-from rankyard.runner.api import Job, RankyardError, delete_run, open_run, plan, submit_sweep, survey_runs
+from rankyard.runner.api import Job, RankyardError, delete_run, list_runs, open_run, plan, submit_sweep, survey_runs
 from rankyard.runner.contract.control.ledger import Ledger
 from rankyard.runner.contract.control.run_index import INDEX, RunIndex
 from rankyard.runner.contract.run.failures import Failure
+from rankyard.runner.contract.storage.stores import S3Store
+from rankyard.runner.controller import handler
 from tests.stack.calls import check_allowed, recorded_calls
 from tests.support.account import publish
 from tests.support.commands import rankyard_here
@@ -190,3 +193,26 @@ def test_a_winner_or_a_kept_runs_input_goes_only_by_force(stack):
         delete_run(sweep)
     assert delete_run(loser).files and delete_run(winner, only_checkpoints=True).files
     assert delete_run(sweep, force=True).runs == [winner.id]
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_run_whose_client_dies_before_its_record_is_stored_never_existed(stack, is_held, monkeypatch):
+    earlier, write = stack.queued("first"), S3Store.write
+
+    def die_at_the_record(store, name, *more, **options):
+        if name == "run.json":
+            raise KeyboardInterrupt
+        write(store, name, *more, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(S3Store, "write", die_at_the_record)
+        stack.queued("half", after=[earlier] * is_held)
+    (plan,) = [name for name in stack.bucket.list("control/") if "/half-" in name]
+    stack.finish(earlier)
+    assert stack.bucket.head(plan)  # Its client may only be slow.
+
+    monkeypatch.setattr(handler, "CLAIM_SECONDS", 0)
+    stack.reconcile()
+    ledger = Ledger.require(S3Store(f"{stack.bucket.address}/runs/{Path(plan).stem}", stack.bucket.client))
+    assert not stack.bucket.head(plan) and not any(job.job_id for job in ledger.jobs)
+    assert [run.id for run in list_runs(stack.target)] == [earlier.id]

@@ -3,14 +3,20 @@
 import pytest
 
 from rankyard.runner.api import Job, RankyardError
+from rankyard.runner.backends.local.sweep import TrialsInFolder
 from rankyard.runner.contract.control.ledger import Outcome
 from rankyard.runner.contract.control.notifications import Deliveries
+from rankyard.runner.contract.control.sweeps import SweepRecord, TrialEntry
 from rankyard.runner.contract.metrics.score import Metric
+from rankyard.runner.contract.records import dump
 from rankyard.runner.contract.run.failures import Failure
 from rankyard.runner.contract.storage.stores import FolderStore
 from rankyard.runner.contract.system.ports import free_port
 from rankyard.runner.contract.system.threads import in_parallel
 from rankyard.runner.controller.notify import Notification, deliver, post
+from rankyard.runner.controller.sweeps import reconcile_sweep
+from tests.support.commands import rankyard_here
+from tests.support.stored_runs import stored_run
 
 
 @pytest.fixture
@@ -74,3 +80,17 @@ def test_an_address_in_a_job_is_refused_without_being_shown():
     with pytest.raises(RankyardError, match="is a secret") as refusal:
         Job(command=["true"]).replace(notify="https://hooks.example.com/hush-hush")
     assert "hush" not in str(refusal.value)
+
+
+def test_a_runs_warnings_reach_its_message_its_sweep_and_the_list(tmp_path):
+    store = FolderStore(stored_run(tmp_path / "run-1", warnings=["big.bin is not stored."]))
+    assert "warning: big.bin is not stored." in Notification.of_run("run-1", store, Outcome(1), None, None).text
+
+    sweep = SweepRecord("s", "local", "me", 0, [TrialEntry("run-1", {}, is_admitted=True)], 1, is_submitted=True)
+    FolderStore(tmp_path).write(SweepRecord.NAME, dump(sweep))
+    sweep = reconcile_sweep(FolderStore(tmp_path), TrialsInFolder(str(tmp_path)), 0)
+    assert Notification.of_sweep(sweep, store).warnings == ["run-1: big.bin is not stored."]
+    assert "warning: run-1: big.bin is not stored." in rankyard_here("status", tmp_path).stdout
+
+    heading, row = rankyard_here("jobs", "--name=run-1").stdout.splitlines()
+    assert (heading.split()[-1], row.split()[-1]) == ("WARNINGS", "1")

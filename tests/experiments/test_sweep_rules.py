@@ -33,7 +33,7 @@ class Schedule:
         self.world = World(seed)
         choose = self.world.random.choice
         self.store, self.ticks, self.outcomes = MemoryStore(self.world), Counter(), {}
-        self.first_ends, self.first_verdict = choose([0, 0, 5]), Outcome(1, choose([None] * 9 + [Failure("x", "No.")]))
+        self.first_ends, self.first_outcome = choose([0, 0, 5]), Outcome(1, choose([None] * 9 + [Failure("x", "No.")]))
         self.tick, self.has_data = 0, False
         trials = [TrialEntry(f"t{n}", {}, START_COST, ["data"]) for n in range(choose([1, 3, 8]))]
         self.lengths = {trial.id: choose([1, 3, 9]) for trial in trials}
@@ -50,7 +50,7 @@ class Schedule:
         return TrialReport(self.outcomes[trial.id], cost, Metric("m", self.values[trial.id]))
 
     def outcome_of(self, folder):
-        return self.first_verdict if self.tick >= self.first_ends else None
+        return self.first_outcome if self.tick >= self.first_ends else None
 
     def is_prepared(self, folder):
         return self.has_data
@@ -61,12 +61,15 @@ class Schedule:
     def run_trials(self, sweep):
         running = []
         for run_id in [trial.id for trial in sweep.trials if trial.id not in self.outcomes]:
-            if (turn := Dependencies.on_sweep(sweep, run_id)).ending:
-                self.outcomes[run_id] = Outcome(1, turn.ending)
-            elif not turn.waits_for:
+            if (others := Dependencies.on_sweep(sweep, run_id)).ending:
+                self.outcomes[run_id] = Outcome(1, others.ending)
+            elif not others.waits_for:
                 running.append(run_id)
         assert len(running) <= (sweep.at_once if self.has_data else 1), "too many trials run"
-        assert not running or self.outcome_of("first") == Outcome(1, None), "a trial starts before its turn"
+        assert not running or self.outcome_of("first") == Outcome(1, None), "a trial starts before its others"
+        if sweep.max_cost and running:
+            shares = sum(sweep.trial(run_id).budget for run_id in running) + sum(t.cost or 0 for t in sweep.trials)
+            assert shares <= sweep.max_cost + 1e-9, "with no controller, its trials would spend past its limit"
         for run_id in running:
             self.ticks[run_id] += 1
             self.has_data |= self.ticks[run_id] >= 2
@@ -123,7 +126,7 @@ def test_the_schedules_would_find_a_sweep_that_admits_too_freely(monkeypatch):
 
 def test_a_sweep_whose_client_died_while_submitting_starts_nothing_and_ends():
     schedule = Schedule(0)
-    schedule.world.is_stormy, schedule.first_ends, schedule.first_verdict = False, 0, Outcome(1, None)
+    schedule.world.is_stormy, schedule.first_ends, schedule.first_outcome = False, 0, Outcome(1, None)
     SweepRecord.update(schedule.store, lambda sweep: setattr(sweep, "is_submitted", False))
     assert not reconcile_sweep(schedule.store, schedule, 3600).has_started
     assert "submission was interrupted" in reconcile_sweep(schedule.store, schedule, 86400).outcome.failure.message

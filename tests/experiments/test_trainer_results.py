@@ -33,3 +33,29 @@ def test_the_controller_may_read_every_file_that_a_metric_comes_from():
     policy = {"Statement": controller_statements(stack, [], Account(stack.account, stack.region))}
     for name in ("summary.json", "metrics.jsonl", "out/eval_results.json", "out/checkpoint-1/trainer_state.json"):
         assert allows(policy, "s3:GetObject", f"arn:aws:s3:::{stack.bucket}/runs/job-1/{name}", {}), name
+
+
+@pytest.mark.parametrize(
+    ("last", "loss", "accuracy"),
+    [
+        ({"loss": 0.0, "grad_norm": math.nan}, None, None),
+        ({"loss": "NaN"}, None, None),
+        ({"loss": None}, None, 0.5),
+        ({"loss": 0.3, "grad_norm": math.inf}, 0.3, 0.5),
+    ],
+    ids=["as Trainer hides it", "as text", "not measured", "a step that fp16 skipped"],
+)
+@pytest.mark.parametrize("file", ["metrics.jsonl", "out/trainer_state.json"])
+def test_a_run_that_diverged_has_no_figure_to_be_ranked_by(tmp_path, file, last, loss, accuracy):
+    store, rows = FolderStore(tmp_path), [{"step": 1, "loss": 0.7, "grad_norm": 1.0}, {"step": 2} | last]
+    state = json.dumps({"global_step": 2, "log_history": rows})
+    store.write(file, ("\n".join(map(json.dumps, rows)) if file == "metrics.jsonl" else state).encode())
+    store.write("out/eval_results.json", b'{"eval_accuracy": 0.5}')
+    assert (read_metric(store, "loss").value, read_metric(store, "accuracy").value) == (loss, accuracy)
+
+
+def test_null_in_a_summary_is_not_passed_over_for_an_earlier_value(tmp_path):
+    store = FolderStore(tmp_path)
+    store.write("summary.json", b'{"error": NaN}')
+    store.write("metrics.jsonl", b'{"step": 1, "error": 0.1}')
+    assert read_metric(store, "error") == Metric("error", None)

@@ -154,39 +154,3 @@ def test_what_cannot_be_one_training_is_refused(command, message):
 )
 def test_on_one_node_those_commands_are_right(command):
     assert planned(command, nodes=1).spec.world_size == 1
-
-
-@pytest.mark.parametrize(
-    ("script", "ranks", "notice"),
-    [
-        ("torchrun \\\n  --standalone p.py", 1, "gives torchrun --standalone"),
-        ("python -m torch.distributed.run --nnodes=1 p.py", 1, "gives torchrun --nnodes=1"),
-        ("torchrun p.py", 2, "Set ranks_per_node to 1"),
-        ("accelerate launch p.py", 1, "only when it is the command"),
-        ("make && mpirun -np 2 ./a.out", 1, "Remove mpirun"),
-        ("# torchrun --standalone p.py\npip install deepspeed -q\ntorchrun --nnodes 16 p.py", 1, None),
-    ],
-)
-def test_a_script_that_looks_wrong_gets_a_notice(tmp_path, script, ranks, notice):
-    (tmp_path / "go.sh").write_text(script)
-    for command in ("bash -e go.sh", "./go.sh", shlex.join(["sh", "-c", script])):
-        notices = planned(command, source=tmp_path, ranks_per_node=ranks).notices
-        assert [notice in each for each in notices] == ([True] if notice else [])
-
-
-@pytest.mark.parametrize(
-    ("script", "command", "notice"),
-    [
-        ("from mpi4py import MPI", "python3 -u p.py", "run: python3 -m mpi4py p.py"),
-        ("from mpi4py import MPI", "python3 -m mpi4py p.py", None),
-        ("from mpi4py import MPI\nMPI.COMM_WORLD.Abort(1)", "python3 p.py", None),
-        ("import pytorch_lightning as pl\npl.Trainer()", "python3 p.py", "may train alone"),
-        ("import lightning\nlightning.Trainer(**flags)", "python3 p.py --num_nodes=2", None),
-        ("# import lightning\nfrom transformers import Trainer\nTrainer()", "python3 p.py", None),
-    ],
-)
-def test_a_python_script_that_would_hang_or_train_alone_gets_a_notice(tmp_path, script, command, notice):
-    (tmp_path / "p.py").write_text(script)
-    notices = planned(command, source=tmp_path).notices
-    assert [notice in each for each in notices] == ([True] if notice else [])
-    assert planned(command, source=tmp_path, nodes=1).notices == []

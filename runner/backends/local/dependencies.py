@@ -60,7 +60,9 @@ def wait_for_dependencies(
         else:
             others = Dependencies.on_runs({each: outcome_in(folder) for each, folder in after.items()})
         if (reason := store.read(STOP_REQUEST)) is not None:
-            others = Dependencies(ending=Failure(FailureKind.CANCELLED, reason.decode(errors="replace")))
+            others = Dependencies(
+                ending=Failure(FailureKind.CANCELLED, reason.decode(errors="replace") or "It was stopped.")
+            )
         if not others.waits_for:
             return others.ending
         if others.waits_for != told:
@@ -69,8 +71,7 @@ def wait_for_dependencies(
 
 
 def stop_with_sweep(sweep: str, cancel: Callable[[str], None]) -> None:
-    """A trial that has started goes on if only its sweep's process has gone."""
-    while not ((record := SweepRecord.read(FolderStore(Path(sweep)))) and record.ending):
+    while not ((record := read_sweep(Path(sweep))) and record.ending):
         time.sleep(LOOK_SECONDS)
     cancel(record.ending.message)
 

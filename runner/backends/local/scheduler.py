@@ -98,7 +98,7 @@ class Scheduler:
                 record.warnings.append(record.failure.message)
             record.state, record.failure = (
                 RunState.CANCELLED,
-                Failure(FailureKind.CANCELLED, self._stop_request.read_text()),
+                Failure(FailureKind.CANCELLED, self._stop_request.read_text() or "The run was stopped."),
             )
         if not record.ended:
             record.ended = record.updated = time.time()

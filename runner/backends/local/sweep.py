@@ -13,6 +13,7 @@ from pathlib import Path
 from ...contract.control.ledger import Outcome
 from ...contract.control.sweeps import SweepRecord, TrialEntry, trial_location
 from ...contract.metrics.score import read_metric
+from ...contract.run.attempts import last_warnings
 from ...contract.run.failures import Failure, FailureKind
 from ...contract.run.layout import WINNER, WORK
 from ...contract.storage.stores import FolderStore
@@ -30,7 +31,8 @@ class TrialsInFolder:
         folder = trial_location(self._folder, trial.id)
         if (outcome := outcome_in(folder)) is None:
             return TrialReport()
-        return TrialReport(outcome, metric=read_metric(FolderStore(Path(folder)), sweep.ranked_by))
+        store = FolderStore(Path(folder))
+        return TrialReport(outcome, None, read_metric(store, sweep.ranked_by), last_warnings(store))
 
     def outcome_of(self, folder: str) -> Outcome | None:
         return outcome_in(folder)

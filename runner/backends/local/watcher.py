@@ -70,13 +70,18 @@ class FolderWatcher:
     def why_queued(self) -> str:
         return self.status().reason
 
+    def keep_limits(self) -> None:
+        """Its scheduler does."""
+
     def logs(self, node: int | None, attempt: int | None) -> LogReader:
         return LogReader(self._store, node, attempt, is_over=lambda: not self._is_running())
 
     def cancel(self, reason: str) -> None:
         with contextlib.suppress(FileNotFoundError):  # It has just ended.
             draft = self._work / "cancel.tmp"
-            draft.write_text(reason)
+            draft.touch()
+            with contextlib.suppress(OSError):  # On a full disk, an empty file says enough.
+                draft.write_text(reason)
             draft.replace(self.stop_request)
 
     def resize(self, nodes: int) -> None:

@@ -56,11 +56,13 @@ def _rows(survey: "Survey") -> list[str]:
     from ...runs.survey import place_of, short_name
     from ..output.tables import show_dollars, table
 
-    rows = [("RUN", "STATE", "WHERE", "NODES", "STARTED", "METRIC", "COST", "BY")]
+    last = "WARNINGS" if any(run.warnings for run in survey.runs) else ""
+    rows = [("RUN", "STATE", "WHERE", "NODES", "STARTED", "METRIC", "COST", "BY", last)]
     for run in survey.runs:
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created))
         metric, cost = str(run.metric or "-"), show_dollars(run.cost) if run.stack else "-"
-        rows.append((run.id, run.state, place_of(run), run.nodes, started, metric, cost, short_name(run.submitter)))
+        by, warnings = short_name(run.submitter), str(run.warnings or "")
+        rows.append((run.id, run.state, place_of(run), run.nodes, started, metric, cost, by, warnings))
     return table(rows)
 
 

@@ -24,10 +24,11 @@ def _flags(of_program: bool, without: str = "") -> dict[str, Any]:
             option = Option(
                 *each.names or [flag(name)],
                 help=text + " Repeatable." * each.repeats,
-                metavar=each.metavar,
+                metavar=each.metavar or None,
                 rich_help_panel="What the program is given" if each.of_program or each.repeats else "Nodes and limits",
             )
-            flags[name] = Annotated[list[str] | None, option] if each.repeats else Annotated[str | None, option]
+            kind: Any = list[str] if each.repeats else str if each.metavar else bool
+            flags[name] = Annotated[kind | None, option]
     return flags
 
 

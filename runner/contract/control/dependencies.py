@@ -14,10 +14,12 @@ _LONGEST_CAUSE = 1000  # In a long chain, each cause holds the one before.
 
 @dataclass(frozen=True)
 class Dependencies:
-    """What other runs, or its sweep, mean for a run. With neither field set, it may start."""
+    """What other runs, or its sweep, mean for a run. With neither of the first two fields set, it may start."""
 
     waits_for: list[str] = field(default_factory=list)  # The ids of runs, or of its sweep.
     ending: Failure | None = None  # Why it is never to start, or must stop.
+    budget: float | None = None  # Its share of its sweep's dollars.
+    sweep_had_nodes: float = 0  # When any of that sweep's trials last did.
 
     @classmethod
     def on_runs(cls, outcomes: Mapping[str, Outcome | None]) -> "Dependencies":
@@ -35,7 +37,8 @@ class Dependencies:
     def on_sweep(cls, sweep: SweepRecord | None, run_id: str) -> "Dependencies":
         if sweep is None:
             return cls(ending=Failure(FailureKind.CANCELLED, "Its sweep has been deleted."))
-        return cls([] if sweep.ending or sweep.trial(run_id).is_admitted else [sweep.id], sweep.ending)
+        trial = sweep.trial(run_id)
+        return cls([] if sweep.ending or trial.is_admitted else [sweep.id], sweep.ending, trial.budget, sweep.had_nodes)
 
 
 def stored_outcome(store: ReadOnlyStore) -> Outcome | None:

@@ -144,6 +144,7 @@ class Ledger(SharedRecord):
     short_since: float | None = None  # Since when too few jobs have had an instance.
     idle_since: float | None = None  # Since when some have been running, but too few to train.
     paused_until: float = 0
+    budget: float | None = None  # Of a trial: its share of its sweep's dollars, which stands for its own limit.
     ending: Failure | None = None  # Why the controller is ending the run.
     outcome: Outcome | None = field(default=None, metadata=stored_as("verdict"))  # Set once every job has ended.
     format: int = 1
@@ -202,7 +203,7 @@ class Ledger(SharedRecord):
 
     def limit_reached(self, now: float, timeout: int | None, max_cost: float | None) -> Failure | None:
         """The cost limit counts as reached a little early, which leaves the ranks time to save."""
-        if max_cost and (self.cost(now + SAVING_SECONDS) or 0) >= max_cost:
+        if (most := self.budget or max_cost) and (self.cost(now + SAVING_SECONDS) or 0) >= most:
             return out_of_money()
         if timeout and self.seconds_run(now) >= timeout:
             return out_of_time(timeout)

@@ -50,6 +50,7 @@ class ControlPlan:
     after: dict[str, str] = field(default_factory=dict)  # The folders of the runs that it waits for, by id.
     sweep: str | None = None  # The folder of the sweep whose trial it is.
     notify: list[str] = field(default_factory=list)  # Topics' ARNs, and the names of webhooks' secrets.
+    queue_timeout: int | None = None
     format: int = 1
 
     @property
@@ -72,6 +73,7 @@ class ControlPlan:
         ledger = Ledger(self.nodes // self.nodes_per_job, [PoolVisit(self.pools[0].name, now)])
         if not self.is_held:
             self.claim(ledger, 0, self.first_attempt, now)
+            ledger.short_since = now
         return ledger
 
     def claim(self, ledger: Ledger, slot: int, first_attempt: int, now: float) -> None:

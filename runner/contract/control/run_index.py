@@ -34,6 +34,7 @@ class RunSummary:
         cost: The dollars that it has spent. None when the price is unknown, or nothing is billed.
         metric: Its main metric, if it has any.
         sweep: The id of the sweep whose trial it is.
+        warnings: How many it ended with. Its status has them.
     """
 
     id: str
@@ -48,10 +49,17 @@ class RunSummary:
     cost: float | None
     metric: Metric | None
     sweep: str | None
+    warnings: int = 0
 
     @classmethod
     def of(
-        cls, record: RunRecord, state: RunState, pool: str | None, cost: float | None, metric: Metric | None
+        cls,
+        record: RunRecord,
+        state: RunState,
+        pool: str | None,
+        cost: float | None,
+        metric: Metric | None,
+        warnings: int = 0,
     ) -> "RunSummary":
         return cls(
             **{key: getattr(record, key) for key in ("id", "submitter", "created", "backend", "stack", "sweep")},
@@ -61,6 +69,7 @@ class RunSummary:
             pool=pool,
             cost=cost,
             metric=metric,
+            warnings=warnings,
         )
 
 

@@ -25,9 +25,11 @@ class TrialEntry:
     start_cost: float = 0  # The dollars that booting and stopping its nodes take.
     unprepared: list[str] = field(default_factory=list)  # As in its plan.
     is_admitted: bool = False
+    budget: float | None = None  # Its share of the sweep's dollars, which its nodes keep to even with no controller.
     outcome: Outcome | None = field(default=None, metadata=stored_as("verdict"))  # The rest is set with it.
     cost: float | None = None
     metric: Metric | None = None
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def value(self) -> float | None:
@@ -52,6 +54,7 @@ class SweepRecord(SharedRecord):
     after: dict[str, str] = field(default_factory=dict)  # The folders of the runs that it waits for, by id.
     notify: list[str] = field(default_factory=list)
     is_submitted: bool = False  # No trial starts before all are stored.
+    had_nodes: float = 0  # When a trial was last seen to run on a stack.
     ending: Failure | None = None
     outcome: Outcome | None = field(default=None, metadata=stored_as("verdict"))
     winner: str | None = None
@@ -71,7 +74,7 @@ class SweepRecord(SharedRecord):
 
     @property
     def warnings(self) -> list[str]:
-        """Sentences about the trials that had no part in choosing the winner."""
+        """The trials' own, and sentences about those that had no part in choosing the winner."""
         ended = [trial for trial in self.trials if trial.outcome]
         failed = [trial.id for trial in ended if trial.outcome and trial.outcome.failure]
         unranked = [trial.id for trial in ended if trial.id not in failed and trial.value is None]
@@ -80,7 +83,11 @@ class SweepRecord(SharedRecord):
             found.append(f"{len(failed)} of {len(self.trials)} trials did not succeed: {some_of(failed)}.")
         if unranked and self.winner and self.rank_by:
             found.append(f"{len(unranked)} trial(s) gave no number for {self.rank_by.metric}: {some_of(unranked)}.")
-        return found
+        by_text: dict[str, list[str]] = {}
+        for trial in self.trials:
+            for text in trial.warnings:
+                by_text.setdefault(text, []).append(trial.id)
+        return found + [f"{some_of(ids)}: {text}" for text, ids in by_text.items()]
 
     def trial(self, run_id: str) -> TrialEntry:
         return next(trial for trial in self.trials if trial.id == run_id)

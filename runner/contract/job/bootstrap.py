@@ -18,17 +18,21 @@ RETRY_EXIT_CODE = 75  # The one exit of the main node that asks for another atte
 def fetch(address: str, sha256: str) -> bytes:
     try:
         import boto3
+        from botocore.exceptions import HTTPClientError, IncompleteReadError
     except ImportError:
         sys.exit("rankyard: this image has no boto3. Add `pip install boto3` to its Dockerfile.")
     bucket, _, key = address[len("s3://") :].partition("/")
-    try:
-        content: bytes = boto3.client("s3").get_object(Bucket=bucket, Key=key)["Body"].read()
-    except Exception as error:
-        print(
-            f"rankyard: cannot read {address}: {error}. Check the role, and the subnet's route to S3.", file=sys.stderr
-        )
-        status = (getattr(error, "response", None) or {}).get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        sys.exit(RETRY_EXIT_CODE if status >= 500 else 1)
+    for tries_left in (2, 1, 0):  # boto3 does not try again once it has begun to read the body.
+        try:
+            content: bytes = boto3.client("s3").get_object(Bucket=bucket, Key=key)["Body"].read()
+            break
+        except Exception as error:
+            is_cut_off = isinstance(error, (HTTPClientError, IncompleteReadError))
+            if not (is_cut_off and tries_left):
+                advice = "Check the role, and the subnet's route to S3."
+                print(f"rankyard: cannot read {address}: {error}. {advice}", file=sys.stderr)
+                status = (getattr(error, "response", None) or {}).get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+                sys.exit(RETRY_EXIT_CODE if is_cut_off or status >= 500 else 1)
     if hashlib.sha256(content).hexdigest() != sha256:
         sys.exit(f"rankyard: {address} does not have the expected hash. Delete it, and submit again.")
     return content

@@ -50,6 +50,7 @@ class Spec:
     gpus_per_node: int = 0
     launcher_processes: int | None = None  # If the command starts the node's processes itself, how many it should.
     parameter_servers: int = 0  # How many of the last nodes are these.
+    independent: bool = False  # The nodes may each train alone.
     artifacts: list[str] = field(default_factory=list)
     requirements: str | None = None  # The file's name within the source.
     stop_request: str | None = None  # A file at this address cancels the run, and holds the reason.

@@ -33,6 +33,7 @@ class Timeouts:
     rejoin: float = 30  # For the members of an elastic run, which are running already, to find their main node.
     gather_here: float = 3  # How long an elastic run's nodes wait for others that are on their way.
     gather_on_batch: float = 30
+    alone: float = 30  # How long nodes may each train by themselves before the run is stopped.
     upload_retry: float = 1  # The first pause after the last upload has failed. Later ones are longer.
 
     @classmethod

@@ -13,6 +13,7 @@ from ..records import DEEPEST
 from ..run.layout import METRICS
 
 MOST_CURVES = 200
+_NOT_FINITE = ("nan", "inf", "infinity")  # As programs write such numbers to keep their JSON valid.
 
 
 @dataclass
@@ -46,8 +47,15 @@ class Curve:
 class Metrics:
     curves: dict[str, Curve] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    ends_undefined: set[str] = field(default_factory=set)  # The names whose last value is not a finite number.
+    ends_undefined: dict[str, float | None] = field(default_factory=dict)  # Last values that are null or not finite.
     times: "array[float]" = field(default_factory=lambda: array("d"))  # Of the rows that have one.
+
+    @property
+    def has_diverged(self) -> bool:
+        """Trainer logs a loss that is not finite as 0. Alone, such a gradient is only a step that fp16 skipped."""
+        not_finite = [name for name, value in self.ends_undefined.items() if value is not None]
+        loss = self.curves.get("loss")
+        return "loss" in not_finite or ("grad_norm" in not_finite and loss is not None and loss.values[-1] == 0)
 
 
 def number(value: Any) -> float | None:
@@ -74,13 +82,15 @@ def metrics_of(rows: Iterable[dict[str, Any] | None], file: str, unit: str) -> M
         if (time := number(row.pop("time", None))) is not None:
             metrics.times.append(time)
         for name, written in numbers_in(row):
+            if written is None and name not in metrics.curves and not name.startswith("eval/"):
+                continue  # It may never be a number.
             if name not in metrics.curves and len(metrics.curves) + len(not_finite) >= MOST_CURVES:
                 has_too_many = True
             elif (value := number(written)) is None:
                 not_finite.setdefault(name, step)
-                metrics.ends_undefined.add(name)
+                metrics.ends_undefined[name] = written
             else:
-                metrics.ends_undefined.discard(name)
+                metrics.ends_undefined.pop(name, None)
                 if name not in metrics.curves:
                     metrics.curves[name] = Curve()
                 metrics.curves[name].add(step, value)
@@ -105,8 +115,9 @@ def _row(line: bytes) -> dict[str, Any]:
 
 def numbers_in(row: dict[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, float | None]]:
     for key, value in row.items():
-        # The trainer writes null for a figure that is undefined.
-        if type(value) in (int, float) or (value is None and prefix == "eval/"):
+        if type(value) in (int, float) or value is None:
             yield prefix + key, value
+        elif isinstance(value, str) and value.lower().lstrip("+-") in _NOT_FINITE:
+            yield prefix + key, math.nan
         elif isinstance(value, dict) and depth < DEEPEST:
             yield from numbers_in(value, f"{prefix}{key}/", depth + 1)

@@ -75,13 +75,11 @@ def read_metric(store: ReadOnlyStore, name: str | None = None) -> Metric | None:
     for wanted in (f"eval/{name}", name):
         for source in ("of_summary", "of_metrics", "of_results", "of_trainer"):
             if wanted in (found := getattr(figures, source)):
-                return Metric(wanted, found[wanted])
+                return Metric(wanted, None if figures.has_diverged else found[wanted])
     return None
 
 
 class _LastFigures:
-    """Each file is read only if those before it lack the figure."""
-
     def __init__(self, store: ReadOnlyStore) -> None:
         self._store = store
 
@@ -112,10 +110,23 @@ class _LastFigures:
         return {grouped_name(name): number(value) for name, value in numbers_in(self._summary)}
 
     @cached_property
+    def _own_curves(self) -> Metrics:
+        size = self._sizes.get(METRICS, 0)
+        return read_metrics(self._read(METRICS, max(size - _LAST_BYTES, 0), _LAST_BYTES).splitlines() if size else ())
+
+    @cached_property
+    def _trainers_curves(self) -> Metrics:
+        sizes = [size for name, size in self._sizes.items() if name.endswith(TRAINER_STATE)]
+        return read_trainer_metrics(self._store) if 0 < max(sizes, default=0) <= _LARGEST_JSON else Metrics()
+
+    @property
+    def has_diverged(self) -> bool:
+        """Its weights are then no numbers, whatever it gives for a figure such as accuracy."""
+        return self._own_curves.has_diverged or self._trainers_curves.has_diverged
+
+    @property
     def of_metrics(self) -> dict[str, float | None]:
-        if not (size := self._sizes.get(METRICS)):
-            return {}
-        return _last_values(read_metrics(self._read(METRICS, max(size - _LAST_BYTES, 0), _LAST_BYTES).splitlines()))
+        return _last_values(self._own_curves)
 
     @cached_property
     def of_results(self) -> dict[str, float | None]:
@@ -125,10 +136,9 @@ class _LastFigures:
         found = results.items() if isinstance(results, dict) else ()
         return {grouped_name(name): number(value) for name, value in found}
 
-    @cached_property
+    @property
     def of_trainer(self) -> dict[str, float | None]:
-        sizes = [size for name, size in self._sizes.items() if name.endswith(TRAINER_STATE)]
-        return _last_values(read_trainer_metrics(self._store)) if 0 < max(sizes, default=0) <= _LARGEST_JSON else {}
+        return _last_values(self._trainers_curves)
 
 
 def _last_values(metrics: Metrics) -> dict[str, float | None]:

@@ -91,3 +91,8 @@ def earlier_losses(earlier: Sequence[Attempt]) -> list[str]:
             for warning in warnings
         ]
     return losses
+
+
+def last_warnings(store: ReadOnlyStore) -> list[str]:
+    """Those with which a run ended. Each attempt repeats any that still hold."""
+    return [warning for last in read_attempts(store)[-1:] for warning in last.warnings]

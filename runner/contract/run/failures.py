@@ -31,6 +31,7 @@ class RunState(StrEnum):
 class FailureKind(StrEnum):
     # The program, or what it was given.
     PROGRAM = "program"
+    ALONE = "alone"  # The nodes did not join one training.
     MEMORY = "memory"
     DISK = "disk"
     IMAGE = "image"

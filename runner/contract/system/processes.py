@@ -66,3 +66,12 @@ def reap_orphans() -> None:
             for pid in exited & earlier:
                 os.waitpid(pid, os.WNOHANG)
         earlier = exited
+
+
+def kill_with_variable(name: str, value: str) -> None:
+    """Kill every process that was started with this in its environment."""
+    wanted = os.fsencode(f"{name}={value}")
+    for file in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):  # It has gone, or is another user's.
+            if wanted in file.read_bytes().split(b"\0"):
+                os.kill(int(file.parent.name), signal.SIGKILL)

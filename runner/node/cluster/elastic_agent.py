@@ -87,7 +87,7 @@ class ElasticAgent:
 
     def _send_heartbeats(self) -> None:
         while True:
-            with contextlib.suppress(Exception):  # The next one will do.
+            with self._log.tolerating("store its heartbeat"):
                 Heartbeat(time.time(), from_host(spot_host.INSTANCE_TYPE)).save(self._store, self._entry.number)
             time.sleep(self._spec.timeouts.record)
 

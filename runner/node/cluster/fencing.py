@@ -1,6 +1,5 @@
 """Keeps a node to what the ledger says: whether its job may train, when it must stop, and when it may write no more."""
 
-import contextlib
 import copy
 import os
 import time
@@ -76,10 +75,14 @@ def is_replaced(ledger: Ledger, membership: Membership | None, job: int, attempt
 def watch(store: Store, why_stop_now: Callable[[], Failure | None], drain: Callable[[Failure], None]) -> None:
     """For ever: pass on each new reason to stop the ranks."""
     told = None
-    while True:
-        if (why := why_stop_now()) and why != told:
-            drain(told := why)
-        time.sleep(poll_seconds(store))
+    try:
+        while True:
+            if (why := why_stop_now()) and why != told:
+                drain(told := why)
+            time.sleep(poll_seconds(store))
+    except Exception as error:
+        drain(Failure(FailureKind.LOST, f"The main node can no longer keep the run's limits: {error!r}", 0))
+        raise
 
 
 class Fence:
@@ -89,12 +92,13 @@ class Fence:
         self, store: Store, job: int, attempt: int, read_membership: Callable[[], Membership | None] = lambda: None
     ) -> None:
         self._store, self._job, self._attempt, self._read_membership = store, job, attempt, read_membership
+        self._log = Log()
         self._look()
         store.fence = self._check
 
     def latest_ledger(self) -> Ledger:
         """A copy, to count with. While the store is out of reach it is the last that was read, so limits still hold."""
-        with contextlib.suppress(Exception):
+        with self._log.tolerating("read the run's ledger"):
             self._look()
         return copy.deepcopy(self._ledger)
 
@@ -107,7 +111,7 @@ class Fence:
         began = time.monotonic()
         membership, ledger = self._read_membership(), Ledger.require(self._store)
         if is_replaced(ledger, membership, self._job, self._attempt):
-            Log().say(f"The run has gone on without this node, so its part in attempt {self._attempt} ends.")
+            self._log.say(f"The run has gone on without this node, so its part in attempt {self._attempt} ends.")
             kill_descendants()
             os._exit(REPLACED_EXIT_CODE)
         self._ledger, self.membership, self._looked = ledger, membership, began

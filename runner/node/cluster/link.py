@@ -8,9 +8,11 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ...contract.system.threads import in_background
+from ..logs.log import Log
 
 Message = dict[str, Any]
 _BEATS = 12  # Heartbeats in the time that the other end may be silent.
@@ -110,3 +112,21 @@ class Link:
         self._lost.set()
         self._connection.close()
         deliver({"type": "lost", "how": how})
+
+
+def serve_for_ever(listener: socket.socket, serve: Callable[[socket.socket], None], log: Log) -> None:
+    def accept() -> None:
+        while True:
+            with log.tolerating("accept a connection"):
+                in_background(serve, listener.accept()[0])
+                continue
+            time.sleep(1)  # Such as with no descriptor free, when the next call would fail at once too.
+
+    in_background(accept)
+
+
+def listen_at(path: Path, serve: Callable[[socket.socket], None], log: Log) -> None:
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(str(path))
+    listener.listen(1024)
+    serve_for_ever(listener, serve, log)

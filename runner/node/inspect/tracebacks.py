@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shlex
-import shutil
 import signal
 import sys
 import time
@@ -13,8 +12,8 @@ from pathlib import Path
 
 from ...contract.run.tracebacks import Traceback
 from ...contract.system.processes import process_trees
-from ..context import NodeContext
 from ..logs.log import Log
+from ..ranks.hook import Hook
 from ..scripts import sitecustomize
 
 _THREAD_SECONDS, _SIGNAL_SECONDS = 2, 1
@@ -62,18 +61,8 @@ class _Hooked:
 
 
 class TracebackCollector:
-    def __init__(self, context: NodeContext, log: Log) -> None:
-        self._node, self._log = context.node, log
-        self._folder = context.private.resolve() / "python"
-        self._hook = self._folder / "sitecustomize.py"
-
-    def install(self) -> None:
-        self._folder.mkdir()
-        shutil.copyfile(sitecustomize.__file__, self._hook)
-
-    def search_path(self, own: str | None) -> str:
-        """A rank's PYTHONPATH, with the hook before the job's own."""
-        return os.pathsep.join(filter(None, [str(self._folder), own]))
+    def __init__(self, node: int, hook: Hook, log: Log) -> None:
+        self._node, self._hook, self._log = node, hook, log
 
     def collect(self, pids: dict[int, int]) -> list[Traceback]:
         """`pids` are those of the ranks that run here, by rank."""
@@ -104,7 +93,7 @@ class TracebackCollector:
         _wait_for(silent, _SIGNAL_SECONDS)
         found = []
         for each in hooked:
-            text = self._log.redact(each.text(self._hook))
+            text = self._log.redact(each.text(self._hook.file))
             if len(text) > _LONGEST_TRACEBACKS:
                 text = text[:_LONGEST_TRACEBACKS].rpartition("\n")[0] + "\n... and more, which is left out."
             found.append(replace(each.about, text=text, problem="" if text else _NO_ANSWER))
@@ -117,7 +106,7 @@ class TracebackCollector:
                 with contextlib.suppress(OSError):
                     targets[os.readlink(link).removesuffix(" (deleted)")] = link
         requests, tracebacks = (
-            targets.get(f"{self._folder}/{n}-{pid}") for n in (sitecustomize.REQUESTS, sitecustomize.TRACEBACKS)
+            targets.get(f"{self._hook.folder}/{n}-{pid}") for n in (sitecustomize.REQUESTS, sitecustomize.TRACEBACKS)
         )
         return _Hooked(self._about(rank, pid), requests, tracebacks) if requests and tracebacks else None
 

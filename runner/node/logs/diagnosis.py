@@ -33,6 +33,8 @@ _TRANSPORT = re.compile(
     r"|Rendezvous(Connection|Timeout)Error"
 )
 _UNEQUAL_SIZES = re.compile(r"op\.preamble\.length <= op\.nbytes")  # Gloo's transport says so, but is not at fault.
+# As env, a shell and the rank's shim show a carriage return.
+_WINDOWS_LINE_END = re.compile(r"\\r['\u2019]: (No such file|command not found)|\^M: bad interpreter")
 _WORKER_KILLED = re.compile(r"exitcode +: -9 |died with <Signals.SIGKILL|terminated with signal SIGKILL")
 
 
@@ -76,17 +78,23 @@ class RankExit:
     time: float
     lines: list[str]
     killed_for_memory: bool = False
+    has_returned: bool = False  # It is known to have chosen its exit code, so any error in its lines was caught.
 
     @property
     def last_error(self) -> str:
         """The rank's last error, or else its last lines, so that an earlier warning is not taken for the cause."""
-        if starts := error_starts(self.lines):
+        if (starts := error_starts(self.lines)) and not self._went_on_after(starts[-1]):
             return error_at(self.lines, starts[-1])
         # In a C program, Open MPI's notice of an abort stands between rules, below the program's own words.
         rules = [index for index, line in enumerate(self.lines) if line.startswith("-" * 70)]
         end = rules[-2] if len(rules) > 1 else len(self.lines)
         words = [line for line in self.lines[:end] if not line.startswith(" ") and not _WARNING.search(line)]
         return "\n".join([*words[-1:], *self.lines[end:]])
+
+    def _went_on_after(self, start: int) -> bool:
+        """A program that catches an error and gives up says little more. One that handles it goes on with its work."""
+        later = [line for line in self.lines[start + 1 :] if not line.startswith(" ") and not _WARNING.search(line)]
+        return self.has_returned and len(later) >= ERROR_LINES
 
     @property
     def may_be_secondary(self) -> bool:
@@ -125,6 +133,8 @@ def _cause(ended: RankExit, gone_before: list[int]) -> tuple[FailureKind, str]:
             FailureKind.PROGRAM,
             "The ranks gave one collective tensors of different sizes, or called different collectives.",
         )
+    if any(map(_WINDOWS_LINE_END.search, ended.lines)):
+        return FailureKind.PROGRAM, "A script has Windows line ends. Save it with LF, as dos2unix does."
     if "ModuleNotFoundError: " in words:
         return FailureKind.PROGRAM, "If a package is missing, list it in a file, and name that with `requirements`."
     if ended.may_be_secondary and gone_before:

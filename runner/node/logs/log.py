@@ -78,6 +78,7 @@ class Log:
             self._files["The log's copy in the run's folder"] = _LogFile(descriptor)
         self._writing = threading.Lock()
         self._secrets = Redactor()
+        self._tolerated: set[tuple[str, type]] = set()
 
     def add_secrets(self, values: Iterable[str]) -> None:
         self._secrets.add(values)
@@ -93,6 +94,16 @@ class Log:
     def redact_failure(self, failure: Failure) -> Failure:
         lines = self.redact("\n".join(failure.lines)).split("\n") if failure.lines else []
         return replace(failure, message=self.redact(failure.message), lines=lines)
+
+    @contextlib.contextmanager
+    def tolerating(self, work: str) -> Iterator[None]:
+        """For a step of a loop that must go on. Each kind of error is said once."""
+        try:
+            yield
+        except Exception as error:
+            if (work, type(error)) not in self._tolerated:
+                self._tolerated.add((work, type(error)))
+                self.say(f"warning: This node could not {work}, and goes on trying. {type(error).__name__}: {error}")
 
     def say_uncaught(self, error: BaseException | None) -> None:
         """Python's own report would pass the log by, and an error may quote a file's name."""

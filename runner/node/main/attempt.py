@@ -37,7 +37,7 @@ class MainAttempt:
                 store.write(RESERVE, os.urandom(_RESERVE_BYTES))
         faulty_hosts = {each.faulty_host for each in self.earlier if each.faulty_host}
         self.coordinator = Coordinator(spec, log, faulty_hosts)
-        self._monitor, self._tracebacks = Monitor(spec, attempt, store), TracebackRequests(spec, store)
+        self._monitor, self._tracebacks = Monitor(spec, attempt, store, log), TracebackRequests(spec, store, log)
         self.coordinator.receivers = {"sample": self._monitor.receive, "tracebacks": self._tracebacks.receive}
 
     def connect_own_node(self) -> Link:
@@ -88,9 +88,10 @@ class MainAttempt:
             return
         store, name = store_holding(self._spec.stop_request)
         while True:
-            with contextlib.suppress(Exception):  # If no answer comes, the client ends the job in Batch's way.
+            with self.log.tolerating("show the scheduler that it is alive"):
                 if isinstance(self._store, FolderStore):
                     os.utime(self._store.folder / LOCK)  # The scheduler takes a main node that stops this for frozen.
+            with self.log.tolerating("look for a request to stop"):  # The client then ends the job in Batch's way.
                 if not self.record.cancelled and (reason := store.read(name)) is not None:
                     self.record.cancelled = time.time()
                     self.coordinator.cancel(reason.decode(errors="replace") or "The run was stopped.")
@@ -115,5 +116,5 @@ class MainAttempt:
             self._try_to_save()
 
     def _try_to_save(self) -> None:
-        with contextlib.suppress(Exception):  # The next one will do.
+        with self.log.tolerating("store the attempt's record"):
             self._save()

@@ -1,6 +1,5 @@
 """The main node's view of one attempt: gather the nodes, start mpirun, and decide when and why it ends."""
 
-import contextlib
 import signal
 import socket
 from collections.abc import Callable, Collection
@@ -9,8 +8,8 @@ from ...contract.job.spec import Spec
 from ...contract.job.timeouts import CANCEL_SECONDS, LAST_UPLOAD_SECONDS, SHUTDOWN_SECONDS
 from ...contract.run.attempts import lost_files
 from ...contract.run.failures import Failure, FailureKind, how_it_ended
-from ...contract.system.threads import in_background
-from ..cluster.link import Link, Message, NotAuthenticated, authenticate_child
+from ...contract.text import some_of
+from ..cluster.link import Link, Message, NotAuthenticated, authenticate_child, serve_for_ever
 from ..logs.diagnosis import RankExit, first_failure
 from ..logs.log import Log
 from ..outputs.agreement import CheckpointAgreement
@@ -51,6 +50,7 @@ class Coordinator:
         self._last_activity = 0.0
         self._shutting_down = self._stopping = False
         self._leaving: set[int] = set()
+        self._leaders: set[int] = set()  # The nodes on which a process trains as torch's rank 0.
         self.warnings: list[str] = []
         self.receivers: dict[str, Callable[[Message], None]] = {}  # For the kinds of message that decide nothing here.
 
@@ -98,12 +98,7 @@ class Coordinator:
             except (NotAuthenticated, OSError):
                 connection.close()
 
-        def accept() -> None:
-            while True:
-                with contextlib.suppress(OSError):
-                    in_background(greet, listener.accept()[0])
-
-        in_background(accept)
+        serve_for_ever(listener, greet, self._log)
 
     def run(self, on_join: Callable[[], None], on_launch: Callable[[], None]) -> Failure | None:
         """Run the attempt until every node has uploaded its files."""
@@ -236,8 +231,9 @@ class Coordinator:
         elif lost and kind in (None, FailureKind.PROGRAM, FailureKind.TRANSPORT, FailureKind.MPIRUN, FailureKind.STALL):
             # A silent node is noticed only now. It is the likelier cause of another rank's error, whatever that says.
             failure = lost[0]
-        elif unstored and not failure:
-            failure = unstored.pop(0)
+        elif not failure:
+            self._leaders |= {node for node, reply in self._replies["stopped"].items() if reply.get("leads")}
+            failure = self._training_alone() or (unstored.pop(0) if unstored else None)
         self.warnings += [each.message for each in unstored]
         self.warnings += [
             lost_files(node) for node in self._replies["ready"] if node in self._lost.keys() - finished.keys()
@@ -247,6 +243,17 @@ class Coordinator:
             self._log.say(f"warning: {warning}")
             self.warnings.append(warning)
         return failure
+
+    def _training_alone(self) -> Failure | None:
+        if len(self._leaders) < 2 or self._spec.independent:
+            return None
+        return Failure(
+            FailureKind.ALONE,
+            f"Nodes {some_of([str(node) for node in sorted(self._leaders)])} each train alone, as each has a rank 0. "
+            "Have the program call torch.distributed.init_process_group. Give Lightning num_nodes and a strategy, "
+            "drop torchrun's --standalone, and make `accelerate launch` the job's command. On CPUs, call "
+            "PartialState(cpu=True). If the nodes are meant to work apart, set independent: true.",
+        )
 
     def _wait(self, done: Callable[[], bool], seconds: float = float("inf")) -> bool:
         """Handle events until `done` holds or time is up. Whatever ends the attempt meanwhile is raised."""
@@ -278,6 +285,9 @@ class Coordinator:
                 self._started_ranks += 1
             case "rank_exited":
                 self._exits.append(RankExit(**event["exit"]))
+            case "leads":
+                self._leaders.add(node)
+                return self._training_alone()
             case "active":
                 self._last_activity = self._events.now()
             case "broadcast":

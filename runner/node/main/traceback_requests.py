@@ -11,11 +11,12 @@ from ...contract.run.layout import TRACEBACKS
 from ...contract.run.tracebacks import ANSWER_SECONDS, Traceback, TracebackAnswer, read_answer, request_address
 from ...contract.storage.stores import FolderStore, Store, store_holding
 from ..cluster.link import Message
+from ..logs.log import Log
 
 
 class TracebackRequests:
-    def __init__(self, spec: Spec, store: Store) -> None:
-        self._spec, self._store = spec, store
+    def __init__(self, spec: Spec, store: Store, log: Log) -> None:
+        self._spec, self._store, self._log = spec, store, log
         self._replies: queue.SimpleQueue[Message] = queue.SimpleQueue()
 
     def receive(self, message: Message) -> None:
@@ -28,7 +29,7 @@ class TracebackRequests:
         answered = None
         while True:
             time.sleep(0.25 if isinstance(folder, FolderStore) else 2)
-            with contextlib.suppress(Exception):  # The store is out of reach. The client waits for the next look.
+            with self._log.tolerating("answer a request for tracebacks"):
                 if (request := folder.read(name)) in (None, answered):
                     continue
                 word = (request or b"")[:64].decode(errors="replace")

@@ -1,6 +1,5 @@
 """On the main node: gathers every node's samples into the run's record of its usage, and knows when its GPUs idle."""
 
-import contextlib
 import math
 import queue
 import threading
@@ -15,6 +14,7 @@ from ...contract.run.layout import USAGE
 from ...contract.run.usage import GpuTotals, NodeUsage, Point, Sample, Spread, UsageRecord, read_usage
 from ...contract.storage.stores import Store
 from ..cluster.link import Message
+from ..logs.log import Log
 
 _LAST_WRITE_SECONDS = 2
 
@@ -86,8 +86,8 @@ def _figures(sample: Sample) -> list[tuple[str, float | None]]:
 class Monitor:
     """Works on a thread of its own, so that a slow store holds nothing up."""
 
-    def __init__(self, spec: Spec, attempt: int, store: Store) -> None:
-        self._spec, self._attempt, self._store = spec, attempt, store
+    def __init__(self, spec: Spec, attempt: int, store: Store, log: Log) -> None:
+        self._spec, self._attempt, self._store, self._log = spec, attempt, store, log
         self._samples: queue.SimpleQueue[tuple[Message, float]] = queue.SimpleQueue()
         self._writing = threading.Lock()
         self._began = time.monotonic()  # By which a laptop that sleeps is not idle.
@@ -96,11 +96,14 @@ class Monitor:
         self._samples.put((message, time.monotonic()))
 
     def run(self, drain: Callable[[Failure], None]) -> None:
-        tally, limit, is_due = None, self._spec.idle_timeout, False
+        earlier = UsageRecord()
+        with self._log.tolerating("read the earlier attempts' readings"):
+            earlier = read_usage(self._store, [])
+        tally = UsageTally(self._spec, self._attempt, earlier, self._began)
+        limit, is_due = self._spec.idle_timeout, False
         while True:
             message, arrived = self._samples.get()
-            with contextlib.suppress(Exception):  # The store is out of reach, or full. The next round may do.
-                tally = tally or UsageTally(self._spec, self._attempt, read_usage(self._store, []), self._began)
+            with self._log.tolerating("store the nodes' readings"):
                 tally.add(message["node"], load(Sample, message["sample"]), arrived)
                 if limit and tally.record.idle_seconds >= limit:
                     drain(_idle(limit))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...contract.job.spec import Spec
+from ...contract.job.variables import CHECKPOINT, names_in
 from ...contract.run import checkpoint_formats, checkpoints
 from ...contract.run.checkpoints import Checkpoint
 from ...contract.run.layout import METRICS
@@ -78,9 +79,13 @@ class RunUploader:
         is_trainers = checkpoints.kind_of(part.path) == "trainer"
         if given is not None and is_new and (part.step < given or (part.step == given and is_trainers)):
             flag = "--resume_from_checkpoint=$(RANKYARD_CHECKPOINT)" if is_trainers else "$RANKYARD_CHECKPOINT"
+            is_passed = any(CHECKPOINT in names_in(word) for word in self._spec.command)
+            remedy = (
+                "It gets the checkpoint in its command, so see that it loads it" if is_passed else f"Have it use {flag}"
+            )
             self._warn(
                 f"The program was given its checkpoint of step {given}, but seems to have started again from the "
-                f"beginning. To continue instead, have it use {flag}."
+                f"beginning. {remedy}."
             )
 
     def upload(self) -> None:

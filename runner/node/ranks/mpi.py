@@ -17,9 +17,10 @@ from ...contract.run.failures import LAST_LINES, Failure, FailureKind
 from ...contract.system.openmpi import find_mpirun
 from ...contract.system.threads import in_background
 from ..cluster.interfaces import outward_interface
+from ..cluster.link import listen_at
 from ..logs.log import Log
 from ..scripts import rank_shim, ssh_stand_in
-from .ranks import listen_at, signal_group
+from .ranks import signal_group
 
 _HOST_PREFIX = "rankyard-node-"  # Made-up names: only our agent ever reads them.
 _NO_FREE_SLOT = re.compile(r"are already filled|not enough slots")
@@ -78,7 +79,7 @@ class Mpi:
         # A script, because Open MPI splits the agent's command at spaces, also within a path.
         agent, path = self._private / "agent", self._private / "agent.sock"
         agent.write_text(f'exec {shlex.join([sys.executable, "-IS", ssh_stand_in.__file__, str(path)])} "$@"\n')
-        listen_at(path, self._serve_agent)
+        listen_at(path, self._serve_agent, self._log)
         # Each agent lasts as long as its daemon, and by default only 128 may run at once.
         if self._version >= 5:
             return {

@@ -11,28 +11,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...contract.system.threads import in_background
-from ..cluster.link import Message, encode
+from ..cluster.link import Message, encode, listen_at
 from ..inspect.progress import ProgressReader
 from ..logs.diagnosis import RankExit
 from ..logs.last_lines import LastLines
 from ..logs.log import Log
+from .hook import Hook
 
 
 def signal_group(pid: int, number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, number)
-
-
-def listen_at(path: Path, serve: Callable[[socket.socket], None]) -> None:
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(str(path))
-    listener.listen(1024)
-
-    def accept() -> None:
-        while True:
-            in_background(serve, listener.accept()[0])
-
-    in_background(accept)
 
 
 def _memory_kills() -> int:
@@ -52,9 +41,15 @@ class _Rank:
 
 class Ranks:
     def __init__(
-        self, path: Path, log: Log, program_for: Callable[[int], Message], report: Callable[..., None], metrics: Path
+        self,
+        path: Path,
+        log: Log,
+        hook: Hook,
+        program_for: Callable[[int], Message],
+        report: Callable[..., None],
+        metrics: Path,
     ) -> None:
-        self._log, self._program_for, self._report = log, program_for, report
+        self._log, self._hook, self._program_for, self._report = log, hook, program_for, report
         self.progress = ProgressReader(metrics)
         self._running: dict[int, _Rank] = {}
         self._starting = threading.Lock()
@@ -62,7 +57,7 @@ class Ranks:
         self._earlier_kills = _memory_kills()
         self.last_output = 0.0
         self._first_start: float | None = None
-        listen_at(path, self._serve)
+        listen_at(path, self._serve, log)
 
     def pids(self) -> dict[int, int]:
         """The process id of each rank that is running."""
@@ -94,7 +89,8 @@ class Ranks:
         rank.exited.set()
         rank.output.join(2)  # Its own children may hold the pipe open.
         killed = _memory_kills() > self._earlier_kills
-        self._report("rank_exited", exit=vars(RankExit(number, code, when, last_lines.shown(), killed)))
+        ended = RankExit(number, code, when, last_lines.shown(), killed, self._hook.has_returned(pid))
+        self._report("rank_exited", exit=vars(ended))
         if code == 0 and not self._stopping:
             self._release(number)
 

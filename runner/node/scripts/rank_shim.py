@@ -52,6 +52,11 @@ def main(ranks_per_node: str, *sockets: str) -> None:
     except OSError as error:
         name = program["command"][0]
         advice = f"For a Python script, write: python3 {name}" if name.endswith(".py") else "Check the job's command."
+        path = os.path.join(program["folder"], name)
+        if isinstance(error, FileNotFoundError) and "/" in name and os.path.isfile(path):
+            with open(path, "rb") as script:  # What is missing is the interpreter that its first line names.
+                first = script.readline(200).decode(errors="replace").removesuffix("\n")
+            return give_up(f"Cannot run {name}, which starts with {first!r}: {error.strerror}.")
         return give_up(f"Cannot run {name}: {error.strerror}. {advice}")
     os.close(writing)
     report(process.pid)

@@ -1,17 +1,25 @@
-"""Runs first in each Python process of a rank, as its sitecustomize, so that it can be asked for its tracebacks.
+"""Runs first in each Python process of a rank, as its sitecustomize. It tells the supervisor what only it can see.
 
-faulthandler's own signal handler reads other threads while they run, which crashes a busy process. So a thread of ours
-waits for the request, and writes the tracebacks while it holds the interpreter's lock. The signal is only for a process
-whose C code keeps that lock, in which case no thread can move. By default it is ignored, so it kills nothing.
+Tracebacks: faulthandler's own signal handler reads other threads while they run, which crashes a busy process. So a
+thread of ours waits for the request, and writes them while it holds the interpreter's lock. The signal is only for a
+process whose C code keeps that lock, in which case no thread can move. By default it is ignored, so it kills nothing.
+
+The rest is said by marks, which are files in this one's folder.
 """
 
 import _signal  # type: ignore[import-not-found]  # The public modules would add to the start of every process.
 import _thread
+import atexit
 import os
 import sys
+import time
 
 REQUESTS, TRACEBACKS = "requests", "tracebacks"
 END = b"\0"
+RETURNED = "returned"  # The rank's own process chose its exit code: no uncaught exception ended it.
+# The process trains: in no process group, as rank 0 of one, or with others. The mark holds for how many seconds.
+SOLO, LEADS, FOLLOWS = "solo", "leads", "follows"
+_OWN_NETWORKS = ("mpi4py.MPI", "horovod")  # With these, a program needs no torch.distributed to join the others.
 _FOLDER = os.path.dirname(__file__)
 
 
@@ -56,6 +64,60 @@ def _listen() -> None:
         return
 
 
+def _mark(name: str, text: "str | None") -> None:
+    """With None, it is removed."""
+    path = os.path.join(_FOLDER, f"{name}-{os.getpid()}")
+    try:
+        if text is None:
+            os.unlink(path)
+        else:
+            with open(path, "w") as file:
+                file.write(text)
+    except OSError:
+        return
+
+
+def _at_exit() -> None:
+    if not hasattr(sys, "last_value"):
+        if os.getsid(0) == os.getpid():
+            _mark(RETURNED, "")
+    elif "mpi4py.MPI" in sys.modules:  # MPI_Finalize would now wait for the other ranks, which wait for this one.
+        try:
+            sys.stdout.flush()
+        finally:
+            os._exit(1)
+
+
+class _StepWatcher:
+    """An import hook that finds nothing. Once torch loads its optimizers, it has each of their steps noted."""
+
+    def __init__(self) -> None:
+        self._since = self._marked = 0.0
+        self._role = ""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        base = sys.modules.get("torch.optim.optimizer") if name == "torch.optim.sgd" else None
+        register = getattr(base, "register_optimizer_step_post_hook", None)
+        if register:
+            register(self._after_step)
+
+    def _after_step(self, *_: object) -> None:
+        torch = sys.modules["torch"]
+        if self._role == FOLLOWS or getattr(getattr(torch, "compiler", None), "is_compiling", bool)():
+            return
+        role, now = self._role or SOLO, time.monotonic()
+        if any(name in sys.modules for name in _OWN_NETWORKS):
+            role = FOLLOWS
+        elif torch.distributed.is_available() and torch.distributed.is_initialized():
+            role = FOLLOWS if torch.distributed.get_rank() else LEADS
+        if role != self._role:
+            _mark(SOLO, None)
+            self._role, self._since, self._marked = role, now, 0.0
+        if now > self._marked + 1:
+            self._marked = now
+            _mark(role, str(now - self._since))
+
+
 def _start() -> None:
     if not hasattr(_signal, "valid_signals"):  # Before Python 3.8.
         return
@@ -65,6 +127,9 @@ def _start() -> None:
         return
     os.register_at_fork(after_in_child=_listen)
     _listen()
+    atexit.register(_at_exit)  # The first to be registered is the last to run.
+    if os.environ.get("RANKYARD_NODES", "1") != "1":
+        sys.meta_path.insert(0, _StepWatcher())
 
 
 def _hand_over() -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -230,15 +231,15 @@ def test_fifty_submissions_at_once_under_throttling_are_fifty_jobs(bare_stack, e
         open_run("many")
 
 
-def test_a_queued_job_says_why_and_the_wait_ends_without_cancelling_it(tmp_path, monkeypatch):
+def test_a_queued_job_says_why_and_with_no_controller_the_waiting_client_ends_it(tmp_path, monkeypatch):
     monkeypatch.setenv("RANKYARD_STACK", "dev")
     ticks = itertools.count()  # Each look at the run takes a second or two of this clock.
-    clock = SimpleNamespace(monotonic=lambda: next(ticks), sleep=lambda _: wait_until(head_has_its_reason))
+    clock = SimpleNamespace(monotonic=lambda: next(ticks), sleep=lambda _: time.sleep(0.05))
     monkeypatch.setattr("rankyard.runner.runs.run.time", clock)
-    done = rankyard_here("run", "-f", project(tmp_path, ""), "--queue-timeout", "5s")
-    assert done.returncode == 124
-    assert "AWS has no spare m6i.large in us-east-1a" in done.stderr and "can still start" in done.stderr
-    assert "is queued. AWS has no spare" in rankyard_here("status", "last").stdout
+    done = rankyard_here("run", "-f", project(tmp_path, ""), "--queue-timeout", "2s")
+    assert done.returncode == 1 and "did not get its nodes within 2 s" in done.stderr
+    assert "AWS has no spare m6i.large in us-east-1a" in done.stderr
+    assert [job["status"] for job in batch_jobs(open_run("last").id)] == ["FAILED"]
 
 
 def test_a_job_behind_a_blocked_one_gives_that_ones_reason():

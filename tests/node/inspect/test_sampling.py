@@ -14,12 +14,12 @@ from tqdm import tqdm
 
 from rankyard.runner.api import Progress
 from rankyard.runner.contract.job.spec import Spec
-from rankyard.runner.node.context import NodeContext
 from rankyard.runner.node.inspect.progress import ProgressReader
 from rankyard.runner.node.inspect.sampler import pause_after
 from rankyard.runner.node.inspect.system_stats import Meters
 from rankyard.runner.node.inspect.tracebacks import TracebackCollector
 from rankyard.runner.node.logs.log import Log
+from rankyard.runner.node.ranks.hook import Hook
 
 GIB = 1 << 30
 # faulthandler's handler for a signal crashes this within a few requests.
@@ -120,14 +120,14 @@ def test_the_step_comes_from_step_lines_or_else_tqdms_bar_or_else_the_metrics(tm
     assert reader.read() == Progress(10, 1000, None)
 
 
-def test_a_process_whose_threads_are_all_busy_survives_many_requests_for_its_stacks(tmp_path):
-    stacks = TracebackCollector(NodeContext(0, 1, tmp_path, tmp_path, 1), Log())
-    stacks.install()
-    environment = os.environ | {"PYTHONPATH": stacks.search_path(None)}
+def test_a_process_whose_threads_are_all_busy_survives_many_requests_for_its_tracebacks(tmp_path):
+    (hook := Hook(tmp_path)).install()
+    collector = TracebackCollector(0, hook, Log())
+    environment = os.environ | {"PYTHONPATH": hook.search_path(None)}
     with subprocess.Popen([sys.executable, "-c", BUSY], env=environment, stdout=subprocess.PIPE) as process:
         try:
             process.stdout.readline()
-            answers = [stacks.collect({0: process.pid})[0] for _ in range(40)]
+            answers = [collector.collect({0: process.pid})[0] for _ in range(40)]
             assert process.poll() is None
         finally:
             process.kill()
@@ -136,10 +136,10 @@ def test_a_process_whose_threads_are_all_busy_survives_many_requests_for_its_sta
 
 
 def test_ranks_come_before_their_children_and_are_kept_first_when_process_ids_have_wrapped_round(tmp_path, monkeypatch):
-    stacks = TracebackCollector(NodeContext(0, 1, tmp_path, tmp_path, 1), Log())
-    stacks.install()
+    (hook := Hook(tmp_path)).install()
+    collector = TracebackCollector(0, hook, Log())
     command = [sys.executable, "-c", "print(flush=True); import sys; sys.stdin.read()"]
-    options = {"env": {"PYTHONPATH": stacks.search_path(None)}, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    options = {"env": {"PYTHONPATH": hook.search_path(None)}, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with contextlib.ExitStack() as running:
         processes = [running.enter_context(subprocess.Popen(command, **options)) for _ in range(4)]
         assert all(each.stdout.readline() for each in processes)
@@ -147,6 +147,6 @@ def test_ranks_come_before_their_children_and_are_kept_first_when_process_ids_ha
         trees = {rank_0: [rank_0, child_0], rank_1: [rank_1, child_1]}
         monkeypatch.setattr("rankyard.runner.node.inspect.tracebacks.process_trees", lambda _: trees)
         monkeypatch.setattr("rankyard.runner.node.inspect.tracebacks._MOST_PROCESSES", 3)
-        *shown, rest = stacks.collect({0: rank_0, 1: rank_1})
+        *shown, rest = collector.collect({0: rank_0, 1: rank_1})
     assert [(each.rank, each.pid) for each in shown] == [(0, rank_0), (0, child_0), (1, rank_1)]
     assert rest.problem == "1 more Python processes are left out."

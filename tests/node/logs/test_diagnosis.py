@@ -207,3 +207,50 @@ def test_a_real_launchers_report_does_not_hide_the_error(tmp_path, launcher):
     """
     kind, shown = failure_of(tmp_path, program, command=[*launcher, "p.py"])
     assert kind == "gpu" and "RuntimeError: CUDA error: uncorrectable ECC error encountered" in shown
+
+
+def failure_of_run(folder, program, **job):
+    return submit(load_job(project(folder / "p", program, **job)), output=folder / "run").wait(120).failure
+
+
+HANDLES = """
+import traceback
+try:
+    raise RuntimeError("{}")
+except RuntimeError:
+    traceback.print_exc()
+for step in range({}):
+    print("step", step)
+sys.exit("the data is bad")
+"""
+
+
+@pytest.mark.parametrize(
+    ("error", "steps", "kind"),
+    [
+        ("CUDA out of memory.", 10, "program"),
+        pytest.param("ncclRemoteError: a call failed", 10, "program", marks=pytest.mark.slow),
+        pytest.param("CUDA out of memory.", 0, "memory", marks=pytest.mark.slow),
+    ],
+)
+def test_an_error_that_was_caught_is_the_cause_only_if_the_program_then_gave_up(tmp_path, error, steps, kind):
+    assert failure_of_run(tmp_path, HANDLES.format(error, steps)).kind == kind
+
+
+@pytest.mark.slow
+def test_an_uncaught_exception_under_mpi4py_fails_the_run_at_once(tmp_path):
+    program = "from mpi4py import MPI\nassert rank == 0, 'no rank but the first'\nMPI.COMM_WORLD.Barrier()"
+    failure = failure_of_run(tmp_path, program, nodes=2)
+    assert (failure.kind, failure.rank, failure.lines[-1]) == ("program", 1, "AssertionError: no rank but the first")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "first_line"),
+    [(["./go.sh"], "#!/bin/sh"), (["./go.sh"], "#!/usr/bin/env bash"), (["bash", "go.sh"], "")],
+)
+def test_a_script_with_windows_line_ends_is_named_as_such(tmp_path, command, first_line):
+    (tmp_path / "p").mkdir()
+    (script := tmp_path / "p/go.sh").write_bytes(f"{first_line}\r\n\r\ntrue\r\n".encode())
+    script.chmod(0o755)
+    assert "Windows line ends" in failure_of_run(tmp_path, "", command=command).message

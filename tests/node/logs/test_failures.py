@@ -1,12 +1,21 @@
 """Whom to blame, and what is left of a run's limits."""
 
+import queue
+from types import SimpleNamespace
+
 import pytest
 
 from rankyard.runner.contract.control.ledger import JobEntry, Ledger
 from rankyard.runner.contract.job.spec import Spec
+from rankyard.runner.contract.records import as_values
 from rankyard.runner.contract.run.attempts import Attempt
-from rankyard.runner.node.cluster.fencing import why_stop
+from rankyard.runner.contract.run.usage import GpuReading, Sample
+from rankyard.runner.contract.storage.stores import FolderStore
+from rankyard.runner.contract.system.threads import in_background
+from rankyard.runner.node.cluster.fencing import watch, why_stop
 from rankyard.runner.node.logs.diagnosis import RankExit, first_failure
+from rankyard.runner.node.logs.log import Log
+from rankyard.runner.node.main.usage import Monitor
 
 ECHO = "RuntimeError: [/pytorch/third_party/gloo/gloo/transport/tcp/pair.cc:534] Connection closed by peer"
 
@@ -49,3 +58,23 @@ def test_with_no_controller_limits_count_earlier_attempts_and_keep_time_to_save(
         return why_stop(Spec("run", ["p"], 1, 1, "", "", **limits), Ledger(1, [], [entry]), None, 1, 900 + running_for)
 
     assert why(seconds - 1) is None and why(seconds + 1).kind == kind
+
+
+def test_a_main_node_that_cannot_count_its_limits_ends_the_attempt(tmp_path):
+    told = []
+    with pytest.raises(ZeroDivisionError):
+        watch(FolderStore(tmp_path), lambda: 1 / 0, told.append)
+    assert "can no longer keep the run's limits" in told[0].message
+
+
+def test_idle_timeout_holds_while_the_store_is_out_of_reach():
+    def fail(*_):
+        raise OSError("no route")
+
+    spec, told = Spec("run", ["p"], 1, 1, "", "", idle_timeout=1), queue.SimpleQueue()
+    monitor = Monitor(spec, 1, SimpleNamespace(read=fail, write=fail), Log())
+    sample = as_values(Sample(gpus=[GpuReading(0, use=0)], silent_seconds=0))
+    for arrived in (10, 20):
+        monitor._samples.put(({"node": 0, "sample": sample}, arrived))
+    in_background(monitor.run, told.put)
+    assert told.get(timeout=10).kind == "idle"

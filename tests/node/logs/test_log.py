@@ -1,5 +1,6 @@
 """What a node's log keeps, what it strikes out, and what it says of the rest."""
 
+import errno
 import json
 import os
 import queue
@@ -10,6 +11,7 @@ import textwrap
 import threading
 import time
 import urllib.parse
+from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -18,6 +20,7 @@ from tqdm import tqdm
 
 from rankyard.runner.api import load_job, submit
 from rankyard.runner.contract.system.threads import in_background
+from rankyard.runner.node.cluster import link
 from rankyard.runner.node.logs import log as log_module
 from rankyard.runner.node.logs.log import Log
 from rankyard.runner.node.logs.redaction import RedactedLines, Redactor
@@ -232,11 +235,12 @@ def test_a_full_disk_is_counted_and_the_log_goes_on(tmp_path):
     kept = len(lines) - 100
     assert 100 <= kept < 2900
     assert lines == [f"[rank 0] line {number} {'x' * 100}" for number in [*range(kept), *range(2900, 3000)]]
-    # The node's own warning that the disk is low may be lost with them.
+    # The node's own warnings may be lost with them: that the disk is low, and that two records cannot be stored.
     lost, whose = re.search(
         r"warning: The log lacks ([\d,]+) line\(s\) of (.*), as the disk was full", done.stderr
     ).groups()
-    assert (lost, whose) in [(f"{2900 - kept:,}", "rank 0"), (f"{2901 - kept:,}", "rank 0, rankyard")]
+    own = int(lost.replace(",", "")) - (2900 - kept)
+    assert 0 <= own <= 3 and whose == ("rank 0, rankyard" if own else "rank 0")
     assert f"{lost} line(s) are missing here, as the disk was full.\n[rank 0] line 2900 " in done.stdout
 
 
@@ -251,5 +255,22 @@ def test_a_container_outlives_a_log_that_cannot_be_written(tmp_path, cpu_image):
         time.sleep(1)
     """
     done = rankyard("run", "-f", project(tmp_path, program, image=cpu_image), "-b", "docker", cwd=tmp_path)
-    assert done.returncode == 0 and "warning: The log lacks 5 line(s) of rank 0" in done.stderr, done.stderr
+    lost = r"warning: The log lacks (5 line\(s\) of rank 0, as|[67] line\(s\) of rank 0, rankyard)"
+    assert done.returncode == 0 and re.search(lost, done.stderr), done.stderr
     assert done.stdout.count("limit -1") == 5
+
+
+def test_a_listener_with_no_descriptor_free_says_so_once_and_does_not_spin(capfd, monkeypatch):
+    pauses, served, errors = [], queue.SimpleQueue(), [OSError(errno.EMFILE, "Too many open files")] * 3
+    connections = queue.SimpleQueue()
+    connections.put(("connection", "address"))
+
+    def accept():
+        if errors:
+            raise errors.pop()
+        return connections.get()
+
+    monkeypatch.setattr(link, "time", SimpleNamespace(sleep=pauses.append))
+    link.serve_for_ever(SimpleNamespace(accept=accept), served.put, Log())
+    assert served.get(timeout=10) == "connection" and pauses == [1, 1, 1]
+    assert capfd.readouterr().out.count("could not accept a connection") == 1

@@ -201,3 +201,12 @@ def test_a_scale_that_would_break_them_is_refused(monkeypatch, text):
     monkeypatch.setenv(SCALE_VARIABLE, text)
     with pytest.raises(RankyardError, match="above 0 and at most 1"):
         requested_scale()
+
+
+@pytest.mark.parametrize(("independent", "kind", "stopped"), [(False, "alone", 41), (True, None, 500)])
+def test_a_second_node_with_a_rank_0_stops_the_run(independent, kind, stopped):
+    cluster = Cluster(independent=independent)
+    for node in range(2):
+        cluster.at(40 + node, "leads", node)
+        cluster.exits(500, node, 0)
+    assert (getattr(cluster.run(), "kind", None), cluster.stop()[0]) == (kind, stopped)

@@ -44,11 +44,11 @@ def send_run(aws: Aws, plan: Plan, on_recorded: Callable[[], None]) -> None:
         register(aws, definition)
     ledger = plan.control.new_ledger(aws_time())
     run.write(Ledger.NAME, dump(ledger))
-    # Stored before any job can be sent, so that the run can be found and cancelled whenever this process dies.
-    run.write(RECORD_NAME, record.to_json())
-    on_recorded()
     unfinished, name = store_holding(str(record.batch.control_plan), run.client)
     unfinished.write(name, dump(plan.control))
+    # With this the run exists. The controller knows of it already, and no job has been sent.
+    run.write(RECORD_NAME, record.to_json())
+    on_recorded()
     if plan.control.is_held:
         return
     try:

@@ -22,7 +22,6 @@ from ....contract.run.record import RunRecord
 from ....contract.storage.stores import S3Store, store_holding
 from ....controller.batch_jobs import BatchJobs, describe_jobs
 from ....controller.decide import decide
-from ....controller.job_states import CLAIM_SECONDS
 from ....controller.observation import Observation
 from ....controller.reconcile import observe, reconcile
 from ....controller.reports import container_fault
@@ -32,7 +31,6 @@ from ..pools import pool_of
 from .cloudwatch import CloudWatchLogs
 from .queued import why_queued
 
-_LONGEST_SUBMISSION_SECONDS = 6 * 3600  # A run is dated before its data is uploaded.
 _ANSWER_SECONDS = 20  # For a main node to show that it has seen a request to stop.
 
 
@@ -75,7 +73,6 @@ class BatchWatcher:
             return stored, stored, Observation([])
         if (plan := self._plan) is None:
             stored = self._stored_ledger()
-            del self._plan  # If the run is not over after all, it is only just being submitted.
             return stored, stored, Observation([])
         seen = observe(plan, stored, self._store, batch_jobs(self._aws, plan), heartbeats=False)
         return stored, decide(plan, stored, seen, aws_time())[0], seen
@@ -93,18 +90,12 @@ class BatchWatcher:
             status = Status.by_outcome(replace(outcome, failure=failure))
         elif seen.dependencies.waits_for:
             status = Status.waiting_for(seen.dependencies.waits_for, self._record.sweep)
-        elif self._plan is None and self._was_never_sent(ledger):
+        elif self._plan is None:
             status = Status.failed(Failure(FailureKind.START, "Its submission was interrupted. Submit it again."), 0)
         else:
             status = self._progress(ledger, seen) if ledger.jobs else Status(RunState.QUEUED)
         status = status.with_ledger(replace(ledger, path=stored.path), aws_time())
         return status if ledger.jobs else replace(status, cost=0.0)
-
-    def _was_never_sent(self, ledger: Ledger) -> bool:
-        """For a run with no plan. The client stores that just after the ledger, and before it sends any job."""
-        if ledger.jobs:
-            return aws_time() > ledger.entry(1).claimed + CLAIM_SECONDS
-        return aws_time() > self._record.created + _LONGEST_SUBMISSION_SECONDS
 
     def _progress(self, ledger: Ledger, seen: Observation) -> Status:
         job = ledger.jobs[-1]
@@ -139,6 +130,10 @@ class BatchWatcher:
                     return where + why_queued(self._aws, job, entry, pool_of(self._record, entry.pool))
                 return "Batch has not listed the job yet."
         return "A job is about to be sent. If this lasts for minutes, see: rankyard check"
+
+    def keep_limits(self) -> None:
+        if self._look()[1].ending:
+            self._reconcile()
 
     def logs(self, node: int | None, attempt: int | None) -> LogReader:
         live = CloudWatchLogs(self._aws, self._record, self._stored_ledger, node, attempt)
