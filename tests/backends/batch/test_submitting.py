@@ -231,14 +231,25 @@ def test_fifty_submissions_at_once_under_throttling_are_fifty_jobs(bare_stack, e
         open_run("many")
 
 
-def test_a_queued_job_says_why_and_with_no_controller_the_waiting_client_ends_it(tmp_path, monkeypatch):
-    monkeypatch.setenv("RANKYARD_STACK", "dev")
+@pytest.fixture
+def quick_looks(monkeypatch):
     ticks = itertools.count()  # Each look at the run takes a second or two of this clock.
     clock = SimpleNamespace(monotonic=lambda: next(ticks), sleep=lambda _: time.sleep(0.05))
     monkeypatch.setattr("rankyard.runner.runs.run.time", clock)
-    done = rankyard_here("run", "-f", project(tmp_path, ""), "--queue-timeout", "2s")
-    assert done.returncode == 1 and "did not get its nodes within 2 s" in done.stderr
-    assert "AWS has no spare m6i.large in us-east-1a" in done.stderr
+
+
+def test_a_queued_job_says_why_and_a_wait_ends_without_cancelling_it(quick_looks):
+    run = submit(Job(command=["p"]), Target(stack="dev"))
+    wait_until(head_has_its_reason)
+    done = rankyard_here("wait", run.id, "--timeout=5s")
+    assert done.returncode == 124
+    assert "AWS has no spare m6i.large in us-east-1a" in done.stderr and "can still start" in done.stderr
+    assert "is queued. AWS has no spare" in rankyard_here("status", run.id).stdout
+
+
+def test_with_no_controller_the_waiting_client_keeps_queue_timeout(quick_looks, tmp_path):
+    done = rankyard_here("run", "-f", project(tmp_path, ""), "--stack=dev", "--queue-timeout=1s")
+    assert done.returncode == 1 and "did not get its nodes within 1 s" in done.stderr
     assert [job["status"] for job in batch_jobs(open_run("last").id)] == ["FAILED"]
 
 
