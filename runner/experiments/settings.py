@@ -43,7 +43,7 @@ def _flags(run: Run) -> dict[str, Any]:
     usual["resources"] = None
     for key, default in usual.items():
         if (value := shown.get(key, job[key])) != default:
-            flags[key] = _duration(value) if FLAGS[key].metavar == "TIME" else value
+            flags[key] = _duration(value) if FLAGS[key].is_duration else value
     return {name: value for name, value in flags.items() if value is not None}
 
 
@@ -64,7 +64,7 @@ def command_for(run: Run) -> str:
     words = ["rankyard", action or "run", *as_words(flags)]
     for key, each in FLAGS.items():
         if each.repeats and not (action and each.of_program):
-            values = [f"{name}={value}" for name, value in job[key].items()] if "=" in each.metavar else job[key]
+            values = [f"{name}={value}" for name, value in job[key].items()] if each.is_map else job[key]
             words += [word for value in values for word in (each.names[0], value)]
     return shlex.join(words if action else [*words, "--", *job["command"]])
 

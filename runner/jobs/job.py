@@ -131,6 +131,15 @@ class Flag:
     of_backend: bool = False  # It is not carried over to a run on another backend.
     repeats: bool = False
 
+    @property
+    def is_duration(self) -> bool:
+        return self.metavar == "TIME"
+
+    @property
+    def is_map(self) -> bool:
+        """Whether each use of it gives one NAME=VALUE."""
+        return self.repeats and "=" in self.metavar
+
 
 class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)

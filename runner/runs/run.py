@@ -14,7 +14,7 @@ from ..base.units import show_seconds
 from ..contract.control.notifications import Deliveries
 from ..contract.data.prepared import FOLDERS_DIGEST, parse_folders
 from ..contract.metrics.score import Metric, read_metric
-from ..contract.run.attempts import Attempt, read_attempts
+from ..contract.run.attempts import Attempt, last_warnings, read_attempts
 from ..contract.run.failures import RunState
 from ..contract.run.layout import RECORD_NAME
 from ..contract.run.record import RunRecord
@@ -87,7 +87,7 @@ class Run(Submitted):
         if not status.finished:
             return status
         damaged: list[int] = []
-        warnings = [warning for last in read_attempts(self.store, damaged.append)[-1:] for warning in last.warnings]
+        warnings = last_warnings(self.store, damaged.append)
         warnings += [f"attempts/{n}.json is damaged, so that attempt's time and warnings are missing." for n in damaged]
         if self.record.job.get("notify") and (deliveries := Deliveries.read(self.store)):
             warnings += deliveries.warnings

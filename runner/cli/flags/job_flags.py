@@ -20,7 +20,7 @@ def _flags(of_program: bool, without: str = "") -> dict[str, Any]:
         if name != without and (of_program or not each.of_program):
             text, default = str(Job.model_fields[name].description), Job.model_fields[name].default
             if isinstance(default, int) and default:
-                text += f" Default: {show_seconds(default) if each.metavar == 'TIME' else default}."
+                text += f" Default: {show_seconds(default) if each.is_duration else default}."
             option = Option(
                 *each.names or [flag(name)],
                 help=text + " Repeatable." * each.repeats,
@@ -36,7 +36,7 @@ def _as_changes(values: dict[str, Any]) -> dict[str, Any]:
     """For `Job.changed`."""
     from ...jobs.job import FLAGS
 
-    maps = [name for name, value in values.items() if value and FLAGS[name].repeats and "=" in FLAGS[name].metavar]
+    maps = [name for name, value in values.items() if value and FLAGS[name].is_map]
     return values | {name: _pairs(FLAGS[name].names[0], values[name]) for name in maps}
 
 

@@ -93,6 +93,6 @@ def earlier_losses(earlier: Sequence[Attempt]) -> list[str]:
     return losses
 
 
-def last_warnings(store: ReadOnlyStore) -> list[str]:
+def last_warnings(store: ReadOnlyStore, on_damage: Callable[[int], None] = lambda number: None) -> list[str]:
     """Those with which a run ended. Each attempt repeats any that still hold."""
-    return [warning for last in read_attempts(store)[-1:] for warning in last.warnings]
+    return [warning for last in read_attempts(store, on_damage)[-1:] for warning in last.warnings]
