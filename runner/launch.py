@@ -1,16 +1,14 @@
 """The one way to start a job: resolve a submission, plan it, show the plan, then build, upload and send."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from .backends import backend_named
 from .backends.plan import Plan
-from .backends.submission import ResumedRun, Submission, see_if_it_started
+from .backends.submission import Submission, see_if_it_started
 from .base.memo import once
 from .base.terminal import say
-from .contract.run.checkpoints import kind_of, whole_checkpoints
 from .contract.run.layout import require_free
 from .contract.run.record import new_run_id
 from .errors import RankyardError, refuse
@@ -18,12 +16,15 @@ from .jobs.batch_size import batch_size_notices
 from .jobs.command import variable_notices, variable_problems, with_own_values
 from .jobs.elastic import elastic_notices, range_problems
 from .jobs.idle_timeout import idle_timeout_notices
-from .jobs.job import DerivedJob, Job
+from .jobs.job import BuiltInJob, DerivedJob, Job, split_inputs
 from .jobs.launchers import launcher_notices, launcher_problems
 from .jobs.parameter_servers import parameter_server_problems
+from .jobs.requirements import with_requirements_in_source
 from .runs.find import open_run
+from .runs.places import place_of
 from .runs.prerequisites import prerequisites
 from .runs.remembered import remember
+from .runs.resuming import resumed_run
 from .runs.run import Run
 from .runs.sweep import Sweep
 from .target import Target
@@ -42,34 +43,32 @@ def resolve(
     run_id: str | None = None,
 ) -> Submission:
     """Settle the job's paths, the run's id and folder, the run that it resumes and those that it waits for."""
-    job = _with_absolute_paths(job)
+    job, awaited = _with_places(job, target)
     run_id, first_attempt, resumed = run_id or new_run_id(job.name), 1, None
     folder = Path(output or Path("runs", run_id)).expanduser().resolve()
     if resume:
         # The run may be on this machine although the job goes to a stack.
         earlier = resume if isinstance(resume, Run) else open_run(resume, target)
-        if (newest := next(whole_checkpoints(earlier.store), None)) is None:
-            raise RankyardError(f"Run {earlier.id} has no whole checkpoint to resume from. Start without --resume.")
-        had = earlier.record
-        ranks = had.nodes * had.ranks_per_node if kind_of(newest.path) == "trainer" and not had.min_nodes else None
-        resumed = ResumedRun(earlier.id, earlier.location, ranks)
+        resumed, had = resumed_run(earlier, job), earlier.record
         if backend_named(target.backend).continues_in_place(had) and Path(earlier.location).resolve() == folder:
             run_id = earlier.id
             first_attempt = 1 + max((attempt.attempt for attempt in earlier.attempts()), default=0)
     require_free(folder, run_id)
-    earlier_runs = [*after, *(job.awaits if isinstance(job, DerivedJob) else [])]
+    earlier_runs = [*after, *awaited]
     waits_for = once(("after", *map(str, earlier_runs)), lambda: prerequisites(earlier_runs, target))
     return Submission(job, target, run_id, folder, resumed, first_attempt, build, push, attached, waits_for)
 
 
-def _with_absolute_paths(job: Job) -> Job:
+def _with_places(job: Job, target: Target) -> tuple[Job, list[str]]:
+    """The job with its source and inputs settled, and the folders of the unfinished runs that are to write some."""
     if job.source and not job.source.is_dir():
         raise RankyardError(f"source is {job.source}, but there is no such folder. Check the path.")
-    inputs = dict(job.inputs)
-    for name, given in job.inputs.items():
-        if given and "://" not in given:
-            inputs[name] = os.path.abspath(os.path.expanduser(given))
-    return job.replace(source=job.source and job.source.resolve(), inputs=inputs)
+    if isinstance(job, BuiltInJob):
+        job = with_requirements_in_source(job)
+    places = {name: place_of(name, given, target) for name, given in job.all_inputs.items()}
+    awaited = [*(job.awaits if isinstance(job, DerivedJob) else []), *(run for _, run in places.values() if run)]
+    inputs = split_inputs({name: place for name, (place, _) in places.items()})
+    return job.replace(source=job.source and job.source.resolve(), **inputs), awaited
 
 
 def make_plan(submission: Submission) -> Plan:
@@ -80,7 +79,11 @@ def make_plan(submission: Submission) -> Plan:
     refuse(launcher_problems(job, planned.spec) + parameter_server_problems(planned.spec))
     for other in planned.fallbacks:
         refuse(launcher_problems(job, other.spec) + parameter_server_problems(other.spec))
-    notices = variable_notices(submission.job) + elastic_notices(planned.spec)
+    notices = (
+        (submission.source.notices if submission.source else [])
+        + variable_notices(submission.job)
+        + elastic_notices(planned.spec)
+    )
     notices += launcher_notices(job, planned.spec)
     notices += batch_size_notices(job, planned.spec) + _resume_notices(submission, planned.spec.world_size)
     notices += idle_timeout_notices(planned.spec, {other.record.pool: other.spec for other in planned.fallbacks})
@@ -159,7 +162,7 @@ def submit(
         job: What to run.
         target: Where to run it. Default: the stack in $RANKYARD_STACK, else this machine.
         output: The run's folder, when it runs on this machine. Default: runs/ID.
-        resume: A run, or a name that `open_run` takes. The job starts from that run's newest whole checkpoint.
+        resume: A run, or a name that `open_run` takes. The job starts from that run's files and newest checkpoint.
         build: If false, the project's image is used as it was last built.
         push: If false, the project's image is used as it was last pushed.
         after: Runs or sweeps, or their names. It starts once all have succeeded, and ends at no cost if one does not.

@@ -20,8 +20,10 @@ from ...runner.contract.run.layout import (
 )
 from ...runner.outputs import StackOutputs
 from ..operations.retention import RetentionSettings
-from .policies import CHECKPOINTS, Account, Statement, allow, read_secrets
+from .policies import Account, Statement, allow, read_secrets
 from .user_policies import job_control_statements, use_keys_through_s3
+
+_CHECKPOINTS = ("*/checkpoints/*", "*/checkpoint-*/*", "*.ckpt")  # Ours, then those of Trainer and Lightning.
 
 
 def controller_statements(stack: StackOutputs, kms_keys: Sequence[str | None], account: Account) -> list[Statement]:
@@ -53,7 +55,7 @@ def retention_statements(
     if ages.checkpoints:  # It reads what tells which of them hold a run's last weights.
         facts = (LEDGER, MEMBERSHIP, "checkpoints/*rankyard-manifest*", f"checkpoints/*/{BEST_STEP}", TRAINER_STATE)
         read += [f"runs/*/{name}" for name in facts]
-        deleted += [f"runs/{pattern}" for pattern in CHECKPOINTS]
+        deleted += [f"runs/{pattern}" for pattern in _CHECKPOINTS]
     if ages.runs:
         deleted += ["runs/*", "blobs/keys/*", "blobs/stops/*"]
     if ages.blobs or ages.prepared:

@@ -13,7 +13,6 @@ from ...runner.contract.run.layout import ANY_RECORD, NEVER_WRITTEN_BY_JOBS
 
 Statement = dict[str, Any]
 MOST_IN_POLICY, MOST_IN_ROLE = 6144, 10240  # IAM's limits, in characters.
-CHECKPOINTS = ("*/checkpoints/*", "*/checkpoint-*/*", "*.ckpt")  # Ours, then those of Trainer and Lightning.
 
 
 @dataclass(frozen=True)
@@ -81,10 +80,10 @@ def job_statements(bucket: str, account: Account) -> list[Statement]:
         *allow(["s3:ListBucket"], [arn]),
         *allow(["s3:GetObject"], [f"{arn}/blobs/*", *written]),
         *allow(["s3:PutObject", "s3:AbortMultipartUpload"], written),
-        *allow(["s3:DeleteObject"], [f"{arn}/runs/{checkpoint}" for checkpoint in CHECKPOINTS]),
+        *allow(["s3:DeleteObject"], [f"{arn}/runs/*"]),  # It follows the program's own deletions.
         {
             "Effect": "Deny",
-            "Action": ["s3:PutObject"],
+            "Action": ["s3:PutObject", "s3:DeleteObject"],
             "Resource": [f"{arn}/runs/{ANY_RECORD}", *(f"{arn}/runs/*/{name}" for name in NEVER_WRITTEN_BY_JOBS)],
         },
     ]

@@ -14,6 +14,7 @@ from ..contract.job.spec import Spec
 from ..contract.job.timeouts import requested_scale
 from ..contract.records import as_values
 from ..contract.run.record import RunRecord
+from ..contract.storage.files import DRAFT_SUFFIX
 from ..jobs.command import with_own_values
 from ..jobs.inputs import LocalInput
 from ..jobs.job import BuiltInJob, Job
@@ -146,6 +147,8 @@ def spec_for(job: Job, run_id: str, *, ranks_per_node: int, **particular: Any) -
         environment=job.environment,
         secrets=job.secrets,
         artifacts=job.artifacts,
+        exclude=[f"*{DRAFT_SUFFIX}"] if isinstance(job, BuiltInJob) else job.exclude,
+        restores_files=job.restore == "all",
         requirements=job.requirements,
         parameter_servers=job.parameter_servers,
         independent=job.independent,

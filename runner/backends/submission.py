@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..jobs.inputs import LocalInput, local_input
 from ..jobs.job import DerivedJob, Job
+from ..jobs.source import PackedSource, packed_source
 from ..target import Target
 
 
@@ -63,7 +64,13 @@ class Submission:
     @cached_property
     def awaited_inputs(self) -> dict[str, str]:
         """The inputs that such a run has yet to write, each with that run's id."""
-        return {name: each.id for name, given in self.job.inputs.items() for each in self.after if each.holds(given)}
+        return {
+            name: each.id for name, given in self.job.all_inputs.items() for each in self.after if each.holds(given)
+        }
+
+    @cached_property
+    def source(self) -> PackedSource | None:
+        return packed_source(self.job)
 
     @property
     def resumed_from(self) -> str | None:
@@ -78,11 +85,11 @@ class Submission:
         return {
             name: address
             for (name, path), address in uploaded.items()
-            if self.job.inputs.get(name) == path and address.startswith(f"s3://{outputs.bucket}/")
+            if self.job.all_inputs.get(name) == path and address.startswith(f"s3://{outputs.bucket}/")
         }
 
     @cached_property
     def local_inputs(self) -> dict[str, LocalInput]:
         elsewhere = self.uploaded_inputs | self.awaited_inputs
-        given = {name: path for name, path in self.job.inputs.items() if name not in elsewhere}
+        given = {name: path for name, path in self.job.all_inputs.items() if name not in elsewhere}
         return {name: local_input(name, path) for name, path in given.items() if not path.startswith("s3://")}

@@ -55,7 +55,7 @@ def train_job(
             With `resume`, also if the data has changed or no step is left.
     """
     target, given = target or Target(), as_settings("train", options)
-    earlier = None
+    earlier = source = None
     if resume:
         before = settings_to_resume(resume)
         position = position_of(resume)
@@ -66,7 +66,8 @@ def train_job(
         data = data or stored_places(resume, earlier, "data")
         eval_data = eval_data or stored_places(resume, earlier, "eval_data")
         model = model or earlier.place("model")
-        model_zoo = model_zoo or earlier.source("--model-zoo")
+        source = model_zoo or earlier.source("--model-zoo" if before.model_def else "--requirements")
+        model_zoo = source if before.model_def else model_zoo
     require_task(given.get("task"))
     if not data:
         raise RankyardError("--data is missing. Give a file, a folder, a glob or an s3:// address.")
@@ -86,7 +87,7 @@ def train_job(
     if not (resume and earlier):
         return job
     require_same_data(resume, earlier, job, position)
-    return job.replace(**carried_over(resume, target))
+    return job.replace(source=source, **carried_over(resume, target))
 
 
 def evaluate_job(

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -19,9 +18,9 @@ from ..contract.control.retention import RUN_ID
 from ..contract.run.attempts import read_attempts
 from ..contract.run.checkpoints import whole_checkpoints
 from ..contract.run.layout import RECORD_NAME, WINNER
-from ..contract.storage.files import replacing
 from ..contract.storage.stores import FolderStore, ReadOnlyStore, S3Store
 from ..errors import RankyardError
+from ..jobs.hub import link_files
 from ..runs.find import last_run_with, open_run_or_sweep, sweep_of
 from ..runs.remembered import holds_a_record
 from ..runs.run import Run
@@ -185,13 +184,6 @@ def _in_run(run: StoredModel, part: str, target: Target) -> StoredModel:
 
 def _from_hub(name: str, weights: bool) -> Path:
     snapshot, files = download_model(name, weights=weights)
-    # The hub's cache is made of links, which lead nowhere inside a container, and may hold much else.
     folder = cache_folder() / "models" / name.replace("/", "--") / (snapshot.name + ("" if weights else "-tokenizer"))
-    for file in files:
-        if not (folder / file).exists():
-            with replacing(folder / file) as draft:
-                try:
-                    draft.hardlink_to((snapshot / file).resolve())
-                except OSError:  # The two caches are on different disks.
-                    shutil.copyfile(snapshot / file, draft)
+    link_files(snapshot, files, folder)
     return folder

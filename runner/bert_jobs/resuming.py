@@ -111,7 +111,7 @@ def names_other_data(run: Run, places: Mapping[str, Places | None]) -> bool:
 
 def carried_over(run: Run, target: Target) -> dict[str, Any]:
     """The earlier job's nodes, limits and so on."""
-    own = {"command", "inputs", "source", "prepared", "prepare_command", "only_prepares"}
+    own = {"command", "inputs", "mounts", "source", "prepared", "prepare_command", "only_prepares"}
     values = {key: value for key, value in run.record.job.items() if key not in own}
     if run.record.backend != target.backend:
         tied = {key: values.pop(key, None) for key, each in FLAGS.items() if each.of_backend}

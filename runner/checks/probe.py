@@ -63,7 +63,7 @@ def _what_it_costs(target: Target, pool: PoolOutputs | None, nodes: int) -> str:
 def _probe_job(job: Job, target: Target, nodes: int) -> Job:
     # The image is settled first, as "@image" is found through the job's own source folder.
     image = backend_named(target.backend).image_of(job, target)
-    remote_inputs = {name: address for name, address in job.inputs.items() if address.startswith("s3://")}
+    remote_inputs = {name: address for name, address in job.all_inputs.items() if address.startswith("s3://")}
     return Job(
         name="probe",
         command=["python3", "probe.py", json.dumps(remote_inputs)],

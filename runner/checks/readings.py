@@ -44,7 +44,7 @@ def node_findings(nodes: dict[int, Reading], job: Job, pool: PoolOutputs | None)
     detail = _by_node({node: f"its ranks on {name or 'no named interface'}" for node, name in interfaces.items()})
     yield _judged("Interface", detail, all(interfaces.values()), "Set GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME.")
 
-    for name, address in job.inputs.items():
+    for name, address in job.all_inputs.items():
         faults = {node: fault for node, seen in nodes.items() if (fault := seen["inputs"].get(name))}
         if faults:
             node = min(faults)

@@ -72,7 +72,7 @@ def _check_job(job: Job, target: Target, stack: StackOutputs) -> Iterator[Findin
     """The job and its image come first, as the disk check needs their sizes."""
     name = stack.pool_name(job.pool)
     pool = stack.pools[name]
-    input_size: int | None = None if job.inputs else 0
+    input_size: int | None = None if job.all_inputs else 0
     image_size: ImageSize | None = None
 
     def fits() -> Iterator[Finding]:
@@ -90,8 +90,8 @@ def _check_job(job: Job, target: Target, stack: StackOutputs) -> Iterator[Findin
                 lambda each: refuse(fit.shape_problems(each, stack) + fit.access_problems(each, stack)),
             )
             sizes = find_uploads(resolve(job, target), stack).sizes
-            if unlisted := sorted(job.inputs.keys() - sizes.keys()):
-                detail = f"You may not list {', '.join(job.inputs[key] for key in unlisted)}."
+            if unlisted := sorted(job.all_inputs.keys() - sizes.keys()):
+                detail = f"You may not list {', '.join(job.all_inputs[key] for key in unlisted)}."
                 yield Finding("Inputs", "unknown", detail, "See whether the nodes may, with --probe.")
             else:
                 input_size = input_bytes(job, sizes)

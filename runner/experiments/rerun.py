@@ -1,13 +1,9 @@
-"""Makes the job that repeats a run, from what that run stored."""
+"""Makes the job that repeats or resumes a run, from what that run stored."""
 
 import os
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from ..backends import backend_named
-from ..base.folders import cache_folder
-from ..base.memo import once
 from ..base.terminal import say
 from ..base.validation import checked
 from ..bert.input_names import role_of
@@ -15,11 +11,9 @@ from ..bert.settings import flag
 from ..bert_jobs.building import build_job
 from ..bert_jobs.options import as_settings, option_names
 from ..bert_jobs.resuming import action_of, carried_over
-from ..contract.run.layout import STORED_SOURCE
-from ..contract.storage.archives import holds_files_of, unpack
+from ..contract.job.spec import MOUNT
 from ..errors import RankyardError
-from ..jobs.inputs import local_input
-from ..jobs.job import FLAGS, DerivedJob, Job
+from ..jobs.job import FLAGS, DerivedJob, Job, split_inputs
 from ..runs.find import open_run_or_sweep
 from ..runs.run import Run
 from ..runs.stored_inputs import StoredInputs
@@ -38,7 +32,7 @@ def rerun_job(run: Run, target: Target | None = None, **changes: Any) -> Job:
         run: Any run, also a teammate's.
         target: Where the job will run. Give `submit` the same one.
         **changes: Keys of a job, like nodes=4; or options of the built-in job that it was, like learning_rate=1e-4.
-            `environment`, `secrets`, `inputs`, `artifacts` and `resources` add to the run's. None changes nothing.
+            Maps, lists of paths and `resources` add to the run's. None changes nothing.
 
     Returns:
         The job, for `submit`.
@@ -78,22 +72,42 @@ def _built_in(run: Run, action: str, target: Target, changes: dict[str, Any]) ->
             if name in changes:
                 options.pop(other, None)
                 names = [each for each in names if role_of(each) != other]
-    inputs = {name: _place(run, stored, name) for name in names} | {n: changes.pop(n) for n in _INPUTS if n in changes}
-    zoo = changes.pop("model_zoo", None) or _source(run, stored, "--model-zoo", is_written_to=False)
+    inputs = {name: stored.place(name) for name in names} | {n: changes.pop(n) for n in _INPUTS if n in changes}
+    source = changes.pop("model_zoo", None) or stored.source(
+        "--model-zoo" if "model_def" in options else "--requirements"
+    )
     given = as_settings(action, options | changes)
-    model = inputs.pop("model")
-    return build_job(action, inputs, model, zoo, given, target, read_data=False, uploaded=stored.uploaded)
+    model, zoo = (
+        str(inputs.pop("model")),
+        source if "model_def" in given or not run.record.job.get("requirements") else None,
+    )
+    job = build_job(action, inputs, model, zoo, given, target, read_data=False, uploaded=stored.uploaded)
+    return job.replace(source=source)
+
+
+def resumed_job(run: Run, target: Target, settings: dict[str, Any], changes: dict[str, Any]) -> Job:
+    """The job that goes on from a run of a program: as that was, but for a job file's `settings` and the flags.
+
+    Its source is the run's folder of code as it is now, as a run is often resumed after a fix.
+    """
+    if action := action_of(run):
+        raise RankyardError(f"Run {run.id} is of `rankyard {action}`. Resume it with: rankyard {action} --resume")
+    had = run.record.job["source"]
+    source = changes.get("source") or settings.get("source") or (had if had and os.path.isdir(had) else None)
+    given = {key: (settings.get(key) or {}) | (changes.get(key) or {}) for key in ("inputs", "mounts")}
+    job = _program(run, target, given | {"source": source}).replace(**carried_over(run, target))
+    maps = {key: settings.pop(key, None) for key in ("inputs", "mounts")}
+    return job.replace(**settings).changed(**maps).changed(**changes)
 
 
 def _program(run: Run, target: Target, changes: dict[str, Any]) -> Job:
-    earlier = run.record.job
-    stored = StoredInputs(run, target, lambda name: f"--input {name}")
-    inputs = {name: _place(run, stored, name) for name in earlier["inputs"] if name not in changes.get("inputs", {})}
-    is_written_to = not target.batch_stack
+    stored = StoredInputs(run, target, lambda name: f"--mount {name}" if name.startswith(MOUNT) else f"--input {name}")
+    anew = {*(changes.get("inputs") or ()), *(MOUNT + os.path.normpath(path) for path in changes.get("mounts") or ())}
+    inputs = {name: str(stored.place(name)) for name in run.record.inputs if name not in anew}
     values = {
-        "command": earlier["command"],
-        "source": changes.get("source") or _source(run, stored, "--source", is_written_to=is_written_to),
-        "inputs": inputs,
+        "command": run.record.job["command"],
+        "source": changes.get("source") or stored.source("--source"),
+        **split_inputs(inputs),
         "uploaded": {(name, inputs[name]): each.address for name, each in stored.uploaded.items()},
         "awaits": _still_awaited(run, inputs, target),
     }
@@ -109,36 +123,3 @@ def _still_awaited(run: Run, inputs: dict[str, str], target: Target) -> list[str
             except NoSuchRun:  # That its files are missing is said later.
                 continue
     return found
-
-
-def _place(run: Run, stored: StoredInputs, name: str) -> str:
-    place = stored.place(name)
-    assert place is not None
-    if not run.record.stack and os.path.exists(place) and not run.record.after:
-        files = local_input(name, place).files().values()
-        if changed := [path for path in files if path.stat().st_mtime > run.record.created]:
-            say(f"warning: {changed[0]} has changed since run {run.id}, which on this machine kept no copy of it.")
-    return place
-
-
-def _source(run: Run, stored: StoredInputs, its_flag: str, *, is_written_to: bool) -> str | None:
-    if not (given := run.record.job["source"]):
-        return None
-    packed = stored.packed_source() or run.read(STORED_SOURCE)
-    if packed is None:
-        say(f"warning: Run {run.id} kept no copy of its code, so {given} is used as it is now.")
-        return stored.source(its_flag)
-    if not run.record.stack and holds_files_of(Path(given), packed):
-        return str(given)  # It also has the files that were left out of the copy, such as data that git ignores.
-    if not is_written_to and stored.packed_source():
-        return stored.source(its_flag)
-    (cache_folder() / "sources").mkdir(parents=True, exist_ok=True)
-    folder = once(("copy", run.id), lambda: _unpacked(packed, run.id))
-    say(f"Using the copy of {its_flag} that run {run.id} stored, in {folder}. For edited code, give that flag.")
-    return folder
-
-
-def _unpacked(packed: bytes, run_id: str) -> str:
-    folder = tempfile.mkdtemp(prefix=f"{run_id}-", dir=cache_folder() / "sources")
-    unpack(packed, Path(folder))
-    return folder

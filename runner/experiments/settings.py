@@ -31,7 +31,10 @@ def _flags(run: Run) -> dict[str, Any]:
     if action:
         options, inputs = built_in_options(run, action), job["inputs"]
         flags = {"task": options.get("task"), **inputs, "model": hub_name(inputs["model"]) or inputs["model"]}
-        flags |= {"model_zoo": job["source"], **options}
+        flags |= {"model_zoo": job["source"] if options.get("model_def") else None, **options}
+        usual["restore"] = job["restore"]
+        if job["requirements"]:
+            job["requirements"] = f"{job['source']}/{job['requirements']}"
         usual["name"] = options["task"] if action == "train" else action
         usual["ranks_per_node"] = 1 if action == "prepare" else None
     pools = job["pool"] if job["fallback"] is None else f"{run.record.pool or job['pool']},{','.join(job['fallback'])}"
@@ -79,7 +82,7 @@ def compared_settings(run: Run) -> dict[str, Any]:
     found |= {name: value for name, value in _flags(run).items() if name not in ("name", "notify", "nodes")}
     found = {name.replace("_", "-"): value for name, value in found.items()}
     if not action:
-        found |= {f"input {name}": given for name, given in job["inputs"].items()} | _arguments(job["command"])
+        found |= {f"input {name}": given for name, given in run.record.inputs.items()} | _arguments(job["command"])
     return {**found, **job["environment"]}
 
 

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
-from ..contract.job.variables import ALWAYS_SET, CHECKPOINT, OF_A_POOL, OWN_NAME, names_in, variable_for
+from ..contract.job.variables import ALWAYS_SET, CHECKPOINT, OWN_NAME, SHARED_DIR, names_in, variable_for
 from .job import BuiltInJob, Job
 
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
@@ -55,7 +55,7 @@ def texts_of(job: Job) -> Iterator[tuple[str, str]]:
 
 def variable_problems(job: Job) -> list[str]:
     inputs = [variable_for("INPUT", name) for name in job.inputs]
-    known, found = [*ALWAYS_SET, CHECKPOINT, *OF_A_POOL, *inputs], []
+    known, found = [*ALWAYS_SET, CHECKPOINT, SHARED_DIR, *inputs], []
     for key, text in texts_of(job):
         for name in names_in(text):
             if name in known:

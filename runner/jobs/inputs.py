@@ -1,6 +1,7 @@
 """The files that an input on this machine stands for."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -9,12 +10,14 @@ from itertools import takewhile
 from pathlib import Path
 
 from ..base.terminal import say, shortened
+from ..contract.control.retention import RUN_ID
 from ..contract.storage.key_files import is_key_file
 from ..contract.storage.listings import WILDCARD
 from ..errors import RankyardError
 
 _NEVER = (".git", ".rankyard")
 _ONLY_KEYS = "but key files never travel. Name what the job needs under secrets."
+IN_A_RUN = re.compile(rf"({RUN_ID}|last)/(.*)")
 _say_once = cache(say)
 
 
@@ -110,10 +113,20 @@ class LocalInput:
         return [path.relative_to(self.path).as_posix() for path in self._found.key_files]
 
 
+def absolute_input(given: str, folder: Path) -> str:
+    """An input with any path made absolute. RUN/PATH stays as it is, unless the folder has something of that name."""
+    in_a_run = IN_A_RUN.fullmatch(given)
+    if not given or "://" in given or (in_a_run and not os.path.lexists(folder / in_a_run[1])):
+        return given
+    return os.path.abspath(folder / os.path.expanduser(given))
+
+
 def local_input(name: str, given: str) -> LocalInput:
     said = f"Input {name} is {shortened(given) or 'empty'}"
     if "://" in given:
-        raise RankyardError(f"{said}, but an input is a path or an s3:// address. Download it first.")
+        raise RankyardError(
+            f"{said}, but an input is a path, RUN/PATH, or an s3:// or hf:// address. Download it first."
+        )
     path = Path(os.path.abspath(os.path.expanduser(given)))
     if given and os.path.exists(path):
         if path.is_file() and (is_key_file(path) or is_key_file(path.resolve())):

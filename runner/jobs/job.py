@@ -1,124 +1,38 @@
 """A job: what to run, on how many nodes, with which inputs and limits. It is the same for every backend."""
 
-import posixpath
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from ..base.units import LONGEST_SECONDS, parse_mebibytes, parse_seconds
 from ..base.validation import checked
 from ..contract.control.notifications import TOPIC, WEBHOOK, WEBHOOK_VARIABLE
 from ..contract.job.secrets import parse_reference
+from ..contract.job.spec import MOUNT
+from .values import (
+    Artifact,
+    Cores,
+    Duration,
+    Folder,
+    Listed,
+    MountPath,
+    Name,
+    Pattern,
+    SourcePath,
+    Text,
+    Variable,
+    as_pairs,
+    as_size,
+    as_words,
+    by_commas,
+)
 
 PROJECT_IMAGE = "@image"
 SET_WITH = {"min_nodes": "nodes", "fallback": "pool"}  # A range in `nodes`, or a list in `pool`, sets these too.
 MOST_ELASTIC_NODES = 128  # They all change one record whenever the run's size changes.
-_LONGEST_TEXT_BYTES = 128 << 10  # Linux starts no program with a longer argument or variable.
-_LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
-
-
-def _matching(pattern: str, rule: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(rule)
-        return text
-
-    return AfterValidator(check)
-
-
-def _passable(text: str) -> str:
-    """Refuse what the system would not take as an argument, a variable or a path."""
-    if "\0" in text:
-        raise ValueError("a program cannot be given a NUL character. Remove it")
-    if re.search("[\ud800-\udfff]", text):
-        raise ValueError("that is not valid Unicode. Write it in UTF-8")
-    if len(text.encode()) >= _LONGEST_TEXT_BYTES:
-        raise ValueError("a value must be under 128 KiB. Put it in a file, and pass that as an input")
-    return text
-
-
-def _passable_path(path: Path) -> Path:
-    _passable(str(path))
-    return path
-
-
-def _not_too_long(path: str) -> str:
-    steps = path.encode().split(b"/")
-    if max(map(len, steps)) > 255 or len(path.encode()) > 1024:
-        raise ValueError("a path is at most 1,024 bytes, and each name in it 255. Shorten it")
-    return path
-
-
-def _not_reserved(name: str) -> str:
-    if name in _LAUNCHER_VARIABLES or name.startswith(("AWS_BATCH", "RANKYARD_")):
-        raise ValueError("the launcher sets that variable itself. Choose another name")
-    return name
-
-
-def _cores(value: Any) -> Any:
-    return float(value[:-1]) / 1000 if isinstance(value, str) and re.fullmatch(r"\d+m", value) else value
-
-
-def _size(value: Any) -> str:
-    parse_mebibytes(str(value))
-    return str(value)
-
-
-def _seconds(value: Any) -> Any:
-    return parse_seconds(value) if isinstance(value, str) else value
-
-
-def _pairs(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    pairs = [part.partition("=") for part in value.split(",") if part.strip()]
-    if not all(equals for _, equals, _ in pairs):
-        raise ValueError("resources are KEY=VALUE pairs. Write them like cpu=4,memory=16Gi,gpu=1")
-    amounts = {key.strip(): amount.strip() for key, _, amount in pairs}
-    if len(amounts) < len(pairs):
-        raise ValueError("a resource is given twice. Keep one")
-    return amounts
-
-
-def _words(value: Any) -> Any:
-    if isinstance(value, str):
-        raise ValueError("a command is a list of words, and no shell reads it. Write it like [python3, train.py]")
-    return value
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _by_commas(value: Any) -> Any:
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
-
-
-def _within_source(path: str) -> str:
-    plain = posixpath.normpath(path)
-    if not path or plain.startswith(("/", "~", "../")) or plain == ".." or "://" in path:
-        raise ValueError("an artifact is a path inside the source folder. Write it like out, or like results/*.csv")
-    return plain
-
-
-Text = Annotated[str, AfterValidator(_passable)]
-Name = Annotated[
-    str, _matching(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", "a name is up to 64 letters, digits, - and _, like my-job")
-]
-Variable = Annotated[
-    str,
-    _matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name is letters, digits and _, like MY_SETTING"),
-    AfterValidator(_not_reserved),
-]
-Folder = Annotated[Path, AfterValidator(_passable_path)]
-SourcePath = Annotated[Text, AfterValidator(_not_too_long)]
-Artifact = Annotated[SourcePath, AfterValidator(_within_source)]
-Listed = BeforeValidator(_listed, json_schema_input_type=list[str] | str)
-Cores = Annotated[float, Field(gt=0, le=100_000), BeforeValidator(_cores, json_schema_input_type=float | str)]
-Duration = Annotated[int, Field(gt=0, le=LONGEST_SECONDS), BeforeValidator(_seconds, json_schema_input_type=int | str)]
 
 
 @dataclass(frozen=True)
@@ -149,15 +63,15 @@ class Resources(_StrictModel):
     """What each node needs. Whatever is left out is the whole of the pool's node."""
 
     cpu: Cores | None = Field(None, description="vCPUs, such as 4 or 250m. Batch rounds a fraction up.")
-    memory: Annotated[str, BeforeValidator(_size)] | None = Field(None, description="Memory, such as 16Gi.")
+    memory: Annotated[str, BeforeValidator(as_size)] | None = Field(None, description="Memory, such as 16Gi.")
     gpu: int | None = Field(None, ge=0, le=1024, description="GPUs.")
 
 
 class Job(_StrictModel):
     """An MPI or PyTorch program, and what it needs."""
 
-    command: Annotated[list[Text], Field(min_length=1), BeforeValidator(_words)] = Field(
-        description="The program and its arguments. Every rank runs it in the source folder, with no shell."
+    command: Annotated[list[Text], Field(min_length=1), BeforeValidator(as_words)] = Field(
+        description="The program and its arguments. Every rank runs it in a copy of the source folder, with no shell."
     )
     name: Annotated[Name, Flag("NAME")] = Field("job", description="The start of the run's id.")
     nodes: Annotated[int, Flag("N")] = Field(
@@ -191,14 +105,24 @@ class Job(_StrictModel):
         "On your machine they come from your environment.",
     )
     inputs: Annotated[dict[Name, Text], Flag("NAME=PATH", ("--input",), of_program=True, repeats=True)] = Field(
-        {}, description="Files, folders, globs or s3:// addresses. Ranks find each at $RANKYARD_INPUT_<NAME>."
+        {},
+        description="Files, folders, globs, s3:// addresses, hf://ORG/MODEL, or RUN/PATH in another run. "
+        "Ranks find each at $RANKYARD_INPUT_<NAME>.",
+    )
+    mounts: Annotated[dict[MountPath, Text], Flag("PATH=SOURCE", ("--mount",), of_program=True, repeats=True)] = Field(
+        {}, description="Inputs that the program finds at a path in its folder, like data/corpus: s3://bucket/corpus."
     )
     artifacts: Annotated[list[Artifact], Listed, Flag("PATH", ("--artifact",), of_program=True, repeats=True)] = Field(
-        [], description="Files, folders and globs that the program writes in its source folder, and that are kept."
+        [], description="The paths of its results. They are stored first, and what they hold here does not travel."
     )
-    requirements: Annotated[SourcePath | None, Flag("FILE", of_program=True)] = Field(
-        None,
-        description="A requirements file in the source folder, whose packages are installed before the ranks start.",
+    exclude: Annotated[list[Pattern], Listed, Flag("PATH", ("--exclude",), of_program=True, repeats=True)] = Field(
+        [], description="What the program writes that is not kept, like wandb or ./data/*.bin."
+    )
+    restore: Annotated[Literal["all", "checkpoint"], Flag("WHAT", of_program=True)] = Field(
+        "all", description="What a retry, a resize or --resume gets back: all its files, or only its checkpoint."
+    )
+    requirements: Annotated[SourcePath | None, Flag("FILE")] = Field(
+        None, description="A requirements file, whose packages are installed before the ranks start."
     )
     parameter_servers: Annotated[int, Flag("N", of_program=True)] = Field(
         0, ge=0, le=1000, description="How many of the nodes are TensorFlow's parameter servers."
@@ -208,7 +132,7 @@ class Job(_StrictModel):
     )
     resources: Annotated[
         Resources,
-        BeforeValidator(_pairs, json_schema_input_type=Resources | str),
+        BeforeValidator(as_pairs, json_schema_input_type=Resources | str),
         Flag("KEY=VALUE,...", of_backend=True),
     ] = Field(Resources(), description="What each node needs, like cpu=4,memory=16Gi,gpu=1.")
     attempts: Annotated[int, Flag("N")] = Field(
@@ -232,7 +156,7 @@ class Job(_StrictModel):
     max_cost: Annotated[float | None, Flag("DOLLARS", of_backend=True)] = Field(
         None, gt=0, le=10**12, description="The most dollars to spend on Batch, over all attempts or a sweep's trials."
     )
-    notify: Annotated[list[str], BeforeValidator(_by_commas, json_schema_input_type=list[str] | str), Flag("WHO")] = (
+    notify: Annotated[list[str], BeforeValidator(by_commas, json_schema_input_type=list[str] | str), Flag("WHO")] = (
         Field(
             [], description="Who is told how the run ended: topic, webhook, or the secret that holds another webhook."
         )
@@ -251,7 +175,7 @@ class Job(_StrictModel):
         elif isinstance(nodes, str) and (ends := re.fullmatch(r"(\d{1,9}) *(?:\u2013|\.\.|:|to) *(\d{1,9})", nodes)):
             raise ValueError(f"nodes is {nodes}, but a range has a hyphen. Write {ends[1]}-{ends[2]}")
         if isinstance(pool, str) and "," in pool:
-            pool = _by_commas(pool)
+            pool = by_commas(pool)
         if isinstance(pool, list | tuple) and pool:
             spread |= {"pool": pool[0], "fallback": list(pool[1:])}
         for key, given_by in (("min_nodes", "a range in nodes"), ("fallback", "a list in pool")):
@@ -289,6 +213,22 @@ class Job(_StrictModel):
             raise ValueError("the command's first word is empty. Name a program")
         return self
 
+    @model_validator(mode="after")
+    def _mounts_are_apart(self) -> Self:
+        for path in self.mounts:
+            if inner := [other for other in self.mounts if other.startswith(f"{path}/")]:
+                raise ValueError(f"the mount {inner[0]} is inside the mount {path}, which is only read. Keep one")
+            if written := [each for each in self.artifacts if f"{each}/".startswith(f"{path}/")]:
+                raise ValueError(
+                    f"the artifact {written[0]} is inside the mount {path}, where nothing is kept. Write it elsewhere"
+                )
+        return self
+
+    @property
+    def all_inputs(self) -> dict[str, str]:
+        """The inputs and the mounts. A mount's name is its path, after ./."""
+        return self.inputs | {MOUNT + path: given for path, given in self.mounts.items()}
+
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some settings changed.
 
@@ -304,20 +244,28 @@ class Job(_StrictModel):
         return checked(type(self), dict(self) | reset | given)
 
     def changed(self, **changes: Any) -> Self:
-        """Like `replace`, but it adds to `environment`, `secrets`, `inputs`, `artifacts` and `resources`.
+        """Like `replace`, but it adds to `resources` and to each map or list whose flag can be repeated.
 
         Args:
             **changes: New values, by field name. None leaves a setting alone.
         """
-        maps = {
-            key: getattr(self, key) | (changes.pop(key, None) or {}) for key in ("environment", "secrets", "inputs")
-        }
+        maps = {key: getattr(self, key) | (changes.pop(key, None) or {}) for key, it in FLAGS.items() if it.is_map}
         new = self.replace(**maps | changes)
         asked = self.resources.model_dump(exclude_none=True) | new.resources.model_dump(exclude_none=True)
-        return new.replace(artifacts=list(dict.fromkeys([*self.artifacts, *new.artifacts])), resources=asked)
+        lists = {key: list(dict.fromkeys(getattr(self, key) + getattr(new, key))) for key in ("artifacts", "exclude")}
+        return new.replace(**lists, resources=asked)
 
 
 FLAGS = {name: each for name, field in Job.model_fields.items() for each in field.metadata if isinstance(each, Flag)}
+
+
+def split_inputs(all_inputs: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """From a job's `all_inputs` back to its `inputs` and `mounts`."""
+    mounts = {name.removeprefix(MOUNT): given for name, given in all_inputs.items() if name.startswith(MOUNT)}
+    return {
+        "inputs": {name: given for name, given in all_inputs.items() if not name.startswith(MOUNT)},
+        "mounts": mounts,
+    }
 
 
 class DerivedJob(Job):
@@ -333,6 +281,7 @@ class DerivedJob(Job):
 class BuiltInJob(DerivedJob):
     """One of rankyard's own programs. Its command's first word, python3, stands for the launcher's own Python."""
 
+    restore: Literal["all", "checkpoint"] = "checkpoint"
     # For each input that is tokenised: all that the result depends on besides the input's content.
     prepared: dict[str, str] = {}
     # The job only fills that cache, so the nodes divide the files among themselves.
@@ -344,3 +293,9 @@ class BuiltInJob(DerivedJob):
     batch_shape: tuple[int, int] | None = Field(None, exclude=True)
     # What the client found on reading the data, as the summary will have it under `data` and `eval_data`.
     data_read: dict[str, Any] = Field({}, exclude=True)
+
+    def changed(self, **changes: Any) -> Self:
+        """Its source is not the user's folder, so a new requirements file is found from the working one."""
+        if given := changes.get("requirements"):
+            changes["requirements"] = os.path.abspath(given)
+        return super().changed(**changes)

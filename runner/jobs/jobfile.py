@@ -1,16 +1,17 @@
 """Reads a job file. Every error gives the file, the line and the key."""
 
-import os
 from pathlib import Path
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
 from ..base.folders import real_path
 from ..base.terminal import shortened
-from ..base.validation import Location, problems
+from ..base.validation import Location, checked, problems
 from ..contract.text import some_of
 from ..errors import RankyardError
+from .inputs import absolute_input
 from .job import Job
 
 _LARGEST_FILE = 1 << 20
@@ -32,29 +33,31 @@ def load_job(path: Path | str, *, command: list[str] | None = None) -> Job:
     Raises:
         RankyardError: The file is missing or has faults. The message gives the line and key of each.
     """
+    return checked(Job, read_settings(path, command=command))
+
+
+def read_settings(path: Path | str, *, command: list[str] | None = None, whole: bool = True) -> dict[str, Any]:
+    """The keys that a job file sets. Unless it is to be a `whole` job, it needs no command and implies no source."""
     try:
-        return _load(Path(path), command)
+        return _read(Path(path), command, whole)
     except RankyardError as error:
         raise _with_unseen_cause(error, Path(path)) from None
 
 
-def _load(path: Path, command: list[str] | None) -> Job:
+def _read(path: Path, command: list[str] | None, whole: bool) -> dict[str, Any]:
     reader = _Reader(path)
-    values = reader.read()
-    if command:
-        values["command"] = command
+    values: dict[str, Any] = reader.read() | ({"command": command} if command else {})
     try:
-        job = Job.model_validate(values)
+        job = Job.model_validate(values if whole else {"command": ["?"]} | values)
     except ValidationError as error:
         found = sorted((reader.line_of(each.location), each.message) for each in problems(error, Job))
         raise RankyardError("\n".join(f"{path}:{line}: {message}" for line, message in found)) from None
     folder = path.absolute().parent
-    inputs = {
-        name: given if "://" in given or not given else os.path.join(folder, os.path.expanduser(given))
-        for name, given in job.inputs.items()
-    }
-    source = real_path(f"{path}:{reader.line_of(('source',))}: source", job.source or Path(), folder)
-    return job.replace(source=source, inputs=inputs)
+    for key in values.keys() & {"inputs", "mounts"}:
+        values[key] = {name: absolute_input(given, folder) for name, given in getattr(job, key).items()}
+    if whole or job.source:
+        values["source"] = real_path(f"{path}:{reader.line_of(('source',))}: source", job.source or Path(), folder)
+    return values
 
 
 def _advice(error: yaml.MarkedYAMLError) -> str:

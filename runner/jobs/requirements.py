@@ -1,12 +1,16 @@
 """Refuses, before anything is paid for, a requirements file that the nodes could not install."""
 
+import hashlib
 import os
 import re
+import shutil
 from pathlib import Path
 
+from ..base.folders import cache_folder
 from ..contract.job.requirements import NamedPath, has_credentials, read_requirements
+from ..contract.storage.files import replacing
 from ..errors import RankyardError
-from .job import Job
+from .job import BuiltInJob, Job
 from .source import SourceFiles, source_files
 
 _USE_A_SECRET = "Write ${TOKEN} in the requirements file in place of the password, and name TOKEN under secrets."
@@ -20,6 +24,25 @@ def requirements_notices(job: Job) -> list[str]:
 def refuse_credentials_in_requirements(job: Job) -> None:
     for each in _checked(job):
         raise RankyardError(f"{each} holds credentials, but the source is stored in the bucket. {_USE_A_SECRET}")
+
+
+def with_requirements_in_source(job: BuiltInJob) -> BuiltInJob:
+    """Requirements travel in the source. Unless a built-in job has a model zoo, they are all that its source holds."""
+    if job.requirements is None or (job.source and not os.path.isabs(job.requirements)):
+        return job
+    if not (path := Path(os.path.abspath(job.requirements))).is_file():
+        raise RankyardError(f"requirements is {job.requirements}, but there is no such file. Check the path.")
+    if job.source and any(word.startswith("--model-def") for word in job.command):
+        return job.replace(requirements=os.path.relpath(path.parent.resolve() / path.name, job.source.resolve()))
+    found = read_requirements(path.parent, path.name)
+    names = [path.name, *(each.path for each in found.included)]
+    if found.local or not all(_is_inside(path.parent, name) and (path.parent / name).is_file() for name in names):
+        return job.replace(source=path.parent, requirements=path.name)
+    folder = cache_folder() / "sources" / hashlib.sha256(repr(found.texts).encode()).hexdigest()
+    for name in names:
+        with replacing(folder / name) as draft:
+            shutil.copyfile(path.parent / name, draft)
+    return job.replace(source=folder, requirements=path.name)
 
 
 def _checked(job: Job) -> list[str]:
@@ -69,10 +92,7 @@ def _is_inside(source: Path, name: str) -> bool:
 
 
 def _require_to_travel(job: Job, source: Path, named: list[NamedPath]) -> None:
-    try:
-        files = source_files(source, job.artifacts)
-    except RankyardError:  # A stack refuses such a source in its own words, and this machine uses it in place.
-        return
+    files = source_files(source, job.artifacts, job.mounts)
     for each in named:
         paths = [source / each.path]
         if each.is_links:

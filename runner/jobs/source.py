@@ -1,6 +1,11 @@
 """Which of a project's files travel with a run."""
 
+import functools
+import hashlib
 import os
+import posixpath
+import shutil
+import subprocess
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -10,18 +15,20 @@ from pathspec import GitIgnoreSpec
 
 from ..base.memo import once
 from ..base.units import MIB
+from ..contract.job.left_out import mount_advice, named_in
 from ..contract.run.layout import run_in
 from ..contract.storage.archives import archive
 from ..contract.storage.key_files import is_key_file
-from ..contract.text import show_bytes
+from ..contract.text import show_bytes, some_of
 from ..errors import RankyardError
+from .job import Job
 
 LARGEST_SOURCE = 100 * MIB
-LARGEST_COPY = 10 * MIB  # Of a run on this machine, which needs it only for `rerun`.
-_IGNORE_FILES = (".gitignore", ".rankyardignore")  # The later one has the last word.
+_GITS, _OURS = ".gitignore", ".rankyardignore"  # Ours has the last word.
 _NEVER = (".git", "__pycache__")
+_MOST_LEFT_OUT = 500  # That the nodes are told of.
 
-Rules = list[tuple[str, GitIgnoreSpec]]
+Rules = list[tuple[str, str, GitIgnoreSpec]]  # Each ignore file's folder, name and patterns.
 
 
 @dataclass
@@ -29,27 +36,47 @@ class SourceFiles:
     files: dict[str, Path] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)  # A program may count on one that holds no file yet.
+    ignored: list[str] = field(default_factory=list)
     outside_links: list[str] = field(default_factory=list)
     key_files: list[str] = field(default_factory=list)  # They stay behind, whatever an ignore file says.
     old_artifacts: Counter[str] = field(default_factory=Counter)  # How many files stay behind in each.
 
 
-def source_files(folder: Path, artifacts: Collection[str] = (), largest: int = LARGEST_SOURCE) -> SourceFiles:
-    """A folder among `artifacts` travels empty: what a rehearsal left there would pass for this run's checkpoints."""
+@dataclass(frozen=True)
+class PackedSource:
+    content: bytes
+    left_out: list[str]  # What a mount could bring instead.
+    notices: list[str]
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+
+def source_files(folder: Path, artifacts: Collection[str] = (), mounts: Collection[str] = ()) -> SourceFiles:
+    """A folder among `artifacts` travels empty: what an earlier run left there would pass for this run's."""
     root, found = folder.resolve(), SourceFiles()
     sizes: Counter[str] = Counter()
-    pending, total = [(root, _rules_above(root))], 0
+    tracked = functools.cache(lambda: _tracked(root))
+    pending, total = [(root, "", _rules_above(root), False)], 0
     # Well past the limit, the rest would only delay the refusal.
-    while pending and not (total > largest and len(sizes) > largest // 2000):
-        here, rules = pending.pop()
+    while pending and not (total > LARGEST_SOURCE and len(sizes) > LARGEST_SOURCE // 2000):
+        here, prefix, rules, is_in_ignored = pending.pop()
         rules = rules + _rules_in(here)
         for entry in os.scandir(here):
-            path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
-            as_git_writes_it = f"{path}/" if is_folder else str(path)
-            if entry.name in _NEVER or _is_ignored(as_git_writes_it, rules):
+            name, path, is_folder = prefix + entry.name, Path(entry.path), entry.is_dir(follow_symlinks=False)
+            if entry.name in _NEVER or name in mounts:
                 continue
-            name = path.relative_to(root).as_posix()
-            if is_key_file(path):
+            if not is_folder and (inner := [each for each in mounts if each.startswith(f"{name}/")]):
+                raise RankyardError(f"The mount {inner[0]} is below {name}, which is no plain folder. Mount {name}.")
+            as_git_writes_it = f"{path}/" if is_folder else str(path)
+            is_ignored = is_in_ignored or _is_ignored(as_git_writes_it, rules)
+            if is_ignored and is_folder and name in artifacts:
+                found.folders.append(name)
+            elif is_ignored and (name not in tracked() or _is_ignored(as_git_writes_it, rules, only=_OURS)):
+                if not (is_key_file(path) or (is_folder and _is_not_source(path))):
+                    found.ignored.append(name)
+            elif is_key_file(path):
                 found.key_files.append(name)
             elif entry.is_symlink():
                 target = Path(os.path.realpath(path))
@@ -60,27 +87,60 @@ def source_files(folder: Path, artifacts: Collection[str] = (), largest: int = L
             elif is_folder and not _is_not_source(path):
                 found.folders.append(name)
                 if name not in artifacts:
-                    pending.append((path, rules))
+                    pending.append((path, f"{name}/", rules, is_ignored))
                 elif count := sum(len(names) for _, _, names in os.walk(path)):
                     found.old_artifacts[name] = count
             elif entry.is_file():
                 found.files[name], sizes[name] = path, entry.stat().st_size
                 total += sizes[name]
-    if total > largest:
+    if total > LARGEST_SOURCE:
         worst = ", ".join(f"{name} ({show_bytes(size)})" for name, size in sizes.most_common(5))
         raise RankyardError(
-            f"The source in {folder} is {show_bytes(total)}, but the most is {show_bytes(largest)}. "
-            f"The largest files are {worst}. List data in .rankyardignore, and pass it under inputs."
+            f"The source in {folder} is {show_bytes(total)}, but the most is {show_bytes(LARGEST_SOURCE)}. "
+            f"The largest files are {worst}. List what the job does not need in .rankyardignore. "
+            f"{mount_advice(sizes.most_common(1)[0][0]).replace('reads it', 'reads the largest')}"
         )
     return found
 
 
-def packed_source(folder: Path, artifacts: Collection[str], largest: int = LARGEST_SOURCE) -> tuple[SourceFiles, bytes]:
+def packed_source(job: Job) -> PackedSource | None:
+    if not (folder := job.source):
+        return None
+
     def pack() -> tuple[SourceFiles, bytes]:
-        found = source_files(folder, artifacts, largest)
+        found = source_files(folder, job.artifacts, job.mounts)
         return found, archive(found.files, found.links, found.folders)
 
-    return once(("source", folder, *artifacts), pack)
+    found, content = once(("source", folder, *job.artifacts, "", *job.mounts), pack)
+    # A program that reads one such file in a folder most likely reads those beside it too.
+    left_out = [*found.ignored, *found.outside_links]
+    beside = Counter(map(posixpath.dirname, left_out))
+    places = {name: parent if (parent := posixpath.dirname(name)) and beside[parent] > 1 else name for name in left_out}
+    notices = [f"{link} is a link out of the source folder, so it stays behind." for link in found.outside_links]
+    notices += key_notices("the source", found.key_files)
+    notices += [
+        f"{name} is an artifact, so its {count:,} file(s) stay behind. If the job needs them, pass an input."
+        for name, count in found.old_artifacts.items()
+    ]
+    if named := named_in("\n".join(job.command), sorted(left_out)):
+        notices.append(f"The command names {named}, which does not travel with the run. {mount_advice(places[named])}")
+    shallow_first = sorted(set(places.values()), key=lambda name: (name.count("/"), name))
+    return PackedSource(content, shallow_first[:_MOST_LEFT_OUT], notices)
+
+
+def key_notices(where: str, names: list[str]) -> list[str]:
+    if not names:
+        return []
+    return [f"Key files in {where} stay behind: {some_of(sorted(names))}. Name what the job needs under secrets."]
+
+
+def _tracked(root: Path) -> set[str]:
+    """The files that git tracks below a folder, and the folders above them."""
+    command = ["git", "-c", "core.fsmonitor=", "ls-files", "-z", "--recurse-submodules"]
+    listed = subprocess.run(command, cwd=root, capture_output=True).stdout if shutil.which("git") else b""
+    names = set(os.fsdecode(listed).split("\0"))
+    folders = {posixpath.dirname(name) for name in names}
+    return names | folders | {str(parent) for folder in folders for parent in Path(folder).parents}
 
 
 def _is_not_source(folder: Path) -> bool:
@@ -88,14 +148,14 @@ def _is_not_source(folder: Path) -> bool:
 
 
 def _rules_in(folder: Path) -> Rules:
-    paths = [folder / name for name in _IGNORE_FILES if (folder / name).is_file()]
+    paths = [folder / name for name in (_GITS, _OURS) if (folder / name).is_file()]
     rules = []
     for path in paths:
         try:
             patterns = GitIgnoreSpec.from_lines(path.read_text("utf-8-sig").splitlines())
         except ValueError as error:
             raise RankyardError(f"{path} cannot be read: {error}. Save it as UTF-8, with git's patterns.") from None
-        rules.append((os.path.join(folder, ""), patterns))
+        rules.append((os.path.join(folder, ""), path.name, patterns))
     return rules
 
 
@@ -111,6 +171,7 @@ def _rules_above(root: Path) -> Rules:
     return []
 
 
-def _is_ignored(path: str, rules: Rules) -> bool:
-    verdicts = (patterns.check_file(path.removeprefix(base)).include for base, patterns in reversed(rules))
+def _is_ignored(path: str, rules: Rules, only: str | None = None) -> bool:
+    chosen = [(base, patterns) for base, name, patterns in reversed(rules) if only in (None, name)]
+    verdicts = (patterns.check_file(path.removeprefix(base)).include for base, patterns in chosen)
     return next((verdict for verdict in verdicts if verdict is not None), False)

@@ -12,12 +12,12 @@ from .main.attempt import MainAttempt
 from .main.missing_nodes import watch_missing_nodes
 from .process import NodeProcess, flag_parser, run_process
 from .roles import run_as_child, run_as_main
-from .staging.scratch_disk import claim_scratch_disk
+from .staging.place import claim_place
 
 
 def _run(node: NodeProcess) -> int:
     spec, attempt = node.spec, node.flags.attempt
-    claim_scratch_disk(spec)
+    place = claim_place(spec, node.flags.scratch, node.flags.node)
     # On this machine the scheduler starts each attempt, so nothing is replaced, and only the timeout is counted.
     entry, fence = JobEntry(1, 0, "", spec.nodes, spec.first_attempt, time.time()), None
     if spec.on_batch:
@@ -25,7 +25,7 @@ def _run(node: NodeProcess) -> int:
         attempt += entry.first_attempt - 1  # Batch counts the attempts of this job alone.
         fence = Fence(node.store, entry.number, attempt)
     if node.flags.node != 0:
-        run_as_child(node)
+        run_as_child(node, place)
         return 0
 
     def lead(main: MainAttempt) -> int:
@@ -39,7 +39,7 @@ def _run(node: NodeProcess) -> int:
             in_background(watch_missing_nodes, main.coordinator, main.log.say)
         return _conclude(main, main.run())
 
-    return run_as_main(node, attempt, lead)
+    return run_as_main(node, attempt, lead, place)
 
 
 def _conclude(main: MainAttempt, failure: Failure | None) -> int:

@@ -15,10 +15,10 @@ class NodeContext:
 
     node: int
     attempt: int
-    scratch: Path
+    place: Path  # Holds the workspace and the inputs. In an elastic run it outlasts the attempt.
+    scratch: Path  # For what the launcher needs during the attempt.
     private: Path  # For sockets, whose paths must be short.
     nodes_here: int  # How many nodes share this machine's cores.
-    kept: Path | None = None  # In an elastic run, where the inputs stay from one attempt to the next.
 
 
 @dataclass(frozen=True)

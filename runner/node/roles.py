@@ -1,7 +1,6 @@
 """A node's part in one attempt: as the main node, which leads it, or as a child, which joins that."""
 
 import socket
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from .logs.log import Log
 from .main.attempt import MainAttempt
 from .outputs.sync import log_copy
 from .process import NodeProcess, on_sigterm
+from .staging.place import empty_folder
 from .supervisor import Supervisor
 
 _LAST_LOG_SECONDS = 10
@@ -25,10 +25,10 @@ class CannotJoin(RankyardError):
     """The main node is not there."""
 
 
-def run_as_main(node: NodeProcess, attempt: int, lead: Callable[[MainAttempt], int], kept: Path | None = None) -> int:
-    """`lead` runs the attempt, and gives the exit code. `kept` is a folder that outlasts the attempt."""
+def run_as_main(node: NodeProcess, attempt: int, lead: Callable[[MainAttempt], int], place: Path) -> int:
+    """`lead` runs the attempt, and gives the exit code."""
     key, address = read_address(node.spec.key), (node.flags.main, node.flags.port)
-    context, log = _set_up(node, attempt, kept)
+    context, log = _set_up(node, attempt, place)
     main = MainAttempt(node.spec, attempt, node.store, log)
     main.coordinator.accept_from(socket.create_server(address), key, attempt)
     supervisor = Supervisor(node.spec, context, node.store, log, main.connect_own_node())
@@ -42,10 +42,10 @@ def run_as_main(node: NodeProcess, attempt: int, lead: Callable[[MainAttempt], i
     return code
 
 
-def run_as_child(node: NodeProcess, kept: Path | None = None) -> bool:
+def run_as_child(node: NodeProcess, place: Path) -> bool:
     """Returns whether the main node stayed to the end."""
     connection, attempt = _join(node)
-    context, log = _set_up(node, attempt, kept)
+    context, log = _set_up(node, attempt, place)
     supervisor = Supervisor(node.spec, context, node.store, log, Link(connection, node.spec.timeouts.silence))
     on_sigterm(supervisor.interrupt)
     supervisor.run()
@@ -68,10 +68,9 @@ def _join(node: NodeProcess) -> tuple[socket.socket, int]:
             time.sleep(0.1)
 
 
-def _set_up(node: NodeProcess, attempt: int, kept: Path | None) -> tuple[NodeContext, Log]:
+def _set_up(node: NodeProcess, attempt: int, place: Path) -> tuple[NodeContext, Log]:
     flags = node.flags
-    scratch = Path(tempfile.mkdtemp(prefix=f"attempt-{attempt}-node-{flags.node}-", dir=flags.scratch))
-    context = NodeContext(flags.node, attempt, scratch, node.private, flags.nodes_here, kept)
+    context = NodeContext(flags.node, attempt, place, empty_folder(place / "launcher"), node.private, flags.nodes_here)
     log = Log(log_copy(context) if isinstance(node.store, S3Store) else None)
     threading.excepthook = lambda uncaught: log.say_uncaught(uncaught.exc_value)
     return context, log

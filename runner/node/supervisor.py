@@ -1,5 +1,6 @@
 """The work on one node, as the main node directs it: stage, run the ranks, stop them, upload."""
 
+import contextlib
 import errno
 import os
 import queue
@@ -19,6 +20,7 @@ from ..contract.storage.stores import Store, is_transient
 from ..contract.system.ports import free_ports
 from ..contract.system.processes import kill_descendants
 from ..contract.system.threads import in_background
+from ..contract.text import some_of
 from ..errors import RankyardError
 from .cluster.interfaces import interface_with
 from .cluster.link import Link, Message
@@ -57,7 +59,9 @@ class Supervisor:
         self._socket = context.private / "ranks.sock"
         self._hook = Hook(context.private)
         metrics = self._workspace.run_dir / METRICS
-        self._ranks = Ranks(self._socket, log, self._hook, self._program_for, link.send, metrics)
+        self._ranks = Ranks(
+            self._socket, log, self._hook, self._program_for, link.send, metrics, self.saver.note_trouble
+        )
         self._sampler = Sampler(spec, context, self._ranks, log)
         self._collector = TracebackCollector(context.node, self._hook, log)
         self._shells = ShellServer(context, store, log, self._shell_surroundings)
@@ -65,7 +69,7 @@ class Supervisor:
         self._mpi: Mpi | None = None
         self._peers: Peers | None = None
         self._finishing: threading.Thread | None = None
-        self._all_stopped, self._out_of_time = threading.Event(), threading.Event()
+        self._out_of_time = threading.Event()
         self._stored_everything = False
         self.has_lost_main = False
 
@@ -99,8 +103,8 @@ class Supervisor:
                     self._begin_to_finish(
                         message["signal"], message["grace"], message["succeeded"], message["tracebacks"]
                     )
-                case "all_stopped":
-                    self._all_stopped.set()
+                case "claim" | "claimed" | "release":
+                    self.saver.run.owners.receive(message)
                 case "give_up":
                     self._give_up_after(0)
                 case "finished":
@@ -108,7 +112,7 @@ class Supervisor:
                 case "leave" | "lost":
                     self.has_lost_main |= message["type"] == "lost" and not is_dismissed
                     is_dismissed = True
-                    self._all_stopped.set()
+                    self.saver.run.owners.receive(message)
                     if not self._finishing:
                         self._log.say(f"The main node is gone: {message.get('how')}.")
                     self._begin_to_finish(signal.SIGTERM, self._spec.timeouts.fault_grace)
@@ -117,10 +121,16 @@ class Supervisor:
             self._mpi.end()
 
     def clean_up(self) -> None:
-        """End any shells, and delete this node's working folder, unless it holds files that could not be stored."""
+        """End any shells, and delete this node's folder. On this machine, files that could not be stored stay."""
         self._shells.close()
-        if self._stored_everything:
-            shutil.rmtree(self._context.scratch, ignore_errors=True)
+        context = self._context
+        if not self._stored_everything and not self._spec.on_batch:
+            with contextlib.suppress(OSError):
+                (kept := context.place.with_name(f"attempt-{context.attempt}-node-{context.node}")).mkdir()
+                for folder in (self._workspace.run_dir, self._workspace.source_dir):
+                    folder.replace(kept / folder.name)
+        elif not self._spec.min_nodes:
+            shutil.rmtree(context.place.resolve(), ignore_errors=True)
 
     def _guarded(self, work: Callable[..., None], *arguments: object) -> None:
         """Do a step of getting ready, and tell the main node if it fails."""
@@ -143,15 +153,23 @@ class Supervisor:
         self._link.send("staged", socket=str(self._socket), ports=ports, shared=shared)
 
     def _prepare(self, message: Message) -> None:
-        self._workspace.follow(message["shared"])
+        workspace = self._workspace
+        workspace.follow(message["shared"])
         if checkpoint := message["shared"]["checkpoint"]:
             # The main node sends a checkpoint from another run again, so that this run stands alone.
             is_stored = checkpoint["own"] or self._context.node != 0
-            self.saver.run.note_restored(self._workspace.restored, is_stored=is_stored)
-        elif self._context.node == 0 and self._context.attempt > self._spec.first_attempt:
+            self.saver.run.note_restored(workspace.restored_checkpoints, is_stored=is_stored)
+        elif (
+            self._context.node == 0
+            and self._context.attempt > self._spec.first_attempt
+            and not workspace.plain.restored
+        ):
             self.saver.warn(
                 f"Attempt {self._context.attempt} started from nothing, as no earlier one stored a whole checkpoint."
             )
+        self.saver.run.plain.note_restored(workspace.plain.index, workspace.plain.restored)
+        if workspace.plain.lost:
+            self.saver.warn(f"These files were deleted from the run's folder: {some_of(workspace.plain.lost)}.")
         self._peers = Peers(**message["peers"])
         self.saver.start()
         in_background(self._watch_activity)
@@ -237,7 +255,8 @@ class Supervisor:
             if log_tracebacks:
                 self._log.say("\n".join(map(str, self._tracebacks())))
             self._stop_ranks(number, grace)
-            upload = in_background(self._upload_last, succeeded)
+            ended_well = succeeded or self._ranks.have_all_succeeded()
+            upload = in_background(lambda: self.saver.upload_last(succeeded=succeeded, ended_well=ended_well))
             while upload.is_alive() and not self._out_of_time.is_set():
                 upload.join(0.1)
             failure = self.saver.failure(succeeded=succeeded, out_of_time=upload.is_alive())
@@ -257,14 +276,8 @@ class Supervisor:
     def _stop_ranks(self, number: int, grace: float) -> None:
         if self._mpi:
             self._mpi.quiet = True
+        self.saver.note_trouble()
         self._ranks.stop(number, grace)
         kill_descendants(spare=self._mpi.pids if self._mpi else ())  # What the ranks left behind may still be writing.
         self.saver.stop()
         self._link.send("stopped", leads=self._hook.seconds_as_leader() is not None)
-
-    def _upload_last(self, succeeded: bool) -> None:
-        self.saver.upload_last(succeeded=succeeded)
-        # In a shared source folder, the other nodes' ranks may have been writing still.
-        if self._spec.shares_source and self._workspace.files.artifacts and self._spec.nodes > 1:
-            self._all_stopped.wait()
-            self.saver.upload_last(succeeded=succeeded)

@@ -25,7 +25,7 @@ def schema_text() -> str:
     keys["name"] |= {"type": ["string", "integer"]}
     keys["nodes"] |= {"type": ["integer", "string"], "pattern": r"^\d+( *- *\d+)?$"}
     keys["pool"]["anyOf"].append({"type": "array", "items": {"type": "string"}, "minItems": 1})
-    for name in ("environment", "secrets", "inputs"):
+    for name in ("environment", "secrets", "inputs", "mounts"):
         keys[name]["type"] = ["object", "null"]
     heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "rankyard job file"}
     del schema["title"]

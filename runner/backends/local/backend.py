@@ -10,12 +10,15 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from ...base.memo import once
 from ...contract.control.notifications import TOPIC, WEBHOOK, WEBHOOK_VARIABLE
 from ...contract.control.plan import PlannedPool
 from ...contract.control.sweeps import SweepRecord
+from ...contract.job.spec import Blob
 from ...contract.records import dump
 from ...contract.run.layout import (
     CONTROL_PLAN,
@@ -34,8 +37,8 @@ from ...contract.run.record import RunRecord
 from ...contract.storage.listings import WILDCARD
 from ...contract.storage.stores import FolderStore, Store
 from ...errors import RankyardError
+from ...jobs.hashes import CONTENT_DIGEST, content_digest
 from ...jobs.job import BuiltInJob, Job
-from ...jobs.source import LARGEST_COPY, packed_source
 from ...target import Target
 from ..backend import Backend
 from ..plan import Plan, control_for, link_notices
@@ -43,7 +46,6 @@ from ..shell import ShellRequest, ShellResult
 from ..submission import Submission
 from . import scheduler
 from . import sweep as local_sweep
-from .artifact_folders import old_checkpoint_notices
 from .locks import take_lock
 from .shell import open_shell_here
 from .watcher import FolderWatcher
@@ -72,6 +74,12 @@ class MachineBackend(Backend):
 
     def submit(self, submission: Submission, plan: Plan, on_recorded: Callable[[], None]) -> None:
         environment = self.environment(submission.target)
+        # An input is read in place, so this is all that lets `rerun` tell whether it has changed.
+        for name, found in submission.local_inputs.items():
+            with contextlib.suppress(OSError):  # The program may not need the file that cannot be read.
+                plan.record.digests[CONTENT_DIGEST + name] = once(
+                    ("content", name, submission.job.all_inputs[name]), partial(content_digest, found)
+                )
         work, lock = _claim_folder(plan, submission)
         on_recorded()
         self.prepare(submission, work)
@@ -84,12 +92,7 @@ class MachineBackend(Backend):
         return str(folder)
 
     def trials_at_once(self, job: Job, asked: int | None, trials: int) -> int:
-        if (at_once := min(asked or 1, trials)) > 1 and job.artifacts:
-            raise RankyardError(
-                f"--trials-at-once is {at_once}, but on this machine all trials would write {job.artifacts[0]} in one "
-                "source folder. Run one at a time, or have the program write in $RANKYARD_RUN_DIR."
-            )
-        return at_once
+        return min(asked or 1, trials)
 
     def start_sweep(self, sweep: SweepRecord, store: Store, *, attached: bool) -> None:
         lock = take_lock(Path(store.address))
@@ -108,6 +111,13 @@ class MachineBackend(Backend):
 
     def open_shell(self, store: Store, record: RunRecord, aws: "Aws | None", request: ShellRequest) -> ShellResult:
         return open_shell_here(store, request)
+
+
+def source_in(submission: Submission, folder: str) -> dict[str, Any]:
+    """The spec's fields for a source that is stored in the run's folder, as the nodes see that."""
+    if not (source := submission.source):
+        return {}
+    return {"source": Blob(f"{folder}/{STORED_SOURCE}", source.sha256), "left_out": source.left_out}
 
 
 def require_secrets(job: Job) -> None:
@@ -166,19 +176,14 @@ def with_scheduling(plan: Plan, submission: Submission) -> Plan:
     notices = plan.notices + link_notices(
         {name: each for name, each in submission.local_inputs.items() if each.matches}
     )
-    notices += old_checkpoint_notices(submission)
     if TOPIC in job.notify:
         notices.append("This machine has no topic, so `notify: topic` does not apply.")
-    if job.source and (submission.after or sweep):
-        notices.append("On this machine the source is used in place, so an edit reaches any run that has yet to start.")
-    if job.artifacts and sweep:
-        notices.append("What a trial adds to an artifact's folder is moved to its own, so that the next starts afresh.")
     return _with_control_plan(replace(plan, request=plan.request | around, notices=notices), job)
 
 
 def _refuse_awaited_globs(submission: Submission) -> None:
     for name, run_id in submission.awaited_inputs.items():
-        if WILDCARD.search(submission.job.inputs[name].rpartition(run_id)[2]):
+        if WILDCARD.search(submission.job.all_inputs[name].rpartition(run_id)[2]):
             raise RankyardError(
                 f"Input {name} is a glob, which on this machine is matched now, before {run_id} has written it. "
                 "Name a folder."
@@ -210,9 +215,8 @@ def _claim_folder(plan: Plan, submission: Submission) -> tuple[Path, int]:
     store.write(f"{WORK}/spec.json", plan.spec.to_json())
     store.write(f"{WORK}/request.json", json.dumps(plan.request).encode())
     store.write(f"{WORK}/key", os.urandom(32))
-    if source := submission.job.source:
-        with contextlib.suppress(RankyardError, OSError):  # Without a copy, `rerun` says that it has none.
-            store.write(STORED_SOURCE, packed_source(source, submission.job.artifacts, LARGEST_COPY)[1])
+    if submission.source:
+        store.write(STORED_SOURCE, submission.source.content)
     shutil.rmtree(folder / HEARTBEATS, ignore_errors=True)
     if plan.control:
         store.write(CONTROL_PLAN, dump(plan.control))

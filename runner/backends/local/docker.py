@@ -9,7 +9,7 @@ from typing import Any
 from ...base.folders import cache_folder
 from ...base.units import MIB, parse_mebibytes
 from ...bundle import own_code
-from ...contract.job.spec import Input, Spec
+from ...contract.job.spec import Input, Spec, input_folder
 from ...contract.run.layout import STOP_REQUEST, WORK
 from ...contract.run.record import RunRecord
 from ...contract.storage.archives import unpack
@@ -20,7 +20,15 @@ from ...jobs.requirements import requirements_notices
 from ...target import Target
 from ..plan import Plan, record_for, spec_for, with_finished_image
 from ..submission import Submission
-from .backend import LONGEST_JOIN_SECONDS, MachineBackend, require_secrets, share_gpus, visible_gpus, with_scheduling
+from .backend import (
+    LONGEST_JOIN_SECONDS,
+    MachineBackend,
+    require_secrets,
+    share_gpus,
+    source_in,
+    visible_gpus,
+    with_scheduling,
+)
 from .watcher import local_user
 
 _RUN = "/rankyard/run"
@@ -63,7 +71,8 @@ class DockerBackend(MachineBackend):
             gpus_per_node=len(gpus[0]),
             key=f"{_RUN}/{WORK}/key",
             stop_request=f"{_RUN}/{STOP_REQUEST}",
-            source="/rankyard/source" if job.source else None,
+            **source_in(submission, _RUN),
+            in_container=True,
             inputs=inputs,
             resume=resume,
             prepared_store=_PREPARED if job.requirements else None,
@@ -142,13 +151,13 @@ def _mount(source: Path, target: str, *options: str) -> str:
 
 def _inputs(submission: Submission) -> tuple[dict[str, Input], list[str]]:
     """Each input as a container sees it, and the flags that mount the local ones."""
-    inputs, mounts = {name: Input(given) for name, given in submission.job.inputs.items()}, []
+    inputs, mounts = {name: Input(given) for name, given in submission.job.all_inputs.items()}, []
     for name in submission.awaited_inputs:
-        path = Path(submission.job.inputs[name])
-        inputs[name] = Input(f"/rankyard/inputs/{name}/{path.name}")
+        path = Path(submission.job.all_inputs[name])
+        inputs[name] = Input(f"/rankyard/inputs/{input_folder(name)}/{path.name}")
         mounts.append(_mount(path, inputs[name].address, "readonly"))
     for name, found in submission.local_inputs.items():
-        mounted, files = f"/rankyard/inputs/{name}", found.files()
+        mounted, files = f"/rankyard/inputs/{input_folder(name)}", found.files()
         inputs[name] = Input(f"{mounted}/{found.path.name}" if found.single else mounted)
         is_folder = not found.single and not found.matches
         # A link in a mounted folder would lead nowhere, and the hub's cache is all links.
@@ -172,8 +181,6 @@ def _container_flags(submission: Submission) -> list[str]:
     # As the user, so that the run's files are theirs.
     flags += [f"--user={os.getuid()}:{os.getgid()}", "--env=HOME=/tmp", "--env=USER=rankyard"]
     flags += [_mount(submission.folder, _RUN), f"--workdir={_RUN}/{WORK}/code"]
-    if job.source:
-        flags.append(_mount(job.source, "/rankyard/source"))
     if job.requirements:
         flags.append(_mount(cache_folder() / "prepared", _PREPARED))
     if isinstance(job, BuiltInJob):

@@ -91,7 +91,7 @@ class LocalNodes:
     def clean_up(self, succeeded: bool) -> None:
         # A node that was killed, or could not upload, leaves the only copy of its files here.
         scratch = self.folder / WORK / "scratch"
-        unsaved = not succeeded and any(path.is_file() for path in scratch.glob("*/run/**/*"))
+        unsaved = not succeeded and any(scratch.glob("*/run"))
         # The lock goes last, as the run is over once it has gone.
         for path in sorted((self.folder / WORK).iterdir(), key=lambda path: path.name == "lock"):
             if not path.is_dir():

@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 
 from ...base.folders import cache_folder
-from ...contract.job.spec import Input
+from ...contract.job.spec import Input, input_folder
 from ...contract.run.layout import STOP_REQUEST, WORK
 from ...contract.run.record import RunRecord
 from ...contract.system.openmpi import find_mpirun
@@ -15,7 +15,15 @@ from ...jobs.requirements import requirements_notices
 from ...target import Target
 from ..plan import Plan, record_for, spec_for
 from ..submission import Submission
-from .backend import LONGEST_JOIN_SECONDS, MachineBackend, require_secrets, share_gpus, visible_gpus, with_scheduling
+from .backend import (
+    LONGEST_JOIN_SECONDS,
+    MachineBackend,
+    require_secrets,
+    share_gpus,
+    source_in,
+    visible_gpus,
+    with_scheduling,
+)
 from .watcher import local_user
 
 
@@ -30,9 +38,9 @@ class LocalBackend(MachineBackend):
         gpus, ranks, notices = share_gpus(job, present)
         notices += requirements_notices(job)
         work, sockets = folder / WORK, f"/tmp/ry-{os.urandom(4).hex()}"
-        inputs = {name: Input(given) for name, given in job.inputs.items()}
+        inputs = {name: Input(given) for name, given in job.all_inputs.items()}
         for name, found in submission.local_inputs.items():
-            inputs[name] = Input(str(work / "inputs" / name if found.matches else found.path))
+            inputs[name] = Input(str(work / "inputs" / input_folder(name) if found.matches else found.path))
         spec = spec_for(
             job,
             submission.run_id,
@@ -42,7 +50,7 @@ class LocalBackend(MachineBackend):
             gpus_per_node=len(gpus[0]),
             key=str(work / "key"),
             stop_request=str(folder / STOP_REQUEST),
-            source=str(job.source) if job.source else None,
+            **source_in(submission, str(folder)),
             inputs=inputs,
             resume=Input(submission.resume.location) if submission.resume else None,
             prepared_store=str(cache_folder() / "prepared") if job.requirements else None,
@@ -68,7 +76,7 @@ class LocalBackend(MachineBackend):
         for name, found in submission.local_inputs.items():
             if found.matches:
                 for file, path in found.files().items():
-                    link = work / "inputs" / name / file
+                    link = work / "inputs" / input_folder(name) / file
                     link.parent.mkdir(parents=True, exist_ok=True)
                     link.symlink_to(path)
 

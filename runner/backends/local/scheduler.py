@@ -20,15 +20,13 @@ from ...contract.metrics.score import read_metric
 from ...contract.records import dump
 from ...contract.run.attempts import Attempt, earlier_losses, lost_files, read_attempts
 from ...contract.run.failures import LAST_LINES, Failure, FailureKind, RunState, how_it_ended
-from ...contract.run.layout import RECORD_NAME, RESERVE, STOP_REQUEST, WAITING, WORK, log_name
+from ...contract.run.layout import RESERVE, STOP_REQUEST, WAITING, WORK, log_name
 from ...contract.run.own_files import record_own_files
-from ...contract.run.record import RunRecord
 from ...contract.storage.stores import FolderStore
 from ...contract.system.ports import free_port
 from ...contract.system.processes import adopt_orphans
 from ...contract.system.threads import in_background
 from ...controller.notify import Notification
-from .artifact_folders import cleared_afterwards
 from .dependencies import LocalNotifier, stop_with_sweep, wait_for_dependencies
 from .elastic_jobs import LocalJobs
 from .nodes import LocalNodes, Process, stop_all
@@ -133,12 +131,9 @@ def _run_when_ready(nodes: LocalNodes, spec: Spec, store: FolderStore) -> Outcom
             store.write(Ledger.NAME, dump(Ledger(0, [], outcome=outcome)))  # No attempt will say how it ended.
             return outcome
         (nodes.folder / WAITING).unlink()
-    with contextlib.ExitStack() as around:
-        if nodes.sweep:
-            in_background(stop_with_sweep, nodes.sweep, nodes.cancel)
-            if source := RunRecord.from_json(store.read(RECORD_NAME), store.address).job["source"]:
-                around.enter_context(cleared_afterwards(Path(source), spec.artifacts, nodes.folder))
-        return (LocalJobs(nodes) if spec.min_nodes else Scheduler(nodes, spec)).run()
+    if nodes.sweep:
+        in_background(stop_with_sweep, nodes.sweep, nodes.cancel)
+    return (LocalJobs(nodes) if spec.min_nodes else Scheduler(nodes, spec)).run()
 
 
 def main(folder: str, lock: str, *flags: str) -> None:

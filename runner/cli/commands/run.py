@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,6 +13,7 @@ from ..flags.options import LaunchFlags, Resume, StackFlags, SweepFlags
 
 if TYPE_CHECKING:
     from ...jobs.job import Job
+    from ...runs.run import Run
     from ...target import Target
 
 _USUAL_FILE = Path("train.yaml")
@@ -34,9 +35,13 @@ def run(
     how: LaunchFlags,
     where: StackFlags,
 ) -> None:
-    """Run any MPI or PyTorch program from a job file or after --. Flags override the file."""
+    """Run any MPI or PyTorch program from a job file or after --. Flags override the file.
+
+    With --resume, whatever is left out is as in that run, and so is where it runs.
+    """
+    from ...runs.find import open_run
     from ..flags.sweeps import space_of
-    from .launch import launch_and_follow
+    from .launch import launch_and_follow, target_like
 
     target, source = where.target(how.backend, how.pass_credentials), changes["source"]
     if command and len(command) == 1 and " " in command[0].strip() and not Path(source or "", command[0]).exists():
@@ -44,12 +49,29 @@ def run(
             f"The command is the one word {shlex.quote(command[0])}, and no shell splits it. "
             "Leave out the quotes, or put `sh -c` before them."
         )
-    from_file = _without_file(command, source, target) if command and not file else _from_file(file, command)
-    job = from_file.changed(**changes)
+    if earlier := open_run(resume, target) if resume else None:
+        target = target_like(earlier, where, how)
+        job = _resumed(earlier, target, file, command, changes)
+    else:
+        job = _without_file(command, source) if command and not file else _from_file(file, command)
+        job = job.changed(**changes)
     space = space_of(sweeping, None, changes["environment"] or ())
     launch_and_follow(
-        job, target, how, resume=resume, build=not no_build, push=not no_push, space=space, sweeping=sweeping
+        job, target, how, resume=earlier, build=not no_build, push=not no_push, space=space, sweeping=sweeping
     )
+
+
+def _resumed(
+    earlier: "Run", target: "Target", file: Path | None, command: list[str] | None, changes: dict[str, Any]
+) -> "Job":
+    from ...base.terminal import say
+    from ...experiments.rerun import resumed_job
+    from ...jobs.jobfile import read_settings
+
+    if not file and _USUAL_FILE.exists():
+        say(f"The settings are those of run {earlier.id}. For those in {_USUAL_FILE}, add -f {_USUAL_FILE}.")
+    settings = read_settings(file, command=command or None) if file else {}
+    return resumed_job(earlier, target, settings, changes | {"command": command or None})
 
 
 def _from_file(file: Path | None, command: list[str] | None) -> "Job":
@@ -67,7 +89,7 @@ def _from_file(file: Path | None, command: list[str] | None) -> "Job":
     return job
 
 
-def _without_file(command: list[str], source: str | None, target: "Target") -> "Job":
+def _without_file(command: list[str], source: str | None) -> "Job":
     from ...base.terminal import say
     from ...base.validation import checked
     from ...jobs.job import Job
@@ -76,9 +98,9 @@ def _without_file(command: list[str], source: str | None, target: "Target") -> "
     if _USUAL_FILE.exists():
         say(f"{_USUAL_FILE} is not read, as a command was given. For its other settings, add -f {_USUAL_FILE}.")
     if not source:
-        if target.batch_stack and Path.home().resolve().is_relative_to(here):
+        if Path.home().resolve().is_relative_to(here):
             raise RankyardError(
-                f"The source would be the working folder, {here}, which would upload your home folder with its keys. "
+                f"The source would be the working folder, {here}, which would copy your whole home folder. "
                 "Run this in the folder of your code, or name that with --source."
             )
         say(f"The source is the working folder, {here}.")

@@ -1,12 +1,31 @@
 """rankyard train, evaluate, predict and prepare."""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..flags import setting_flags as own
 from ..flags.job_flags import BuiltInFlags, OneRankFlags
-from ..flags.options import LaunchFlags, Resume, StackFlags, SweepFlags
+from ..flags.options import JobFile, LaunchFlags, Resume, StackFlags, SweepFlags
+
+if TYPE_CHECKING:
+    from ...jobs.job import Job
+
+
+def _changed(job: "Job", file: Path | None, changes: dict[str, Any]) -> "Job":
+    """The built-in job with a job file's settings, and then the flags'."""
+    from ...contract.text import some_of
+    from ...errors import RankyardError
+    from ...jobs.job import FLAGS
+    from ...jobs.jobfile import read_settings
+
+    settings = read_settings(file, whole=False) if file else {}
+    if own := [key for key in settings if key == "command" or (key in FLAGS and FLAGS[key].of_program)]:
+        raise RankyardError(f"{file} has {some_of(own)}, which a built-in job sets itself. Remove that from the file.")
+    if file and "requirements" in settings:
+        settings["requirements"] = str(file.parent / settings["requirements"])
+    return job.changed(**settings).changed(**changes)
 
 
 def train(
@@ -18,6 +37,7 @@ def train(
     settings: own.TrainFlags,
     model_zoo: own.ModelZoo = None,
     resume: Resume = None,
+    file: JobFile = None,
     changes: BuiltInFlags,
     sweeping: SweepFlags,
     how: LaunchFlags,
@@ -53,7 +73,7 @@ def train(
 
     def make_job(**values: Any) -> Job:
         job = train_job(resume=earlier, target=target, read_data=how.dry_run, **options | values)
-        return job.changed(**changes)
+        return _changed(job, file, changes)
 
     space = space_of(sweeping, options)
     try:
@@ -73,6 +93,7 @@ def evaluate(
     task: Annotated[str | None, typer.Option(help=f"{own.TASKS}. Default: the model's own.")] = None,
     settings: own.EvaluateFlags,
     model_zoo: own.ModelZoo = None,
+    file: JobFile = None,
     changes: BuiltInFlags,
     sweeping: SweepFlags,
     how: LaunchFlags,
@@ -93,7 +114,7 @@ def evaluate(
 
     def make_job(**values: Any) -> Job:
         job = evaluate_job(target=target, read_data=how.dry_run, **options | values)
-        return job.changed(**changes)
+        return _changed(job, file, changes)
 
     launch_and_follow(make_job, target, how, space=space, sweeping=sweeping)
 
@@ -107,6 +128,7 @@ def predict(
     ] = None,
     settings: own.PredictFlags,
     model_zoo: own.ModelZoo = None,
+    file: JobFile = None,
     changes: BuiltInFlags,
     how: LaunchFlags,
     where: StackFlags,
@@ -126,7 +148,7 @@ def predict(
     job = predict_job(
         data, model=model, model_zoo=model_zoo, task=task, target=target, read_data=how.dry_run, **settings
     )
-    launch_and_follow(job.changed(**changes), target, how)
+    launch_and_follow(_changed(job, file, changes), target, how)
 
 
 def prepare(
@@ -140,6 +162,7 @@ def prepare(
     model: own.BaseModel = None,
     settings: own.PrepareFlags,
     predict_task: Annotated[str | None, typer.Option(help="Prepare for `predict` with this --task.")] = None,
+    file: JobFile = None,
     changes: OneRankFlags,
     how: LaunchFlags,
     where: StackFlags,
@@ -159,4 +182,4 @@ def prepare(
         read_data=how.dry_run,
         **settings,
     )
-    launch_and_follow(job.changed(**changes), target, how)
+    launch_and_follow(_changed(job, file, changes), target, how)

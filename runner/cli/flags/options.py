@@ -18,7 +18,11 @@ RunName = Annotated[str, Argument(metavar="RUN", help="A run's id, a unique pref
 Force = Annotated[bool, Option("--force", help="Even if the run is another person's.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 Pool = Annotated[str | None, Option("--pool", help="The stack's pool. Default: the stack's default pool.")]
-Resume = Annotated[str | None, Option("--resume", metavar="RUN", help="Continue from this run's newest checkpoint.")]
+Resume = Annotated[str | None, Option("--resume", metavar="RUN", help="Go on from where this run stopped.")]
+
+JobFile = Annotated[
+    Path | None, Option("--file", "-f", help="A job file with nodes, limits, variables and so on. Flags override it.")
+]
 
 
 def seconds_in(flag: str, text: str | None) -> int | None:

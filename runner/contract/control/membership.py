@@ -51,7 +51,14 @@ class Membership(SharedRecord):
         return next((node for node, member in enumerate(self.roster) if member.job == job), None)
 
     def rendezvous(
-        self, me: Member, served: int, spec: Spec, ledger: Ledger, now: float, newest_step: Callable[[], int | None]
+        self,
+        me: Member,
+        served: int,
+        spec: Spec,
+        ledger: Ledger,
+        now: float,
+        newest_step: Callable[[], int | None],
+        last_to_save: Callable[[], int] = lambda: 0,
     ) -> None:
         """What a node does while it is not training. `served` is the last generation that it had a part in."""
         if self.outcome:
@@ -63,7 +70,7 @@ class Membership(SharedRecord):
         if all(member.job != me.job for member in self.waiting):
             self.waiting.append(me)
         if not self.roster and (roster := self._next_roster(spec, ledger, now)):
-            self._open(roster, newest_step())
+            self._open(roster, newest_step(), last_to_save() == self.generation)
 
     def _next_roster(self, spec: Spec, ledger: Ledger, now: float) -> list[Member]:
         """The waiting nodes, once there are enough. A few seconds' wait for the others saves starting twice."""
@@ -74,9 +81,9 @@ class Membership(SharedRecord):
         awaited -= {*self.gone, *(each.job for each in ready)}
         return [] if awaited and now < max(each.joined for each in ready) + spec.gather_seconds else ready
 
-    def _open(self, roster: list[Member], newest_step: int | None) -> None:
+    def _open(self, roster: list[Member], newest_step: int | None, has_saved: bool) -> None:
         step = -1 if newest_step is None else newest_step
-        if step != self.committed.get(str(self.generation - 1), -1):
+        if step != self.committed.get(str(self.generation - 1), -1) or (has_saved and newest_step is None):
             self.without_checkpoint = 0
         if self.without_checkpoint >= MOST_WITHOUT_CHECKPOINT:
             message = (

@@ -1,7 +1,6 @@
 """Which runs in a bucket others still need: those that a run reads, and those that a service serves."""
 
 import json
-import posixpath
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -9,18 +8,17 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from ...errors import RankyardError
-from ..records import DamagedRecord, decode
-from ..run.checkpoint_formats import TRAINER_STATE
 from ..run.checkpoints import (
     MANIFESTS,
     Checkpoint,
+    best_named_by,
     by_checkpoint,
-    kept_as_best,
     kind_of,
     manifests_of,
+    parent_of,
     whole_checkpoints,
 )
-from ..run.layout import LEDGER, OWN_FILES, RECORD_NAME, SWEEP
+from ..run.layout import LEDGER, MODEL, OWN_FILES, RECORD_NAME, SWEEP
 from ..run.record import RunRecord
 from ..run.tracebacks import request_address
 from ..storage.stores import ReadOnlyStore, S3Store, Store
@@ -29,10 +27,9 @@ RUN_ID = r"[\w-]+-\d{8}-\d{6}-[0-9a-f]{6}"
 _STACK_OUTPUTS = re.compile(r"stack/[^/]+/[^/]+/outputs\.json")
 DELETING = "blobs/deleting"  # It is there while the controller deletes blobs.
 LONGEST_DELETING_SECONDS = 900
-_MODEL = "model/"
 # Not in a checkpoint's folder, and not the settings that Trainer saves beside a model.
 _FINAL_WEIGHTS = re.compile(
-    rf"{_MODEL}(?!(.*/)?(checkpoint-\d+/|training_args\.bin)).*\.(safetensors|bin|pt|pth|ckpt|h5|keras|onnx|msgpack)"
+    rf"{MODEL}(?!(.*/)?(checkpoint-\d+/|training_args\.bin)).*\.(safetensors|bin|pt|pth|ckpt|h5|keras|onnx|msgpack)"
 )
 
 
@@ -96,11 +93,6 @@ def uses_by_services(stacks: list[dict[str, Any]], bucket: str) -> list[Use]:
     return found
 
 
-@dataclass(frozen=True)
-class _TrainerState:
-    best_model_checkpoint: str
-
-
 def stop_request_of(run_id: str) -> str:
     """The key of a run's request to stop. Submitters can write there, and jobs cannot."""
     return f"blobs/stops/{run_id}"
@@ -123,35 +115,21 @@ def spare_checkpoint_files(store: ReadOnlyStore, names: Collection[str], *, succ
     spare = {
         path: [*files, *manifests_of(path, manifests)]
         for path, files in by_checkpoint(names).items()
-        if not path.startswith(_MODEL) and (kind_of(path) == "marked" or manifests_of(path, manifests))
+        if not path.startswith(MODEL) and (kind_of(path) == "marked" or manifests_of(path, manifests))
     }
     if not (succeeded and any(map(_FINAL_WEIGHTS.fullmatch, names))):
         last = _last_checkpoints(store, set(names)) if len(spare) > 1 else []
-        kept = {path for each in last for path in (each.path, _best_named_by(store, each))}
-        folders = {_parent(each.path) for each in last}  # Where none is whole, any may hold the last weights.
-        spare = {path: files for path, files in spare.items() if _parent(path) in folders and path not in kept}
+        kept = {path for each in last for path in (each.path, best_named_by(store, each))}
+        folders = {parent_of(each.path) for each in last}  # Where none is whole, any may hold the last weights.
+        spare = {path: files for path, files in spare.items() if parent_of(path) in folders and path not in kept}
     return [name for files in spare.values() for name in files]
-
-
-def _parent(path: str) -> str:
-    return posixpath.dirname(path.rstrip("/"))
 
 
 def _last_checkpoints(store: ReadOnlyStore, names: set[str]) -> list[Checkpoint]:
     """The newest whole checkpoint in each folder, as a program may train several models."""
     whole = [each for each in whole_checkpoints(store) if names >= {each.folder + name for name in each.hashes}]
-    last_step = {_parent(each.path): each.step for each in reversed(whole)}
-    return [each for each in whole if each.step == last_step[_parent(each.path)]]
-
-
-def _best_named_by(store: ReadOnlyStore, checkpoint: Checkpoint) -> str | None:
-    try:
-        if kind_of(checkpoint.path) != "trainer":
-            return kept_as_best(store, checkpoint.step)
-        named = decode(_TrainerState, store.read(checkpoint.path + TRAINER_STATE)).best_model_checkpoint
-    except DamagedRecord:  # It names none.
-        return None
-    return posixpath.join(_parent(checkpoint.path), posixpath.basename(named.rstrip("/")), "")
+    last_step = {parent_of(each.path): each.step for each in reversed(whole)}
+    return [each for each in whole if each.step == last_step[parent_of(each.path)]]
 
 
 def delete_files(store: Store, names: Collection[str]) -> None:

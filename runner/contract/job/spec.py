@@ -1,9 +1,17 @@
 """The run's spec: everything that a node needs to know. It holds no secret, only where to fetch each one."""
 
+import hashlib
 from dataclasses import dataclass, field
 
 from ..records import decode, dump
 from .timeouts import Timeouts
+
+MOUNT = "./"  # A mount is an input whose name is this, and then its path in the workspace.
+
+
+def input_folder(name: str) -> str:
+    """The name of the folder that an input's files are put in."""
+    return f"mount.{hashlib.sha256(name.encode()).hexdigest()[:16]}" if name.startswith(MOUNT) else name
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,8 @@ class Spec:
     ranks_per_node: int
     store: str  # The run's folder: a path or an s3:// prefix.
     key: str  # Where the secret is kept with which nodes prove themselves to each other.
-    source: Blob | str | None = None  # An archive, or a folder on the node.
+    source: Blob | None = None  # An archive.
+    left_out: list[str] = field(default_factory=list)  # The paths in the source folder whose files it lacks.
     code: Blob | None = None  # rankyard itself, for the bootstrap.
     cpus: float | None = None  # What the job asked for on each node, if less than all.
     environment: dict[str, str] = field(default_factory=dict)
@@ -52,9 +61,12 @@ class Spec:
     parameter_servers: int = 0  # How many of the last nodes are these.
     independent: bool = False  # The nodes may each train alone.
     artifacts: list[str] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list)
+    restores_files: bool = True  # Otherwise only the checkpoint comes back.
     requirements: str | None = None  # The file's name within the source.
     stop_request: str | None = None  # A file at this address cancels the run, and holds the reason.
     on_batch: bool = False  # Otherwise all nodes are on the user's machine.
+    in_container: bool = False  # The node's whole disk goes when it ends.
     has_scratch_disk: bool = False  # $RANKYARD_SCRATCH is the instance's NVMe, which earlier jobs have used.
     max_cost: float | None = None
     closes_at: float | None = None  # When the pool's Capacity Block must be left.
@@ -73,9 +85,9 @@ class Spec:
         return Timeouts.scaled(self.timeout_scale)
 
     @property
-    def shares_source(self) -> bool:
-        """Whether all nodes work in the user's own source folder, where on a stack each has a copy."""
-        return isinstance(self.source, str)
+    def mounts(self) -> list[str]:
+        """Their paths in the workspace."""
+        return [name.removeprefix(MOUNT) for name in self.inputs if name.startswith(MOUNT)]
 
     def to_json(self) -> bytes:
         return dump(self, indent=1)

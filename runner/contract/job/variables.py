@@ -7,12 +7,13 @@ from ...errors import RankyardError
 
 CHECKPOINT = "RANKYARD_CHECKPOINT"
 OF_A_RANK = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-OF_A_POOL = ("RANKYARD_SCRATCH", "RANKYARD_SHARED_DIR")  # Only some pools have these.
+SHARED_DIR = "RANKYARD_SHARED_DIR"  # Only some pools have it.
 ALWAYS_SET = (
     *OF_A_RANK,
     "MASTER_ADDR",
     "MASTER_PORT",
     "RANKYARD_RUN_DIR",
+    "RANKYARD_SCRATCH",
     "RANKYARD_RUN_ID",
     "RANKYARD_ATTEMPT",
     "RANKYARD_NODE",

@@ -9,7 +9,7 @@ from typing import Any
 from ...errors import RankyardError
 from ..records import read_json
 from ..run.checkpoint_formats import TRAINER_RESULTS, TRAINER_STATE
-from ..run.layout import METRICS, SUMMARY
+from ..run.layout import EARLIER, METRICS, SUMMARY
 from ..storage.stores import ReadOnlyStore
 from .curves import Metrics, number, numbers_in, read_metrics
 from .tasks import LOWER_IS_BETTER, TASK_METRICS
@@ -103,7 +103,7 @@ class _LastFigures:
 
     @cached_property
     def _sizes(self) -> dict[str, int]:
-        return {name: entry.size for name, entry in self._store.list().items()}
+        return {name: entry.size for name, entry in self._store.list().items() if not name.startswith(EARLIER)}
 
     @cached_property
     def of_summary(self) -> dict[str, float | None]:

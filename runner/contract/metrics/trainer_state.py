@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..run.checkpoint_formats import TRAINER_STATE
-from ..run.layout import WORK
+from ..run.layout import EARLIER
 from ..storage.stores import ReadOnlyStore
 from ..text import some_of
 from .curves import Metrics, metrics_of, number
@@ -50,7 +50,7 @@ def _furthest_states(store: ReadOnlyStore, notes: list[str]) -> Iterator[_Traine
     """Each output folder's newest state that can be read. No older one is fetched."""
     folders: dict[str, dict[int | None, str]] = defaultdict(dict)
     for name in store.list():
-        if name.endswith(TRAINER_STATE) and not name.startswith(f"{WORK}/") and (found := _STATE.fullmatch(name)):
+        if name.endswith(TRAINER_STATE) and not name.startswith(f"{EARLIER}/") and (found := _STATE.fullmatch(name)):
             folders[found[1] or ""][int(found[2]) if found[2] else None] = name
     for names in folders.values():
         best = _read(store, names[None], notes, in_checkpoint=False) if None in names else None

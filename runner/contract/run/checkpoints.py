@@ -8,6 +8,7 @@ checkpoint is whole when its manifests together hold every mark, or all that the
 import contextlib
 import hashlib
 import json
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -20,7 +21,7 @@ from ..records import DamagedRecord, decode
 from ..storage.files import path_within, sha256_of
 from ..storage.stores import ReadOnlyStore
 from ..system.threads import in_parallel
-from .checkpoint_formats import is_whole_trainer_checkpoint
+from .checkpoint_formats import TRAINER_STATE, is_whole_trainer_checkpoint
 from .layout import BEST_STEP
 
 FORMAT = 1
@@ -72,6 +73,11 @@ class _BestStep:
     is_kept: bool = False
 
 
+@dataclass(frozen=True)
+class _TrainerState:
+    best_model_checkpoint: str
+
+
 def folder_of(path: str) -> str:
     """The folder that holds a checkpoint's files. It is empty or ends in a slash."""
     return path[: path.rfind("/") + 1]
@@ -117,6 +123,13 @@ def manifests_of(path: str, names: Iterable[str]) -> list[str]:
     """Those among the names that are manifests of the checkpoint at this path."""
     prefixes = (f"{path}rankyard-manifest-", f"{MANIFESTS}{_path_hash(path)}-")
     return [name for name in names if name.startswith(prefixes)]
+
+
+def with_manifests(store: ReadOnlyStore, names: Iterable[str]) -> set[str]:
+    """Those among the names that belong to a recognised checkpoint, whole or not, and so are no plain files."""
+    groups = by_checkpoint(names)
+    manifests = [name for name in store.list("checkpoints/") if "rankyard-manifest" in name] if groups else []
+    return {name for path, inside in groups.items() if manifests_of(path, manifests) for name in inside}
 
 
 def is_whole(path: str, names: Collection[str], nodes: int) -> bool:
@@ -178,14 +191,31 @@ def kept_as_best(store: ReadOnlyStore, step: int) -> str | None:
     return f"checkpoints/step-{best.step}/" if best.is_kept else None
 
 
+def parent_of(path: str) -> str:
+    return posixpath.dirname(path.rstrip("/"))
+
+
+def best_named_by(store: ReadOnlyStore, checkpoint: Checkpoint) -> str | None:
+    """The path of the checkpoint that was the best when this one was saved."""
+    try:
+        if kind_of(checkpoint.path) != "trainer":
+            return kept_as_best(store, checkpoint.step)
+        named = decode(_TrainerState, store.read(checkpoint.path + TRAINER_STATE)).best_model_checkpoint
+    except DamagedRecord:  # It names none.
+        return None
+    return posixpath.join(parent_of(checkpoint.path), posixpath.basename(named.rstrip("/")), "")
+
+
 def fetch(store: ReadOnlyStore, checkpoint: Checkpoint, root: Path) -> str | None:
-    """Copy a checkpoint to its path below `root`, and verify it. If it is damaged, say how."""
+    """Copy what is lacking of a checkpoint to its path below `root`, and verify it. If it is damaged, say how."""
     stored = store.list(checkpoint.folder)
 
     def fetch_file(name: str) -> str | None:
         if checkpoint.folder + name not in stored:
             return f"{name} is missing"
         path = path_within(root, checkpoint.folder + name)
+        if path.is_file() and sha256_of(path) in checkpoint.hashes[name]:
+            return None
         store.get(checkpoint.folder + name, path)
         return None if sha256_of(path) in checkpoint.hashes[name] else f"{name} does not match its hash"
 

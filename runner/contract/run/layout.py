@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ...errors import RankyardError
+from ..storage.stores import WORK as WORK
 
 RECORD_NAME = "run.json"
 METRICS = "metrics.jsonl"
@@ -25,11 +26,13 @@ USAGE = "rankyard-usage.json"
 TRACEBACKS = "rankyard-tracebacks.json"
 OWN_FILES = "rankyard-files.json"  # Only on this machine.
 SHELL_EXITS = "rankyard-shells"
+INDEXES = "rankyard-index"
+EARLIER = "rankyard-earlier"  # Holds what earlier attempts stored, where a later one would have overwritten it unseen.
+MODEL = "model/"
 NEVER_WRITTEN_BY_JOBS = (LEDGER, SWEEP, DELIVERIES)  # In any folder, as IAM's patterns cannot tell how deep one is.
 # Nor may jobs write a run's record, whose command `rerun` executes. IAM tells it by the id in its folder's name.
 ANY_RECORD = f"*-{'?' * 8}-{'?' * 6}-{'?' * 6}/{RECORD_NAME}"
 TIMES_VARIABLE = "RANKYARD_TIMES"  # Names a file in which a rank may keep its own entry of the summary's `ranks`.
-WORK = ".rankyard"  # What a run on this machine needs only while it runs.
 STOP_REQUEST = f"{WORK}/cancel"
 CONTROL_PLAN = f"{WORK}/control.json"
 WAITING = f"{WORK}/waiting.json"  # The ids of what the run waits for, until it starts.
@@ -43,7 +46,7 @@ STEP_LINE = re.compile(r"step ([0-9]{1,12})/([0-9]{1,12})\b(.*)")  # How rank 0 
 _LAUNCHERS_OWN = re.compile(
     r"attempts|logs|logs/attempt-\d+"
     r"|(run\.json|rankyard-(packages|jobs|members|notified|sweep|usage|tracebacks|files)\.json|rankyard-source\.tar\.gz"
-    r"|rankyard-nodes|rankyard-shells|attempts/\d+\.json"
+    r"|rankyard-(nodes|shells|index|earlier)|attempts/\d+\.json"
     r"|logs/attempt-\d+/node-\d+\.log|\.rankyard)(/.*)?",
     re.DOTALL,
 )

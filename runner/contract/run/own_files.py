@@ -12,20 +12,22 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..records import DamagedRecord, decode
-from ..storage.files import DISPLACED_SUFFIX
-from ..storage.stores import FolderStore
+from ..storage.files import DISPLACED_SUFFIX, DRAFT
+from ..storage.stores import FolderStore, Store
 from .layout import OWN_FILES, RECORD_NAME, WORK, is_launchers_own
 
 _JOURNAL = f"{WORK}/stored.jsonl"
 _MANIFEST_OR_DRAFT = re.compile(
-    r"checkpoints/(rankyard-manifests/[^/]+|step-\d+/rankyard-manifest-\d+)\.json|(.*/)?\.[0-9a-f]{16,32}\.tmp"
+    rf"checkpoints/(rankyard-manifests/[^/]+|step-\d+/rankyard-manifest-\d+)\.json|(.*/)?{DRAFT.pattern}"
 )
 
 
-def note_stored(folder: Path, names: Iterable[str]) -> None:
-    """If the disk is full, these files will count as the user's, which loses nothing."""
-    with contextlib.suppress(OSError), (folder / _JOURNAL).open("ab", buffering=0) as journal:
-        journal.write(b"".join(json.dumps(name).encode() + b"\n" for name in names))
+def put_own_file(store: Store, name: str, path: Path, sha256: str) -> None:
+    """Store a program's file. If the disk is too full for the journal it will count as the user's, which is no loss."""
+    if isinstance(store, FolderStore):
+        with contextlib.suppress(OSError), (store.folder / _JOURNAL).open("ab", buffering=0) as journal:
+            journal.write(json.dumps(name).encode() + b"\n")
+    store.put(name, path, sha256)
 
 
 def record_own_files(folder: Path, written: Iterable[str] = ()) -> None:

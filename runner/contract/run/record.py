@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..job.spec import MOUNT
 from ..records import DamagedRecord, Timestamp, decode, dump
 from .layout import RECORD_NAME
 
@@ -53,7 +54,9 @@ class RunRecord:
 
     @property
     def inputs(self) -> dict[str, str]:
-        return dict(self.job.get("inputs", {}))
+        """With the mounts."""
+        mounts = {MOUNT + path: given for path, given in self.job.get("mounts", {}).items()}
+        return dict(self.job.get("inputs", {})) | mounts
 
     @property
     def may_change_pool(self) -> bool:

@@ -1,6 +1,8 @@
 """The archives in which code travels to the nodes."""
 
+import functools
 import gzip
+import hashlib
 import io
 import tarfile
 from collections.abc import Iterable, Mapping
@@ -32,31 +34,37 @@ def archive(files: Mapping[str, Path], links: Mapping[str, str] | None = None, f
     return buffer.getvalue()
 
 
-def holds_files_of(folder: Path, content: bytes) -> bool:
-    """Whether the folder has each of the archive's files, unchanged. It may have others."""
+def hashes_in(content: bytes) -> dict[str, str]:
+    """The hash of each of the archive's files, by name."""
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
-        for member in archive:
-            if member.isfile() and (file := archive.extractfile(member)):
-                path = path_within(folder, member.name)
-                if not path.is_file() or path.read_bytes() != file.read():
-                    return False
-    return folder.is_dir()
+        files = ((member.name, archive.extractfile(member)) for member in archive if member.isfile())
+        return {name: hashlib.sha256(file.read()).hexdigest() for name, file in files if file}
 
 
-def unpack(content: bytes, folder: Path) -> None:
-    """Files, folders and links only, and all of them inside the folder."""
-    root = folder.resolve()
+def unpack(content: bytes, folder: Path) -> dict[str, str]:
+    """Files, folders and links only, and all of them inside the folder. Returns the hash of each file, by name."""
+    root, hashes = folder.resolve(), {}
+
+    def require_inside(path: Path) -> None:
+        if not path.resolve().is_relative_to(root):
+            raise RankyardError(f"{path} in the source leads out of its folder. Remove that link.")
+
+    @functools.cache
+    def make(parent: Path) -> None:
+        require_inside(parent)
+        parent.mkdir(parents=True, exist_ok=True)
+
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         for member in archive:
             path = path_within(root, member.name)
-            target = path.parent / member.linkname if member.issym() else path
-            if not all(place.resolve().is_relative_to(root) for place in (path, target)):
-                raise RankyardError(f"{member.name} in the source leads out of its folder. Remove that link.")
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make(path if member.isdir() else path.parent)
+            if not member.isdir():
+                path.unlink(missing_ok=True)  # So that nothing is written through a link.
             if member.issym():
+                require_inside(path.parent / member.linkname)
                 path.symlink_to(member.linkname)
-            elif member.isdir():
-                path.mkdir(exist_ok=True)
             elif member.isfile() and (file := archive.extractfile(member)):
-                path.write_bytes(file.read())
+                path.write_bytes(data := file.read())
                 path.chmod(member.mode & 0o755)
+                hashes[member.name] = hashlib.sha256(data).hexdigest()
+    return hashes

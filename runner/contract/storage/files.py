@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import os
+import re
 import stat
+import sys
 import threading
 import time
 import uuid
@@ -15,6 +17,7 @@ from typing import NamedTuple
 from ...errors import RankyardError
 
 DRAFT_SUFFIX = ".tmp"
+DRAFT = re.compile(r"\.[0-9a-f]{16,32}\.tmp")  # One of our own, which no listing shows.
 DISPLACED_SUFFIX = ".file"
 _WORTH_REMEMBERING_BYTES = 4 << 20
 _CLOCK_TICK_SECONDS = 2  # Of the coarsest file systems.
@@ -26,10 +29,11 @@ class Entry(NamedTuple):
     version: str  # Changes when the content does.
 
 
-def sha256_of(path: Path) -> str:
+def sha256_of(path: Path, size: int = sys.maxsize) -> str:
+    """The hash of a file, or of its first `size` bytes."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
+        while chunk := file.read(min(size - file.tell(), 1 << 20)):
             digest.update(chunk)
     return digest.hexdigest()
 
@@ -65,7 +69,7 @@ class Tree:
     """What is below a folder, by names within it."""
 
     files: dict[str, Entry] = field(default_factory=dict)
-    drafts: list[str] = field(default_factory=list)
+    changed_at: dict[str, float] = field(default_factory=dict)  # Unlike its mtime, no program can set this back.
     unreadable: dict[str, str] = field(default_factory=dict)  # With the reason.
 
 
@@ -78,7 +82,7 @@ def mtime_of(entry: Entry) -> float:
     return int(entry.version.rpartition("-")[0]) / 1e9
 
 
-def scan(folder: Path, wanted: Callable[[str], bool] = lambda name: True) -> Tree:
+def scan(folder: Path, wanted: Callable[[str, os.DirEntry[str]], bool] = lambda name, entry: True) -> Tree:
     """Everything below a folder, through links too. `wanted` is asked about each name; a folder's ends in a slash.
 
     Files may come and go meanwhile. One that has gone is left out, and any other that cannot be read is named.
@@ -101,17 +105,15 @@ def scan(folder: Path, wanted: Callable[[str], bool] = lambda name: True) -> Tre
             try:
                 status = entry.stat()
             except OSError as error:
-                if os.path.lexists(entry.path) and wanted(name):
+                if os.path.lexists(entry.path) and wanted(name, entry):
                     is_link = os.path.islink(entry.path)
                     tree.unreadable[name] = "it is a link that leads nowhere" if is_link else str(error.strerror)
                 continue
             is_folder = stat.S_ISDIR(status.st_mode)
-            if not wanted(f"{name}/" if is_folder else name):
+            if DRAFT.fullmatch(entry.name) or not wanted(f"{name}/" if is_folder else name, entry):
                 continue
-            if name.endswith(DRAFT_SUFFIX):
-                tree.drafts.append(name)
-            elif stat.S_ISREG(status.st_mode):
-                tree.files[name] = entry_of(status)
+            if stat.S_ISREG(status.st_mode):
+                tree.files[name], tree.changed_at[name] = entry_of(status), status.st_ctime
             elif is_folder and not entry.is_symlink():
                 pending.append((f"{name}/", (*way, entry.path)))
             elif is_folder:

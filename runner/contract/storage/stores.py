@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ...errors import RankyardError
-from .files import Entry, draft_of, make_room, replacing, scan, sha256_of
+from .files import DISPLACED_SUFFIX, Entry, draft_of, make_room, replacing, scan, sha256_of
 from .transfers import download, transfer_config
 
 _LOST_THE_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 _MOST_DELETED_AT_ONCE = 1000
+WORK = ".rankyard"  # What a run on this machine needs only while it runs.
 
 
 class ReadOnlyStore(ABC):
@@ -76,7 +77,7 @@ class Store(ReadOnlyStore):
 
     @abstractmethod
     def sha256(self, name: str) -> str | None:
-        """The content's hash, if it is known."""
+        """The content's hash. None if there is no such file, or its hash is not known."""
 
 
 class FolderStore(Store):
@@ -84,7 +85,12 @@ class FolderStore(Store):
         self.folder, self.address = folder, str(folder)
 
     def list(self, prefix: str = "") -> dict[str, Entry]:
-        return {prefix + name: entry for name, entry in scan(self.folder / prefix).files.items()}
+        tree = scan(self.folder / prefix, lambda name, _: prefix + name != f"{WORK}/")  # The nodes' workspaces.
+        return {prefix + name: entry for name, entry in tree.files.items()}
+
+    def _path(self, name: str) -> Path:
+        path = self.folder / name
+        return path.with_name(path.name + DISPLACED_SUFFIX) if path.is_dir() else path
 
     def open(self, name: str, start: int = 0) -> BinaryIO | None:
         try:
@@ -96,7 +102,7 @@ class FolderStore(Store):
 
     def get(self, name: str, path: Path) -> None:
         with replacing(path) as draft:
-            shutil.copyfile(self.folder / name, draft)
+            shutil.copyfile(self._path(name), draft)
 
     def read_with_version(self, name: str) -> tuple[bytes | None, str | None]:
         content = self.read(name)
@@ -129,13 +135,13 @@ class FolderStore(Store):
 
     def delete(self, name: str) -> None:
         self._check_fence()
-        (self.folder / name).unlink(missing_ok=True)
+        self._path(name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             for parent in list(Path(name).parents)[:-1]:  # As in S3, a folder goes with its last file.
                 (self.folder / parent).rmdir()
 
-    def sha256(self, name: str) -> str:
-        return sha256_of(self.folder / name)
+    def sha256(self, name: str) -> str | None:
+        return sha256_of(path) if (path := self._path(name)).is_file() else None
 
 
 @functools.cache
@@ -231,6 +237,7 @@ class S3Store(Store):
 
     def delete_many(self, names: Sequence[str]) -> None:
         for start in range(0, len(names), _MOST_DELETED_AT_ONCE):
+            self._check_fence()
             keys = [{"Key": self.prefix + name} for name in names[start : start + _MOST_DELETED_AT_ONCE]]
             reply = self.client.delete_objects(Bucket=self.bucket, Delete={"Objects": keys, "Quiet": True})
             for error in reply.get("Errors", []):  # The call itself succeeds even if every one is refused.

@@ -75,3 +75,16 @@ def kill_with_variable(name: str, value: str) -> None:
         with contextlib.suppress(OSError):  # It has gone, or is another user's.
             if wanted in file.read_bytes().split(b"\0"):
                 os.kill(int(file.parent.name), signal.SIGKILL)
+
+
+def open_for_writing() -> set[str]:
+    """The real paths of the files that this process's descendants have open for writing. Only Linux tells."""
+    found = set()
+    for pid in process_trees([os.getpid()])[os.getpid()][1:]:
+        with contextlib.suppress(OSError):  # It has just gone.
+            for number in os.listdir(f"/proc/{pid}/fd"):
+                with contextlib.suppress(OSError):
+                    flags = Path(f"/proc/{pid}/fdinfo/{number}").read_text().partition("flags:")[2].split()[0]
+                    if int(flags, 8) & os.O_ACCMODE != os.O_RDONLY:
+                        found.add(os.readlink(f"/proc/{pid}/fd/{number}"))
+    return found

@@ -1,13 +1,13 @@
-"""The program of an elastic run's job. It keeps its container and its inputs from one generation to the next.
+"""The program of an elastic run's job. It keeps its container, inputs and workspace from one generation to the next.
 
 For each generation that it has a part in, it starts a new process: see `elastic_attempt.py`.
 """
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +19,7 @@ from ...contract.job import spot_host
 from ...contract.job.bootstrap import RETRY_EXIT_CODE
 from ...contract.run.checkpoints import newest_step
 from ...contract.run.failures import Failure, FailureKind, how_it_ended
+from ...contract.run.index import last_to_save
 from ...contract.run.layout import log_name
 from ...contract.storage.stores import FolderStore, is_transient
 from ...contract.system.ports import free_port
@@ -28,7 +29,7 @@ from ..context import from_host, this_host
 from ..logs.log import Log
 from ..process import NodeProcess, flag_parser, on_sigterm, run_process
 from ..staging.inputs import StagedInputs
-from ..staging.scratch_disk import claim_scratch_disk
+from ..staging.place import claim_place
 from ..supervisor import staging_failure
 from . import elastic_attempt
 from .fencing import REPLACED_EXIT_CODE, admitted, poll_seconds, why_end, why_leave
@@ -38,13 +39,13 @@ _NOTICE_SECONDS = 150
 
 
 class ElasticAgent:
-    def __init__(self, node: NodeProcess) -> None:
+    def __init__(self, node: NodeProcess, place: Path) -> None:
         self._spec, self._store, self._flags, self._log = node.spec, node.store, node.flags, Log()
         self._started = time.time()
         self._is_told_to_stop = False
         self._process: subprocess.Popen[bytes] | None = None
         self._entry = admitted(node.spec, node.store, node.flags.job)
-        self._kept = Path(tempfile.mkdtemp(prefix=f"job-{self._entry.number}-", dir=node.flags.scratch))
+        self._place = place
         self._said = ""
 
     def interrupt(self) -> None:
@@ -97,7 +98,7 @@ class ElasticAgent:
 
         def fetch() -> None:
             try:
-                StagedInputs(self._spec, self._entry.slot, self._kept, self._log).fetch()
+                StagedInputs(self._spec, self._entry.slot, self._place, self._log).fetch()
             except Exception as error:
                 errors.append(error)
 
@@ -137,7 +138,9 @@ class ElasticAgent:
     def _rendezvous(self, me: Member, served: int, ledger: Ledger) -> Membership:
         spec, store = self._spec, self._store
         record = self._change(
-            lambda found: found.rendezvous(me, served, spec, ledger, time.time(), lambda: newest_step(store))
+            lambda found: found.rendezvous(
+                me, served, spec, ledger, time.time(), lambda: newest_step(store), lambda: last_to_save(store)
+            )
         )
         ready = sum(ledger.is_active(each.job) for each in record.waiting)
         waiting = f"Waiting for more nodes: {ready} of at least {spec.min_nodes} are ready."
@@ -167,13 +170,11 @@ class ElasticAgent:
     def _run_process(self, record: Membership, node: int) -> int:
         spec, own, main, size = self._spec, self._flags, record.roster[0], len(record.roster)
         with contextlib.ExitStack() as closing:
-            output, scratch = None, own.scratch
+            output = None
             if isinstance(self._store, FolderStore):
                 path = self._store.folder / log_name(record.generation, node)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 output = closing.enter_context(path.open("ab"))
-            else:  # Whatever it leaves would only fill the disk.
-                scratch = closing.enter_context(tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True))
             flags = {
                 "node": node,
                 "attempt": record.generation,
@@ -181,8 +182,7 @@ class ElasticAgent:
                 "port": main.port,
                 "size": size,
                 "entry": self._entry.number,
-                "kept": self._kept,
-                "scratch": scratch,
+                "place": self._place,
                 "sockets": own.sockets,
                 "nodes-here": 1 if spec.on_batch else size,
             }
@@ -199,8 +199,10 @@ class ElasticAgent:
 
 
 def _run(node: NodeProcess) -> int:
-    claim_scratch_disk(node.spec)
-    return ElasticAgent(node).run()
+    place = claim_place(node.spec, node.flags.scratch, node.flags.node)
+    code = ElasticAgent(node, place).run()
+    shutil.rmtree(place.resolve(), ignore_errors=True)
+    return code
 
 
 if __name__ == "__main__":

@@ -44,10 +44,10 @@ def _run(node: NodeProcess) -> int:
         return 0
 
     if flags.node == 0:
-        return run_as_main(node, flags.attempt, lead, flags.kept)
+        return run_as_main(node, flags.attempt, lead, flags.place)
     in_background(watch, store, why_stop_now, lambda why: None)  # The main node drains the ranks. This only fences.
     try:
-        return 0 if run_as_child(node, flags.kept) else MAIN_IS_GONE_EXIT_CODE
+        return 0 if run_as_child(node, flags.place) else MAIN_IS_GONE_EXIT_CODE
     except CannotJoin as error:
         Log().say(str(error))
         return MAIN_IS_GONE_EXIT_CODE
@@ -57,5 +57,5 @@ if __name__ == "__main__":
     parser = flag_parser()
     parser.add_argument("--entry", type=int, help="the job's number in the ledger")
     parser.add_argument("--size", type=int, help="how many nodes the attempt has")
-    parser.add_argument("--kept", type=Path, help="where the agent has staged the inputs")
+    parser.add_argument("--place", type=Path, help="the node's own folder, where the agent has staged the inputs")
     run_process(parser, _run)

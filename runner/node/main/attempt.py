@@ -10,12 +10,14 @@ from ...contract.job.spec import Spec
 from ...contract.run.attempts import Attempt, earlier_losses, read_attempts
 from ...contract.run.checkpoints import newest_step
 from ...contract.run.failures import Failure, FailureKind
+from ...contract.run.index import last_to_save
 from ...contract.run.layout import LOCK, RESERVE
 from ...contract.storage.stores import FolderStore, Store, store_holding
 from ...contract.system.threads import in_background
 from ..cluster.link import Link
 from ..context import boot_time
 from ..logs.log import Log
+from ..outputs.warnings import settle_files
 from .coordinator import Coordinator
 from .traceback_requests import TracebackRequests
 from .usage import Monitor
@@ -54,6 +56,8 @@ class MainAttempt:
         in_background(self._tracebacks.run, self.coordinator.broadcast)
         failure = self.coordinator.run(self._note_join, self._note_launch)
         self._monitor.stop()
+        with self.log.tolerating("compare the nodes' files"):
+            self.coordinator.warn(settle_files(self._spec, self._store))
         return failure and self.log.redact_failure(failure)  # It may quote a file's name.
 
     def record_end(self, failure: Failure | None) -> bool:
@@ -79,7 +83,8 @@ class MainAttempt:
 
     def made_no_progress_twice(self) -> bool:
         with contextlib.suppress(Exception):  # If the store cannot be reached, another attempt may yet reach it.
-            return bool(self.earlier) and newest_step(self._store) == self.earlier[-1].first_step
+            if self.earlier and (step := newest_step(self._store)) == self.earlier[-1].first_step:
+                return step is not None or last_to_save(self._store) < self.earlier[-1].attempt
         return False
 
     def _watch_for_cancel(self) -> None:

@@ -3,6 +3,7 @@
 import signal
 import socket
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from ...contract.job.spec import Spec
 from ...contract.job.timeouts import CANCEL_SECONDS, LAST_UPLOAD_SECONDS, SHUTDOWN_SECONDS
@@ -12,8 +13,9 @@ from ...contract.text import some_of
 from ..cluster.link import Link, Message, NotAuthenticated, authenticate_child, serve_for_ever
 from ..logs.diagnosis import RankExit, first_failure
 from ..logs.log import Log
+from ..logs.workspace_advice import workspace_advice
 from ..outputs.agreement import CheckpointAgreement
-from ..outputs.warnings import closing_warnings
+from ..outputs.warnings import unmatched_artifacts
 from .events import EventQueue
 
 _START_SECONDS = 300  # For mpirun to start every rank.
@@ -191,7 +193,11 @@ class Coordinator:
         if not failed():
             return None
         unexplained = Failure(FailureKind.MPIRUN, "mpirun lost track of a rank. Look for its message in the logs.")
-        return first_failure(self._exits, spec.ranks_per_node) or self._mpi_failure or unexplained
+        if not (failure := first_failure(self._exits, spec.ranks_per_node)):
+            return self._mpi_failure or unexplained
+        error = next(each.last_error for each in self._exits if each.rank == failure.rank)
+        advice = workspace_advice(error, spec, has_restored=self._replies["staged"][0]["shared"]["has_files"])
+        return replace(failure, message=failure.message + advice)
 
     def _stop(self, failure: Failure | None) -> None:
         """Stop the ranks, and wait for every node's last upload, or for as long as that may take."""
@@ -207,8 +213,6 @@ class Coordinator:
         self._tell_all(
             "stop", signal=number, grace=grace, succeeded=failure is None, tracebacks=kind == FailureKind.IDLE
         )
-        self._wait(lambda: not self._yet_to_reply("stopped") or self._events.now() >= self._give_up_at)
-        self._tell_all("all_stopped")
         self._wait(lambda: not self._yet_to_reply("finished") or self._events.now() >= self._give_up_at)
         self._tell_all("give_up")
         self._wait(lambda: not self._yet_to_reply("finished"), 2 if self._shutting_down else _ACCOUNT_SECONDS)
@@ -238,11 +242,15 @@ class Coordinator:
         self.warnings += [
             lost_files(node) for node in self._replies["ready"] if node in self._lost.keys() - finished.keys()
         ]
-        accounts = {node: reply["account"] for node, reply in finished.items()}
-        for warning in closing_warnings(self._spec, accounts, succeeded=failure is None):
+        if not failure:
+            matched = {each for reply in finished.values() for each in reply["account"].get("artifacts", [])}
+            self.warn(unmatched_artifacts(self._spec, matched))
+        return failure
+
+    def warn(self, warnings: list[str]) -> None:
+        for warning in warnings:
             self._log.say(f"warning: {warning}")
             self.warnings.append(warning)
-        return failure
 
     def _training_alone(self) -> Failure | None:
         if len(self._leaders) < 2 or self._spec.independent:
@@ -281,6 +289,9 @@ class Coordinator:
                 self.warnings.append(event["text"])
             case "daemon_wanted":
                 self._links[event["target"]].send("daemon", command=event["command"])
+            case "claim" | "release" | "claimed":
+                target = event["claimant"] if event["type"] == "claimed" else 0
+                self._links[target].send(event.pop("type"), **event)
             case "rank_started":
                 self._started_ranks += 1
             case "rank_exited":

@@ -141,7 +141,8 @@ class CheckpointQueue:
             return None
         # Now that it is known to be finished, make sure that no file grew or came since it was listed.
         now = self._files.look().files
-        if {name: now[name] for name in checkpoints.by_checkpoint(now).get(path, [])} != files:
+        entries = {name: now[name].entry for name in checkpoints.by_checkpoint(now).get(path, [])}
+        if entries != {name: file.entry for name, file in files.items()}:
             raise _StillChanging
         return Part(path, step, {folder + name: files[folder + name] for name in names})
 

@@ -8,18 +8,17 @@ from ...contract.job.spec import Spec
 from ...contract.job.variables import CHECKPOINT, names_in
 from ...contract.run import checkpoint_formats, checkpoints
 from ...contract.run.checkpoints import Checkpoint
-from ...contract.run.layout import METRICS
-from ...contract.storage.files import DISPLACED_SUFFIX, DRAFT_SUFFIX, mtime_of, sha256_of
-from ...contract.storage.stores import S3Store, Store
+from ...contract.storage.files import DISPLACED_SUFFIX, mtime_of, sha256_of
+from ...contract.storage.stores import Store
 from ...contract.text import some_of
 from ..context import NodeContext
 from .checkpoint_queue import CheckpointQueue, Part
+from .outside import OUTSIDE, files_outside
+from .owners import Owners
+from .plain_files import PlainFiles, goes_first, is_small
 from .scan import File, RunFiles, Written
-from .uploader import ProgramUploader
-
-_BYTES_PER_SECOND = 1 << 20  # A file that keeps changing, such as a log, is sent again no faster than this.
-_SMALL_BYTES = 1 << 20
-_MOST_TRIES = 3
+from .stored_files import StoredFiles
+from .uploader import CheckpointUploader
 
 
 class RunUploader:
@@ -30,15 +29,18 @@ class RunUploader:
         files: RunFiles,
         store: Store,
         report: Callable[..., None],
+        say: Callable[[str], None],
         warn: Callable[[str], None],
     ) -> None:
-        """`report` sends the main node a message. `warn` tells the user something, once."""
+        """`report` sends the main node a message. `warn` tells the user something, once, and again at the end."""
         self._spec, self._context, self._files, self._store = spec, context, files, store
         self._report, self._warn = report, warn
-        self.uploader = ProgramUploader(store, context.scratch)
+        self.uploader = CheckpointUploader(store, context.scratch)
         self.held = CheckpointQueue(files, context.scratch, is_main_node=context.node == 0, warn=warn)
-        self._interval = 15 if isinstance(store, S3Store) else 2
-        self._due: dict[str, float] = {}
+        self.owners, self._stored = Owners(context, files, store, report), StoredFiles(context, files, store, say)
+        self.plain = PlainFiles(spec, context, store, self._stored, self.owners, self._plain_files, warn)
+        self._next_round = 0.0
+        self._outside: dict[str, File] = {}
         self._committed: dict[str, int] = {}  # The step of each checkpoint whose manifest is stored.
         self._manifest_errors: dict[str, Exception] = {}
         self._restored: dict[str, int] = {}
@@ -50,7 +52,6 @@ class RunUploader:
         for checkpoint in restored:
             self._restored[checkpoint.path] = checkpoint.step
             names = [checkpoint.folder + name for name in checkpoint.hashes]
-            self._files.count_as_written(names)
             if is_stored:
                 here = self._files.look().files
                 files = {name: here[name] for name in names if name in here}
@@ -89,50 +90,49 @@ class RunUploader:
             )
 
     def upload(self) -> None:
-        """One round while the ranks run."""
+        """While the ranks run: any checkpoints, and when it is time a round of the plain files that go first."""
         self._send_checkpoints(final=False)
-        files, now = self.look().files, time.monotonic()
-        changed = self.uploader.changed(self._outside_checkpoints(files))
-        self._due = {name: self._due.get(name) or now + self._wait_for(name) for name in changed}
-        due = {name: changed[name] for name in changed if self._due[name] <= now}
+        if time.monotonic() >= self._next_round:
+            self.plain.send(goes_first)
+            self.plain.follow_deletions()
+            self._next_round = time.monotonic() + self.plain.interval
+        files = self.look().files
         for name in self.uploader.errors.keys() - files.keys():
-            del self.uploader.errors[name]
-        self.uploader.send(due, at_rest=False)
-        self._due = {name: when for name, when in self._due.items() if name not in due}
+            self.uploader.errors.forget(name)
         self._prune(files)
 
-    def _wait_for(self, name: str) -> float:
-        sent = self.uploader.sent.get(name)
-        return max(self._interval, sent.size / _BYTES_PER_SECOND if sent else 0)
+    def upload_large(self) -> None:
+        """On a thread of its own, so that they hold up nothing: the large files that the job does not name."""
+        changed = self.plain.changed()
+        for name in sorted(changed, key=lambda name: changed[name].changed_at):
+            if not goes_first(name, changed[name]):
+                self.plain.send(lambda key, _, name=name: key == name)  # type: ignore[misc]
 
-    def upload_last(self, *, succeeded: bool) -> None:
-        """One round once the ranks have stopped. Checkpoints go first, as time may be short."""
+    def upload_last(self, *, succeeded: bool, ended_well: bool) -> None:
+        """One round once the ranks have stopped. Time may be short, so what matters most goes first."""
+        self.plain.note_end(ended_well=ended_well)
         self._send_checkpoints(final=True)
         files = self._files.look().files
-        outside = self._outside_checkpoints(files)
-        earlier = {name: file for name, file in outside.items() if self.uploader.sent.get(name) == file.entry}
-        self.uploader.send(self._to_keep(files, succeeded), at_rest=True)
-        # Size and time do not show every change, so these are hashed again. Only those that differ are sent.
-        for name in earlier:
-            del self.uploader.sent[name]
-        self.uploader.send(earlier, at_rest=True)
+        self.uploader.send(self._in_checkpoints(files, succeeded), at_rest=True)
+        self.plain.send(goes_first)
+        if self._spec.in_container:
+            self._outside = files_outside(self.owners.launched, self._spec.exclude)
+        self.plain.send(lambda *_: True)
         try:
+            self.plain.follow_deletions(succeeded=succeeded)
             self._prune(files)
         except Exception as error:
-            self._warn(f"Checkpoints that the program deleted are still stored, as deleting them failed: {error}")
+            self._warn(f"Files that the program deleted are still stored, as deleting them failed: {error}")
 
-    def _to_keep(self, files: dict[str, File], succeeded: bool) -> dict[str, File]:
+    def _in_checkpoints(self, files: dict[str, File], succeeded: bool = True) -> dict[str, File]:
         """A program that failed may have been writing over a checkpoint, whose stored copy is the better one."""
-        if succeeded:
-            return files
-        groups = checkpoints.by_checkpoint(files)
-        stored = {name for path in self._committed.keys() - self.held.paths for name in groups.get(path, [])}
-        return {name: file for name, file in files.items() if name not in stored}
+        groups, paths = checkpoints.by_checkpoint(files), self.held.paths | set(self._committed if succeeded else ())
+        return {name: files[name] for path in paths for name in groups.get(path, [])}
 
-    def _outside_checkpoints(self, files: dict[str, File]) -> dict[str, File]:
-        groups = checkpoints.by_checkpoint(files)
-        inside = {name for path in self._committed.keys() | self.held.paths for name in groups.get(path, [])}
-        return {name: file for name, file in files.items() if name not in inside}
+    def _plain_files(self) -> dict[str, File]:
+        files = self._files.look().files
+        inside = self._in_checkpoints(files)
+        return self._outside | {name: file for name, file in files.items() if name not in inside}
 
     def _send_checkpoints(self, *, final: bool) -> None:
         self.look(final=final)
@@ -179,19 +179,14 @@ class RunUploader:
     def _send_earlier_files(self, *, final: bool) -> bool:
         """A resumed program does not write again what it wrote before its checkpoint, so that is stored first.
 
-        Says whether the checkpoint may count now. It does not wait for a large file that keeps changing, for one that
-        keeps failing, or at the end, when time may be short, for any large file.
+        Says whether the checkpoint may count now. Of the large files, it waits only for new ones that the job names,
+        and at the end, when time may be short, for none.
         """
-        files = self._files.look().files
-        inside = {name for names in checkpoints.by_checkpoint(files).values() for name in names}
-        first = {}
-        for name, file in files.items():
-            is_small = file.entry.size <= _SMALL_BYTES or name == METRICS
-            is_new = not final and name not in self.uploader.sent
-            if name not in inside and (is_small or is_new) and self.uploader.failures[name] < _MOST_TRIES:
-                first[name] = file
-        self.uploader.send(first, at_rest=final)
-        return final or not any(name in self.uploader.errors for name in first)
+        known = self._stored.known
+        is_clear = self.plain.send(
+            lambda name, file: is_small(name, file) or (file.is_named and not final and name not in known)
+        )
+        return final or is_clear
 
     def _write_manifest(self, part: Part, hashes: dict[str, str]) -> str:
         name, content = checkpoints.manifest(
@@ -233,10 +228,9 @@ class RunUploader:
 
     def missing(self, *, succeeded: bool) -> dict[str, Exception | None]:
         """The files that are not stored as they are now, each with its error if it has been tried."""
-        changed = self.uploader.changed(self._to_keep(self._files.look().files, succeeded))
-        # One that is only waiting to be hashed again was stored with this size and time.
-        unsent = [name for name in changed if name in self.uploader.sent or name not in self.uploader.hashes]
-        missing = {name: self.uploader.errors.get(name) for name in unsent}
+        unsent = list(self.uploader.changed(self._in_checkpoints(self._files.look().files, succeeded)))
+        errors = self.errors
+        missing = {name: errors.get(name) for name in [*unsent, *self.plain.unstored()]}
         for path in self.held.paths:
             if self.held.is_present(path) and not any(name.startswith(path) for name in unsent):
                 missing[f"the manifest of {path}"] = self._manifest_errors.get(path)
@@ -245,7 +239,12 @@ class RunUploader:
     @property
     def errors(self) -> dict[str, Exception]:
         """What has failed so far, and has not succeeded since."""
-        return self.uploader.errors | self._manifest_errors
+        return {**self.uploader.errors, **self.plain.errors, **self._manifest_errors}
+
+    @property
+    def names(self) -> list[str]:
+        """Of the files that this node has stored, or was given back."""
+        return [*self.uploader.sent, *self._stored.known]
 
     def closing_warnings(self) -> list[str]:
         """What was left out on purpose, or had to be renamed."""
@@ -255,10 +254,14 @@ class RunUploader:
             by_reason.setdefault(reason, []).append(name)
         if written.key_files:
             by_reason["key files never travel"] = written.key_files
-        if written.drafts:
-            by_reason[f"a name that ends in {DRAFT_SUFFIX} is taken for a draft"] = written.drafts
         warnings += [f"Not kept, as {reason}: {some_of(sorted(names))}." for reason, names in by_reason.items()]
-        sent = set(self.uploader.sent)
+        if outside := {str(file.path.parent) for file in self._outside.values()}:
+            warnings.append(
+                f"The program wrote large files outside its workspace, in {some_of(outside)}. They are kept below "
+                f"{OUTSIDE}, but only as an attempt ends, and never come back. Have it write in its working folder, "
+                "or in $RANKYARD_SCRATCH if they are no results."
+            )
+        sent = set(self.names)
         if both := sent & {str(parent) for name in sent for parent in Path(name).parents}:
             warnings.append(
                 f"Each of these was both a file and a folder: {some_of(both)}. "

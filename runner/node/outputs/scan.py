@@ -1,23 +1,24 @@
-"""What the ranks have written on this node: all of $RANKYARD_RUN_DIR, and the artifacts in the source folder."""
+"""What the ranks have written in this node's workspace: its copy of the source folder, and $RANKYARD_RUN_DIR."""
 
 import contextlib
 import os
-from collections.abc import Collection
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from ...contract.run.layout import WORK, run_in
-from ...contract.storage.files import Entry, Tree, scan
+from ...contract.job.patterns import covers, is_cache, is_core_dump, is_excluded, is_never_output, may_lead_to
+from ...contract.job.spec import Spec
+from ...contract.storage.files import Entry, scan
 from ...contract.storage.key_files import is_key_file
-from ...contract.storage.listings import matches_glob
 
 
 class File(NamedTuple):
     path: Path
     entry: Entry
+    changed_at: float = 0
     in_source: bool = False
+    is_named: bool = True  # It is an artifact, or is in $RANKYARD_RUN_DIR.
+    link: list[str] | None = None  # The path and the target of the link within the workspace that leads to it.
 
 
 @dataclass
@@ -25,100 +26,92 @@ class Written:
     """The files that the ranks have written, by their names in the run's folder."""
 
     files: dict[str, File] = field(default_factory=dict)
-    drafts: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # With the reason.
     key_files: list[str] = field(default_factory=list)  # Also left out, but a checkpoint is whole without them.
-
-    def add(self, root: Path, tree: Tree, *, in_source: bool) -> None:
-        for name, entry in tree.files.items():
-            if name in self.files:
-                self.left_out[f"{name} in the source folder"] = "$RANKYARD_RUN_DIR has a file of that name"
-            else:
-                self.files[name] = File(root / name, entry, in_source)
-        self.drafts += tree.drafts
-        self.left_out |= tree.unreadable
-
-
-def covers(artifact: str, name: str) -> bool:
-    """Whether an artifact names this file, or a folder above it. A name with [ ] in it is also taken literally."""
-    steps, pattern = name.rstrip("/").split("/"), artifact.split("/")
-    if artifact == "." or steps[: len(pattern)] == pattern:
-        return True
-    return any(matches_glob(steps[:count], pattern) for count in range(1, len(steps) + 1))
-
-
-def _may_lead_to(artifact: str, folder: str) -> bool:
-    for step, pattern in zip(folder.rstrip("/").split("/"), artifact.split("/"), strict=False):
-        if pattern == "**":
-            return True
-        if step != pattern and not fnmatchcase(step, pattern):
-            return False
-    return True
-
-
-def is_never_output(folder: Path) -> bool:
-    """Folders that a program does not write its results into: git's, Python's own, and those of runs."""
-    if folder.name in (".git", "__pycache__", WORK):
-        return True
-    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists() or run_in(folder) is not None
+    excluded: list[Path] = field(default_factory=list)  # Caches, and what `exclude` names.
 
 
 class RunFiles:
     """Finds the files that belong in the run's folder."""
 
-    def __init__(self, run_dir: Path, source_dir: Path, artifacts: Collection[str] = ()) -> None:
-        self.run_dir, self.source_dir, self.artifacts = run_dir, source_dir, artifacts
+    def __init__(self, spec: Spec, place: Path) -> None:
+        self.run_dir, self.source_dir = place / "run", place / "source"
+        self._spec, self._mounts = spec, set(spec.mounts)
         self.inputs: list[Path] = []
-        self._before = Tree()
-        self._keys_before: list[str] = []
+        self.source_hashes: dict[str, str] = {}  # Of the archive's files.
+        self._staged = Written()
+        self._staged_links: set[str] = set()
 
-    def note_start(self, run_started: float | None = None) -> None:
-        """Artifacts that are there already are not this run's, unless an attempt wrote them after `run_started`."""
-        self._before = self._scan_source(found := Written())
-        self._keys_before = found.key_files
-        if run_started is not None:
-            for name in list(self._before.files):
-                with contextlib.suppress(OSError):
-                    if (self.source_dir / name).stat().st_ctime >= run_started:
-                        del self._before.files[name]
+    def root(self, in_source: bool) -> Path:
+        return self.source_dir if in_source else self.run_dir
 
-    def count_as_written(self, names: Collection[str]) -> None:
-        for name in names:
-            self._before.files.pop(name, None)
+    def note_start(self) -> None:
+        """What the source folder holds now was staged, and is not the program's."""
+        self._staged_links = set(self._add(self._staged, in_source=True))
 
     def look(self) -> Written:
-        written = Written()
-        tree = scan(self.run_dir, lambda name: self._is_ours(self.run_dir, name, written))
-        written.add(self.run_dir, tree, in_source=False)
-        now, before = self._scan_source(written), self._before
-        written.key_files = [name for name in written.key_files if name not in self._keys_before]
-        new = Tree(
-            {name: entry for name, entry in now.files.items() if before.files.get(name) != entry},
-            [name for name in now.drafts if name not in before.drafts],
-            {name: why for name, why in now.unreadable.items() if name not in before.unreadable},
-        )
-        written.add(self.source_dir, new, in_source=True)
+        written, staged = Written(), self._staged
+        for in_source in (False, True):
+            self._add(written, in_source=in_source)
+        written.key_files = [name for name in written.key_files if name not in staged.key_files]
+        written.left_out = {name: why for name, why in written.left_out.items() if name not in staged.left_out}
         return written
 
-    def _scan_source(self, written: Written) -> Tree:
-        def wanted(name: str) -> bool:
-            is_covered = any(covers(artifact, name) for artifact in self.artifacts)
-            if not name.endswith("/"):
-                return is_covered and self._is_ours(self.source_dir, name, written)
-            if not (is_covered or any(_may_lead_to(artifact, name) for artifact in self.artifacts)):
-                return False
-            return not is_never_output(self.source_dir / name) and self._is_ours(self.source_dir, name, written)
+    def has_written(self, name: str, since: float) -> bool:
+        """Whether a file of this name has been written since then. It is quicker than a look."""
+        for root in (self.run_dir, self.source_dir):
+            with contextlib.suppress(OSError):
+                if (root / name).stat().st_ctime >= since:
+                    return True
+        return False
 
-        return scan(self.source_dir, wanted) if self.artifacts else Tree()
+    def _is_named(self, name: str, in_source: bool) -> bool:
+        return not in_source or any(covers(artifact, name) for artifact in self._spec.artifacts)
 
-    def _is_ours(self, root: Path, name: str, written: Written) -> bool:
-        """A link to an input's folder is not followed, as that would store the whole data set again."""
-        if is_key_file(os.path.join(root, name.rstrip("/"))):
-            written.key_files.append(name)
-            return False
-        if name.endswith("/") and (root / name).is_symlink():
-            target = (root / name).resolve()
-            if any(target.is_relative_to(given) for given in self.inputs):
-                written.left_out[name.rstrip("/")] = "it is a link to one of the job's inputs"
+    def _add(self, written: Written, *, in_source: bool) -> dict[str, str]:
+        """Returns the links that stay within the workspace, each with its target."""
+        root, links = self.root(in_source), dict[str, str]()
+
+        def wanted(name: str, entry: os.DirEntry[str]) -> bool:
+            path = name.rstrip("/")
+            if in_source and path in self._mounts:
                 return False
-        return True
+            if is_excluded(self._spec.exclude, path) or (in_source and self._is_no_result(name, entry.path)):
+                written.excluded.append(Path(entry.path))
+                return False
+            if is_key_file(entry.path):
+                written.key_files.append(name)
+                return False
+            return not entry.is_symlink() or self._follows(name, entry.path, in_source, written, links)
+
+        tree, staged = scan(root, wanted), dict(self._staged.files) if in_source else {}
+        for name, entry in tree.files.items():
+            if name not in staged or staged[name].entry != entry:
+                way = [link for link in links if f"{name}/".startswith(f"{link}/")]
+                link = [way[0], links[way[0]]] if way else None
+                file = File(root / name, entry, tree.changed_at[name], in_source, self._is_named(name, in_source), link)
+                written.files[f"{name}.source" if name in written.files else name] = file
+        written.left_out |= {name: why for name, why in tree.unreadable.items() if self._is_named(name, in_source)}
+        return links
+
+    def _is_no_result(self, name: str, path: str) -> bool:
+        if not name.endswith("/"):
+            return is_core_dump(path)
+        return is_never_output(path) or (is_cache(path) and not self._is_or_leads_to_named(name, in_source=True))
+
+    def _is_or_leads_to_named(self, name: str, in_source: bool) -> bool:
+        artifacts = self._spec.artifacts if name.endswith("/") else []
+        return self._is_named(name, in_source) or any(may_lead_to(each, name) for each in artifacts if each[0] != "*")
+
+    def _follows(self, name: str, path: str, in_source: bool, written: Written, links: dict[str, str]) -> bool:
+        target, is_named = Path(os.path.realpath(path)), self._is_or_leads_to_named(name, in_source)
+        if any(target.is_relative_to(root.resolve()) for root in (self.run_dir, self.source_dir)):
+            if in_source and name.rstrip("/") in self._staged_links and not is_named:
+                return False  # What is written through it is found at its target.
+            with contextlib.suppress(OSError):
+                links[name.rstrip("/")] = os.readlink(path)
+            return True
+        if is_named and name.endswith("/") and any(target.is_relative_to(given) for given in self.inputs):
+            written.left_out[name.rstrip("/")] = "it is a link to one of the job's inputs"
+            return False  # That would store the whole data set again.
+        return is_named

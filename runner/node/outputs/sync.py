@@ -1,31 +1,34 @@
 """Everything that this node stores: in rounds while the ranks run, then a last time, with an account of what is not."""
 
 import errno
-import os
+import json
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from ...contract.job.patterns import covers
 from ...contract.job.spec import Spec
+from ...contract.run.checkpoints import by_checkpoint
 from ...contract.run.failures import Failure, FailureKind
 from ...contract.run.layout import log_name
 from ...contract.storage.files import entry_of, scan
-from ...contract.storage.stores import Store, is_transient
+from ...contract.storage.stores import Store
 from ...contract.system.threads import in_background
-from ...contract.text import some_of
+from ...contract.text import show_bytes, some_of
 from ..cluster.link import Message
 from ..context import NodeContext
 from ..logs.log import Log
 from ..staging.workspace import Workspace
-from .left_behind import files_left_behind
 from .run_files import RunUploader
-from .scan import File, covers
-from .uploader import Uploader
+from .scan import File
+from .uploader import Uploader, may_pass
 
 _LAST_PAUSES = (0, 1, 5, 20)  # Before each try of the last upload, as multiples of its timeout.
 _LOG_SECONDS = 15
-_MOST_COMPARED = 2000  # Files whose hashes go to the main node, which looks for names that several nodes used.
+_CLOCK_TICK_SECONDS = 0.01
+_MANY_BYTES, _MANY_FILES = 1 << 30, 10_000  # In one file or folder that the job does not name.
 
 
 def log_copy(context: NodeContext) -> Path:
@@ -44,12 +47,13 @@ class Saver:
         report: Callable[..., None],
     ) -> None:
         self._spec, self._context, self._workspace, self._log, self._report = spec, context, workspace, log, report
-        self.run = RunUploader(spec, context, workspace.files, store, report, self.warn)
+        self.run = RunUploader(spec, context, workspace.files, store, report, log.say, self.warn)
         self._log_uploader = Uploader(store, context.scratch)
         self._warned: set[str] = set()
+        self._announced: set[str] = set()
         self._uploading = threading.Lock()
         self._stopping = threading.Event()
-        self._launched_ns: int | None = None
+        self._has_started = False
         self._error: Exception | None = None  # One that ended a whole round.
         self._seen: object = None
         self._log_sent = self.last_activity = 0.0
@@ -64,9 +68,15 @@ class Saver:
     def start(self) -> None:
         """The ranks are about to start. Until now the folders held only what was being restored."""
         (stamp := self._context.scratch / "launched").touch()
-        self._launched_ns = stamp.stat().st_ctime_ns  # By the clock that stamps files, which lags a little.
+        self.run.owners.launched = stamp.stat().st_mtime + _CLOCK_TICK_SECONDS  # The clock that stamps files lags.
+        self._has_started = True
         in_background(self._repeat, self._look)
         in_background(self._repeat, self._upload)
+        in_background(self._repeat, self._upload_large)
+
+    def note_trouble(self) -> None:
+        """A rank has failed, or is about to be stopped, and so may leave half of a file."""
+        self.run.plain.trouble_at = min(self.run.plain.trouble_at, time.time())
 
     def _repeat(self, step: Callable[[], float]) -> None:
         pause = 0.1
@@ -80,11 +90,34 @@ class Saver:
     def _look(self) -> float:
         """Kept apart from uploading, so that a checkpoint is held however long an upload takes."""
         began = time.monotonic()
-        seen = self.run.look().files, scan(self._workspace.inputs.prepared_folder).files
-        is_sending = any(uploader.sending for uploader in (self.run.uploader, *self._workspace.inputs.uploaders))
-        if seen != self._seen or is_sending:
+        files, inputs = self.run.look().files, self._workspace.inputs
+        # Other files do not show progress. A tracker's heartbeat, for one, goes on when the ranks have hung.
+        watched = {name for names in by_checkpoint(files).values() for name in names}
+        watched |= {name for name, file in files.items() if file.is_named}
+        self._announce({name: file for name, file in files.items() if name not in watched})
+        seen = {name: files[name].entry for name in watched}, scan(inputs.prepared_folder).files
+        is_sending = any(each.errors.busy for each in (self.run.uploader, *inputs.uploaders))
+        if seen != self._seen or is_sending or not watched.isdisjoint(self.run.plain.errors.busy.copy()):
             self._seen, self.last_activity = seen, time.monotonic()
         return min(0.1 + 10 * (time.monotonic() - began), 5)  # Looking through many files is not free.
+
+    def _announce(self, unnamed: dict[str, File]) -> None:
+        sizes, counts = Counter[str](), Counter[str]()
+        for name, file in unnamed.items():
+            sizes[top := name.partition("/")[0]] += file.entry.size
+            counts[top] += 1
+        for top in counts.keys() - self._announced:
+            if sizes[top] >= _MANY_BYTES or counts[top] >= _MANY_FILES:
+                self._announced.add(top)
+                self._log.say(
+                    f"The program has written {show_bytes(sizes[top])} in {counts[top]:,} file(s) at {top}, and all of "
+                    "it is kept. If it is no result, pass --exclude, or put this line in the job file:\n"
+                    f"  exclude: {json.dumps([*self._spec.exclude, f'./{top}'])}"
+                )
+
+    def _upload_large(self) -> float:
+        self.run.upload_large()
+        return self.run.plain.interval
 
     def _upload(self) -> float:
         began, known = time.monotonic(), set(self.run.errors)
@@ -116,22 +149,22 @@ class Saver:
     def stop(self) -> None:
         self._stopping.set()
 
-    def upload_last(self, *, succeeded: bool) -> None:
-        """Store all that is left, once the ranks have stopped."""
-        if self._launched_ns is None:
+    def upload_last(self, *, succeeded: bool, ended_well: bool) -> None:
+        """Store all that is left, once the ranks have stopped. They `ended_well` if this node's all exited with 0."""
+        if not self._has_started:
             return
         with self._uploading:
             for pause in _LAST_PAUSES:
                 time.sleep(pause * self._spec.timeouts.upload_retry)
                 try:
                     self._error = None
-                    self.run.upload_last(succeeded=succeeded)
+                    self.run.upload_last(succeeded=succeeded, ended_well=ended_well)
                     for uploader in self._workspace.inputs.uploaders:
                         uploader.upload()
                 except Exception as error:
                     self._error = error
                 errors = [self._error, *self._missing(succeeded).values()]
-                if not any(_may_pass(error) for error in errors):
+                if not any(may_pass(error) for error in errors):
                     return
 
     def _missing(self, succeeded: bool) -> dict[str, Exception | None]:
@@ -143,7 +176,7 @@ class Saver:
 
     def failure(self, *, succeeded: bool, out_of_time: bool) -> Failure | None:
         """What is not stored, if anything, after the last upload or once there is no more time for it."""
-        missing = self._missing(succeeded) if self._launched_ns is not None else {}
+        missing = self._missing(succeeded) if self._has_started else {}
         if not missing and not self._error:
             return None
         node = self._context.node
@@ -152,33 +185,17 @@ class Saver:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             kind, why = FailureKind.DISK, "The disk is full."
         if not self._spec.on_batch:
-            why += " They are still in .rankyard/scratch in the run's folder, or in the source folder."
+            why += " They are still below .rankyard/scratch in the run's folder."
         return Failure(kind, f"Node {node} could not store {some_of(sorted(missing)) or 'its files'}. {why}", node)
 
     def account(self) -> Message:
         """What the main node needs for the run's closing warnings."""
-        if self._launched_ns is None:
+        if not self._has_started:
             return {}
-        spec, workspace = self._spec, self._workspace
         for warning in (*self.run.closing_warnings(), *self._log.losses()):
             self.warn(warning)
-        hashes = dict(self.run.uploader.hashes)
-        names = list(self.run.uploader.sent)
-        left_behind = {}
-        if workspace.keeps_source and not spec.built_in:
-            shared = os.environ.get("RANKYARD_SHARED_DIR")
-            kept = [self._context.scratch, *workspace.files.inputs, *([Path(shared)] if shared else [])]
-            left_behind = files_left_behind(workspace.source_dir, spec.artifacts, spec.command, kept, self._launched_ns)
-        return {
-            "left_behind": left_behind,
-            "artifacts": [each for each in spec.artifacts if any(covers(each, name) for name in names)],
-            "hashes": {name: hashes[name][:16] for name in sorted(hashes, key=len)[:_MOST_COMPARED]},
-        }
-
-
-def _may_pass(error: Exception | None) -> bool:
-    """A run's folder on this machine may be on a network disk, which has passing faults as S3 has."""
-    return is_transient(error) or (isinstance(error, OSError) and error.errno in (errno.EIO, errno.ESTALE))
+        names = self.run.names
+        return {"artifacts": [each for each in self._spec.artifacts if any(covers(each, name) for name in names)]}
 
 
 def _reason(error: Exception | None) -> str:

@@ -1,75 +1,36 @@
-"""The warnings with which a run ends, from every node's account of its files."""
+"""The warnings with which an attempt ends, about the files of all its nodes."""
 
-import json
-from collections import defaultdict
+from collections.abc import Collection
 
 from ...contract.job.spec import Spec
-from ...contract.run.checkpoints import by_checkpoint
-from ...contract.text import show_bytes, some_of
-from ..cluster.link import Message
-from .left_behind import CUT_SHORT
-
-_MOST_PLACES = 8
+from ...contract.run.index import Index, read_index
+from ...contract.storage.stores import Store
+from ...contract.text import some_of
 
 
-def closing_warnings(spec: Spec, accounts: dict[int, Message], *, succeeded: bool) -> list[str]:
-    """`accounts` are by node. An empty one is that of a node whose ranks never started."""
-    accounts = {node: account for node, account in sorted(accounts.items()) if account}
-    warnings = [*_left_behind(spec, accounts), *_overwritten(accounts)]
-    matched = {artifact for account in accounts.values() for artifact in account["artifacts"]}
-    if succeeded and (unmatched := [artifact for artifact in spec.artifacts if artifact not in matched]):
-        warnings.append(
-            f"The program wrote no new file that matches the artifact {some_of(unmatched)}. "
-            "Check the path, which starts in the source folder."
-        )
-    return warnings
-
-
-def _left_behind(spec: Spec, accounts: dict[int, Message]) -> list[str]:
-    counts: dict[str, int] = defaultdict(int)
-    sizes: dict[str, int] = defaultdict(int)
-    for account in accounts.values():
-        for place, (count, size) in account["left_behind"].items():
-            counts[place] += count
-            sizes[place] += size
-    more = " There may be more, as the search was cut short." if sizes.pop(CUT_SHORT, None) is not None else ""
-    fate = "They are gone with the nodes." if spec.on_batch else "On a stack they would be lost."
-
-    def listed(places: list[str]) -> str:
-        shown = [f"{some_of([each])} ({counts[each]:,} file(s), {show_bytes(sizes[each])})" for each in places]
-        return some_of(shown, _MOST_PLACES)
-
-    largest_first = sorted(sizes, key=lambda place: (-sizes[place], place))
-    inside = [place for place in largest_first if not place.startswith("/")]
-    outside = [place for place in largest_first if place.startswith("/")]
-    warnings = []
-    if inside:
-        line = json.dumps([*spec.artifacts, *inside[:_MOST_PLACES]])
-        warnings.append(
-            f"These new or changed files in the source folder are not in the run's folder: {listed(inside)}. "
-            f"{fate}{more} To keep them, pass --artifact, or put this line in the job file:\n  artifacts: {line}"
-        )
-    if outside:
-        warnings.append(
-            f"These new files are outside the source folder, and are not in the run's folder: {listed(outside)}. "
-            f"{fate} To keep them, have the program write below $(RANKYARD_RUN_DIR)."
-        )
-    if more and not inside:
-        warnings.append("The source folder is too large to search for new files that were not kept.")
-    return warnings
-
-
-def _overwritten(accounts: dict[int, Message]) -> list[str]:
-    versions = defaultdict(set)
-    for account in accounts.values():
-        for name, digest in account["hashes"].items():
-            versions[name].add(digest)
-    differing = {name for name, digests in versions.items() if len(digests) > 1}
-    # Any node's copy of a checkpoint's file will do.
-    differing -= {name for path, names in by_checkpoint(differing).items() if path.endswith("/") for name in names}
-    if not differing:
+def unmatched_artifacts(spec: Spec, matched: Collection[str]) -> list[str]:
+    if not (unmatched := [artifact for artifact in spec.artifacts if artifact not in matched]):
         return []
     return [
-        f"Several nodes wrote {some_of(differing)}, with different contents, and only one of each is kept. "
-        "Write it from one rank, or put $RANK in its name."
+        f"The program wrote no new file that matches the artifact {some_of(unmatched)}. "
+        "Check the path, which starts in the source folder."
     ]
+
+
+def settle_files(spec: Spec, store: Store) -> list[str]:
+    """Once every node has stored its files: delete the copies that were not needed, and say what might mislead."""
+    index, warnings = read_index(store) or Index(), []
+    duplicates = set(index.duplicates())
+    store.delete_many(sorted(duplicates))
+    files = {name: file for name, file in index.files.items() if name not in duplicates}
+    if copies := {name: file.copy_of for name, file in files.items() if file.copy_of}:
+        warnings.append(
+            f"Several nodes wrote {some_of(set(map(str, copies.values())))}, with different contents. The others' are "
+            f"kept as {some_of(copies.keys())}. Write it from one rank, or put $RANK in its name."
+        )
+    if departed := [name for name, file in sorted(files.items()) if file.node >= spec.nodes]:
+        warnings.append(
+            f"The run now has {spec.nodes} node(s), and these files are as nodes that have left wrote them: "
+            f"{some_of(departed)}. If the other nodes did that work again, do not count them twice."
+        )
+    return warnings

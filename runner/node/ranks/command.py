@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from pathlib import Path
 
 from ...contract.job.spec import Spec
@@ -37,11 +36,10 @@ def rank_program(
     """What a rank's shim is to start. `mpi` holds Open MPI's settings; `staged` the inputs, secrets and checkpoint."""
     cores = _physical_cores()
     share = min(cores / context.nodes_here, spec.cpus or cores) / (spec.launcher_processes or spec.ranks_per_node)
-    defaults = {
+    defaults: dict[str, object] = {
         "OMP_NUM_THREADS": max(1, int(share)),
         "PYTHONUNBUFFERED": 1,
         "PYTHONFAULTHANDLER": 1,  # Prints every thread's stack on the SIGABRT that ends a stall.
-        "TMPDIR": tempfile.gettempdir(),
     }
     if not spec.on_batch and "OMP_WAIT_POLICY" not in {*os.environ, *spec.environment}:
         # This machine has other work too. Threads that spin for long while they wait can then be forty times as slow.
@@ -81,6 +79,6 @@ def rank_program(
 
 def _command(spec: Spec, values: dict[str, str]) -> list[str]:
     if spec.built_in:
-        return [sys.executable, *spec.command[1:]]
+        return spec.command if spec.requirements else [sys.executable, *spec.command[1:]]
     words = (expand(word, values) for word in spec.command)
     return [word for word in words if word is not None]

@@ -37,6 +37,7 @@ class _Rank:
     shim: socket.socket
     output: threading.Thread
     exited: threading.Event = field(default_factory=threading.Event)
+    has_succeeded: bool = False
 
 
 class Ranks:
@@ -48,7 +49,9 @@ class Ranks:
         program_for: Callable[[int], Message],
         report: Callable[..., None],
         metrics: Path,
+        on_failure: Callable[[], None] = lambda: None,
     ) -> None:
+        self._on_failure = on_failure
         self._log, self._hook, self._program_for, self._report = log, hook, program_for, report
         self.progress = ProgressReader(metrics)
         self._running: dict[int, _Rank] = {}
@@ -62,6 +65,9 @@ class Ranks:
     def pids(self) -> dict[int, int]:
         """The process id of each rank that is running."""
         return {number: rank.pid for number, rank in self._running.copy().items() if not rank.exited.is_set()}
+
+    def have_all_succeeded(self) -> bool:
+        return all(rank.has_succeeded for rank in self._running.copy().values())
 
     def silent_seconds(self) -> float | None:
         """For how long the ranks have printed nothing. None before they start, and once they are told to stop."""
@@ -86,6 +92,9 @@ class Ranks:
         self._report("rank_started")
         reported = reports.readline()  # Nothing, if mpirun killed the shim.
         code, when = int(reported) if reported else None, time.time()
+        if code != 0:
+            self._on_failure()
+        rank.has_succeeded = code == 0
         rank.exited.set()
         rank.output.join(2)  # Its own children may hold the pipe open.
         killed = _memory_kills() > self._earlier_kills

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from ...contract.data.prepared import Recipe, is_intact
-from ...contract.job.spec import Input, Spec
+from ...contract.job.spec import MOUNT, Input, Spec, input_folder
 from ...contract.job.variables import variable_for
 from ...contract.storage.files import path_within
 from ...contract.storage.listings import Listing, already_prepared, is_training_state, open_input, share_of
@@ -23,6 +23,7 @@ class StagedInputs:
         self._spec, self._node, self._folder, self._log = spec, node, folder, log
         self.prepared_folder = folder / "prepared"
         self.paths: list[Path] = []
+        self._mounts: dict[str, Path] = {}
         self.variables: dict[str, str] = {}
         self.uploaders: list[PreparedUploader] = []
 
@@ -30,12 +31,21 @@ class StagedInputs:
         prefer_crt(Meters(self._folder).total_memory() or 0, self._log.say)  # For a checkpoint too, which comes later.
         for name, given in self._spec.inputs.items():
             path = self._download(name, given) if given.address.startswith("s3://") else Path(given.address)
-            self.variables[variable_for("INPUT", name)] = str(path)
+            if name.startswith(MOUNT):
+                self._mounts[name] = path
+            else:
+                self.variables[variable_for("INPUT", name)] = str(path)
             self.paths.append(path.resolve())
+
+    def mount_in(self, source: Path) -> None:
+        for name, path in self._mounts.items():
+            (link := source / name).parent.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)  # From the last attempt, in a folder that `exclude` names.
+            link.symlink_to(path)
 
     def _download(self, name: str, given: Input) -> Path:
         store, listing = open_input(given)
-        folder = self._folder / "inputs" / name
+        folder = self._folder / "inputs" / input_folder(name)
         folder.mkdir(parents=True, exist_ok=True)
         if given.recipe:
             wanted = self._fetch_prepared(name, Recipe.from_json(given.recipe), listing)

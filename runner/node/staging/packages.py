@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ...contract.job.requirements import RequirementsFile, read_requirements, without_credentials
-from ...contract.job.spec import Blob, Spec
+from ...contract.job.spec import Spec
 from ...contract.job.variables import expand, names_in
 from ...contract.records import DamagedRecord, decode
 from ...contract.run.layout import PACKAGES, WORK
@@ -25,6 +25,7 @@ from ...errors import RankyardError
 from ..logs.log import Log
 from ..logs.redaction import passwords_in
 from . import pip
+from .place import empty_folder
 from .venv import Environment
 
 FORMAT = 1
@@ -62,10 +63,8 @@ class Resolution:
 
 
 class Packages:
-    def __init__(
-        self, spec: Spec, scratch: Path, source: Path, staged: dict[str, str], log: Log, kept: Path | None = None
-    ) -> None:
-        """`staged` are the variables of the secrets and the inputs. `kept` is a folder that outlasts the attempt."""
+    def __init__(self, spec: Spec, scratch: Path, source: Path, staged: dict[str, str], log: Log) -> None:
+        """`scratch` is the node's own folder. `staged` are the variables of the secrets and the inputs."""
         assert spec.requirements and spec.prepared_store
         self._spec, self._name, self._scratch, self._source, self._log = spec, spec.requirements, scratch, source, log
         self._requirements = read_requirements(source, self._name)
@@ -76,14 +75,15 @@ class Packages:
         settings = [value for name, value in variables.items() if name.startswith("PIP_")]
         text = _VARIABLE.sub(lambda used: variables.get(used[1], ""), "\n".join(self._requirements.texts.values()))
         log.add_secrets(passwords_in("\n".join([text, *settings])))
-        self._environment = Environment(scratch / "environment", variables)
+        self._environment = Environment(empty_folder(scratch / "environment"), variables)
         self._archive = scratch / "packages.tar.gz"
-        # A project in the source folder may change with any edit, which only a stack's archive of the source shows.
+        # A project in the source folder may change with any edit, and a copy for each would fill the machine's cache.
         self._has_projects = any(
             (source / each.path).is_dir() for each in self._requirements.local if not each.is_links
         )
+        kept = scratch if spec.min_nodes else None
         if not spec.prepared_store.startswith("s3://"):
-            kept = Path(spec.store, WORK) if self._has_projects and spec.shares_source else Path(spec.prepared_store)
+            kept = Path(spec.store, WORK) if self._has_projects else Path(spec.prepared_store)
         self._cache = FolderStore(kept / "packages") if kept else None
 
     def resolve(self, run: Store) -> Resolution:
@@ -141,14 +141,13 @@ class Packages:
             for name, value in self._environment.variables.items()
             if name in used or name.startswith("PIP_")
         }
-        source = spec.source.sha256 if isinstance(spec.source, Blob) else [spec.run_id, spec.first_attempt]
         links = self._environment.variables.get("PIP_FIND_LINKS", "").split()
         given = {
             "files": {name: without_credentials(text) for name, text in texts.items()},
             "settings": {name: without_credentials(value) for name, value in settings.items()},
             "wheels": _local_files(self._requirements, self._source),
             "links": [_sizes(Path(folder)) for folder in links if os.path.isabs(folder)],
-            "source": source if self._has_projects else None,
+            "source": spec.source.sha256 if spec.source and self._has_projects else None,
             "image": [image.python, image.platform, image.packages],
             "format": FORMAT,
         }
@@ -157,7 +156,7 @@ class Packages:
     def _install(self, key: str, pins: list[str]) -> Resolution:
         environment = self._environment
         # Building an editable project leaves files in its folder, which each node's copy of the source needs too.
-        folders = [environment.folder] if self._spec.shares_source else [environment.folder, self._source]
+        folders = [environment.folder, self._source]
         before = _paths_below(folders)
         pip.install(self._name, self._requirements, pins, environment, self._source, self._log)
         installed, commits, pins = _versions(environment.site)
@@ -204,7 +203,7 @@ def _paths_below(folders: list[Path]) -> set[Path]:
 
 def _sizes(folder: Path) -> dict[str, int]:
     """The sizes of the packages in a folder. One outside the source may be too large to hash at every start."""
-    found = scan(folder, lambda name: name.endswith((".whl", ".tar.gz", ".zip")))
+    found = scan(folder, lambda name, _: name.endswith((".whl", ".tar.gz", ".zip")))
     return {name: entry.size for name, entry in found.files.items()}
 
 

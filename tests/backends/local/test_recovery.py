@@ -119,7 +119,7 @@ def test_a_run_continues_in_its_own_folder(tmp_path):
     assert (second.wait().attempt, second.id, steps_in(second)) == (2, first.id, [1, 2, 3, 4])
 
 
-def test_a_run_with_no_checkpoint_is_not_resumed(tmp_path):
+def test_a_run_that_stored_nothing_is_not_resumed(tmp_path):
     job = load_job(project(tmp_path / "p", ""))
     first = submit(job, output=tmp_path / "out")
     first.wait()

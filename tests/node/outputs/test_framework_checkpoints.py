@@ -16,7 +16,7 @@ def store(tmp_path):
 
 
 def node(store, index=0, **settings):
-    return Node(store, index, **{"artifacts": ["out"], "nodes": 2} | settings)
+    return Node(store, index, **{"nodes": 2} | settings)
 
 
 def save_as_trainer(node, step, ranks, *, main=True, **state):
@@ -44,7 +44,8 @@ def save_as_lightning(path, step, **more):
 
 
 def test_trainers_is_whole_once_its_state_is_written_and_every_node_has_sent_its_part(store):
-    main, child = node(store), node(store, 1)
+    main = node(store)
+    child = node(store, 1, main=main)
     folder = save_as_trainer(main, 10, [0, 1])
     (folder / "trainer_state.json").write_text('{"global_st')
     save_as_trainer(child, 10, [2], main=False)
@@ -56,8 +57,8 @@ def test_trainers_is_whole_once_its_state_is_written_and_every_node_has_sent_its
     save_as_trainer(child, 10, [3], main=False)
     child.upload()
 
-    retry = node(store, 1, attempt=2)
-    restored = retry.restorer.restore_newest(store).path
+    retry = node(store, attempt=2)
+    restored = retry.restore()
     assert restored == retry.source / "out/checkpoint-10" and len(list(restored.iterdir())) == 6
 
 
@@ -74,7 +75,7 @@ def test_trainers_best_checkpoint_comes_back_with_the_newest(store):
     store_whole(store, 20)
     store_whole(store, 30, best_model_checkpoint="/elsewhere/out/checkpoint-10")
     retry = node(store, attempt=2)
-    retry.restorer.restore_newest(store)
+    retry.restore()
     assert sorted(path.name for path in (retry.source / "out").iterdir()) == ["checkpoint-10", "checkpoint-30"]
 
 
@@ -88,37 +89,37 @@ def test_trainers_pruning_is_followed(store):
     assert steps(store) == [20] and not store.list("out/checkpoint-10/") and not main.warnings
 
 
-def test_a_local_restore_never_overwrites_the_users_files(store, tmp_path):
-    store_whole(store, 10)
-    mine = tmp_path / "mine/out/checkpoint-10"
-    assert node(store, attempt=2, source=tmp_path / "mine").restorer.restore_newest(store).path == mine
-    (mine / "rng_state_1.pth").unlink()
-    assert node(store, attempt=3, source=tmp_path / "mine").restorer.restore_newest(store).path == mine
-    assert (mine / "rng_state_1.pth").exists()
-
-    (mine / "model.safetensors").write_text("from another run")
-    retry = node(store, attempt=4, source=tmp_path / "mine")
-    copy = retry.restorer.restore_newest(store).path
-    assert (copy / "model.safetensors").read_text() == "weights 10" and "never overwritten" in retry.warnings[0]
-    assert (mine / "model.safetensors").read_text() == "from another run"
-
-
-def test_checkpoints_that_an_earlier_run_left_in_the_folder_are_not_this_runs(store, tmp_path):
-    save_as_trainer(node(store, source=tmp_path / "mine"), 500, [0, 1])
-    later = node(store, source=tmp_path / "mine")
+def test_checkpoints_that_came_with_the_source_are_not_this_runs(store):
+    save_as_trainer(later := node(store), 500, [0, 1])
+    later.files.note_start()
     (later.source / "out/checkpoint-500/model.safetensors").write_text("half of a new one")
     later.upload().finish(succeeded=False)
     assert steps(store) == []
 
 
-def test_a_program_that_ignores_its_checkpoint_is_told_so(store):
-    store_whole(store, 20)
+def test_half_of_a_first_checkpoint_is_kept_but_does_not_come_back(store):
+    main = node(store)
+    main.uploader.plain.interval = 15
+    (save_as_trainer(main, 10, [], main=False) / "model.safetensors").write_text("weig")
+    assert main.upload().finish(succeeded=False) == [] and store.stored == ["out/checkpoint-10/model.safetensors"]
     retry = node(store, attempt=2)
-    retry.uploader.note_restored(retry.restorer.restore_newest(store).checkpoints, is_stored=True)
+    assert retry.restore() is None and not list(retry.source.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("command", "remedy"),
+    [
+        (["p"], "Have it use --resume_from_checkpoint=$(RANKYARD_CHECKPOINT)"),
+        (["p", "--resume=$(RANKYARD_CHECKPOINT)"], "It gets the checkpoint in its command, so see that it loads it"),
+    ],
+)
+def test_a_program_that_ignores_its_checkpoint_is_told_so(store, command, remedy):
+    store_whole(store, 20)
+    (retry := node(store, attempt=2, command=command)).restore()
     save_as_trainer(retry, 30, [0])
     assert retry.upload().warnings == []
     save_as_trainer(retry, 10, [0])
-    assert "--resume_from_checkpoint=$(RANKYARD_CHECKPOINT)" in retry.upload().warnings[0]
+    assert remedy in retry.upload().warnings[0]
 
 
 def test_lightnings_last_whole_version_survives_a_write_that_is_cut_short(store):
@@ -130,7 +131,7 @@ def test_lightnings_last_whole_version_survives_a_write_that_is_cut_short(store)
     assert steps(store) == [70_000]
     last.write_bytes(last.read_bytes()[:-30])
     assert main.finish(succeeded=False) == []
-    restored = node(store, attempt=2).restorer.restore_newest(store).path
+    restored = node(store, attempt=2).restore()
     assert restored.match("source/out/last.ckpt") and torch.load(restored)["global_step"] == 70_000
 
 
@@ -143,7 +144,7 @@ def test_lightnings_is_restored_if_the_node_is_lost_at_any_moment_of_replacing_i
     save_as_lightning(main.source / "out/last.ckpt", 2, optimizer_states=[{}])
     main.upload()
     stores = [RecordingStore(Path(moment)) for moment in moments]
-    assert [node(each).restorer.restore_newest(each).checkpoints[0].step for each in stores] == [1, 2]
+    assert [torch.load(node(each, attempt=2).restore())["global_step"] for each in stores] == [1, 2]
 
 
 def test_other_files_with_those_names_are_kept_as_they_are(store):
@@ -153,3 +154,5 @@ def test_other_files_with_those_names_are_kept_as_they_are(store):
     (main.source / "out/checkpoint-3").mkdir()
     (main.source / "out/checkpoint-3/anything").touch()
     assert main.upload().finish() == [] and steps(store) == [] and len(store.stored) == 3
+    (retry := node(store, attempt=2)).restore()
+    assert len(list((retry.source / "out").iterdir())) == 3

@@ -10,7 +10,7 @@ from rankyard.runner.contract.run import checkpoints
 from rankyard.runner.contract.storage.stores import FolderStore
 from rankyard.runner.node.outputs.agreement import CheckpointAgreement
 from rankyard.runner.node.outputs.uploader import PreparedUploader
-from tests.node.nodes import Node, RecordingStore, steps
+from tests.node.nodes import Node, RecordingStore, kept, steps
 
 
 @pytest.fixture
@@ -19,13 +19,13 @@ def store(tmp_path):
 
 
 def test_a_checkpoint_goes_once_it_is_marked_with_its_manifest_last(store):
-    main = Node(store).write("metrics.jsonl", "checkpoints/step-1/weights", "checkpoints/step-2.tmp/DONE").upload()
-    assert store.stored == []
-    main.write("checkpoints/step-1/DONE").upload()
+    main = Node(store).write("checkpoints/step-1/weights")
+    main.uploader.plain.interval = 15
+    assert main.upload().store.stored == []
+    main.write("metrics.jsonl", "checkpoints/step-1/DONE").upload()
     assert store.stored[-2:] == ["metrics.jsonl", "checkpoints/step-1/rankyard-manifest-0.json"]
     assert main.finish() == []
-    assert (len(store.stored), steps(store)) == (4, [1])
-    assert main.warnings == ["Not kept, as a name that ends in .tmp is taken for a draft: checkpoints/step-2.tmp."]
+    assert (len(store.stored), steps(store), main.warnings) == (4, [1], [])
 
 
 def test_shards_are_whole_only_together_and_only_within_one_attempt(store):
@@ -33,7 +33,7 @@ def test_shards_are_whole_only_together_and_only_within_one_attempt(store):
     Node(store, 1, attempt=2).write("checkpoints/step-5/b", "checkpoints/step-5/DONE.1-of-2").upload()
     assert steps(store) == []
     Node(store, 0, attempt=2).write("checkpoints/step-5/a", "checkpoints/step-5/DONE.0-of-2").upload()
-    restored = Node(store, attempt=3).restorer.restore_newest(store).path
+    restored = Node(store, attempt=3).restore()
     assert restored.name == "step-5" and {path.name for path in restored.glob("?")} == {"a", "b"}
 
 
@@ -47,13 +47,13 @@ def test_pruning_waits_for_a_newer_whole_checkpoint(store):
     assert steps(store) == [10] and not (store.folder / "checkpoints/step-9").exists()
 
 
-@pytest.mark.parametrize(("built_in", "kept"), [(False, [3, 1]), (True, [3])])
-def test_only_our_trainer_prunes_what_earlier_attempts_left(store, built_in, kept):
+@pytest.mark.parametrize(("built_in", "left"), [(False, [3, 1]), (True, [3])])
+def test_only_our_trainer_prunes_what_earlier_attempts_left(store, built_in, left):
     Node(store).write("checkpoints/step-1/DONE").upload()
     second = Node(store, attempt=2, built_in=built_in).write("checkpoints/step-2/DONE").upload()
     shutil.rmtree(second.folder / "checkpoints/step-2")
     second.write("checkpoints/step-3/DONE").upload()
-    assert steps(store) == kept
+    assert steps(store) == left
 
 
 def test_the_best_checkpoint_of_an_earlier_attempt_stays_until_it_is_bettered(store):
@@ -66,10 +66,10 @@ def test_the_best_checkpoint_of_an_earlier_attempt_stays_until_it_is_bettered(st
         save(first, step, best=1)
     second = Node(store, attempt=2, built_in=True)
     save(second, 3, best=1)
-    for step, best, kept in ((4, 1, [4, 1]), (5, 5, [5])):
+    for step, best, left in ((4, 1, [4, 1]), (5, 5, [5])):
         shutil.rmtree(second.folder / f"checkpoints/step-{step - 1}")
         save(second, step, best)
-        assert steps(store) == kept
+        assert steps(store) == left
 
 
 def test_metrics_are_trimmed_to_the_step_and_lose_a_torn_line():
@@ -118,7 +118,7 @@ def test_a_checkpoint_that_is_pruned_while_it_uploads_still_arrives_whole(store)
     shutil.rmtree(main.folder / "checkpoints/step-1")
     main.upload()
     assert steps(store) == [1] and store.read("checkpoints/step-1/b") == b"checkpoints/step-1/b"
-    assert list(main.folder.parent.glob("held-*")) == []
+    assert list(main.scratch.glob("held-*")) == []
 
 
 def test_a_checkpoint_that_is_half_deleted_does_not_count(store):
@@ -151,7 +151,7 @@ def test_slow_nodes_send_shards_of_the_same_checkpoint_and_hold_few(store):
             shutil.rmtree(node.folder / "checkpoints", ignore_errors=True)
             node.write(f"checkpoints/step-{step}/shard-{index}", f"checkpoints/step-{step}/DONE.{index}-of-2")
             node.uploader.look()
-            assert len(list(node.folder.parent.glob("held-*"))) <= 4
+            assert len(list(node.scratch.glob("held-*"))) <= 4
         if step % 5 == 0:  # They take turns, so neither is ever at the step at which the other sent.
             nodes[step // 5 % 2].upload()
     assert steps(store) and steps(store)[0] >= 20
@@ -184,12 +184,22 @@ def test_names_that_clash_with_the_launchers_or_with_each_other_are_all_stored(s
     (main.folder / "first-a-file").unlink()
     shutil.rmtree(main.folder / "first-a-folder")
     assert main.write("first-a-file/x", "first-a-folder").finish() == []
-    assert sorted(store.list()) == [
-        *("first-a-file.file", "first-a-file/x", "first-a-folder.file", "first-a-folder/x"),
+    assert kept(store) == [
+        *("first-a-file/x", "first-a-folder"),
         *("logs/attempt-1/node-0.log", "program/attempts", "program/logs"),
         *("program/rankyard-packages.json", "program/run.json/x"),
     ]
-    assert "both a file and a folder: first-a-file, first-a-folder." in main.warnings[-1]
+
+
+def test_a_name_in_both_folders_is_kept_from_each_and_goes_back_to_each(store):
+    main = Node(store).write("same", "both/x")
+    for name in ("same", "both"):
+        (main.source / name).write_text("from the source")
+    assert main.finish() == [] and kept(store) == ["both.file", "both/x", "same", "same.source"]
+    assert "both a file and a folder: both." in main.warnings[-1]
+    (retry := Node(store, attempt=2)).restore()
+    assert (retry.folder / "same").read_text() == "same" and (retry.folder / "both/x").is_file()
+    assert (retry.source / "same").read_text() == (retry.source / "both").read_text() == "from the source"
 
 
 def test_marks_that_are_counted_from_one_get_a_warning_at_once(store):
@@ -199,7 +209,7 @@ def test_marks_that_are_counted_from_one_get_a_warning_at_once(store):
 
 
 @pytest.mark.parametrize(
-    ("artifacts", "kept"),
+    ("artifacts", "named"),
     [
         (["out"], ["out/a.pt", "out/deep/b.pt", "out/deep/c.txt"]),
         (["top.pt", "out/deep"], ["out/deep/b.pt", "out/deep/c.txt", "top.pt"]),
@@ -210,13 +220,13 @@ def test_marks_that_are_counted_from_one_get_a_warning_at_once(store):
         (["."], ["lr[1]/e", "out/a.pt", "out/deep/b.pt", "out/deep/c.txt", "outer/d.pt", "top.pt"]),
     ],
 )
-def test_artifacts_are_files_folders_and_globs_and_only_what_is_new(store, tmp_path, artifacts, kept):
-    source = FolderStore(tmp_path / "source")
-    source.write("out/from-yesterday.pt", b"")
-    main = Node(store, source=source.folder, artifacts=artifacts)
-    for name in ("top.pt", "out/a.pt", "out/deep/b.pt", "out/deep/c.txt", "outer/d.pt", "lr[1]/e"):
-        source.write(name, b"")
-    for name in ("out/__pycache__/x.pt", "env/pyvenv.cfg", "env/x.pt", "runs/one/x.pt"):
+def test_artifacts_are_files_folders_and_globs_and_never_narrow_what_is_kept(store, artifacts, named):
+    main = Node(store, artifacts=artifacts)
+    (source := FolderStore(main.source)).write("out/from-yesterday.pt", b"")
+    main.files.note_start()
+    results = ["lr[1]/e", "out/a.pt", "out/deep/b.pt", "out/deep/c.txt", "outer/d.pt", "top.pt"]
+    for name in (*results, "out/__pycache__/x.pt", "env/pyvenv.cfg", "env/x.pt", "runs/one/x.pt"):
         source.write(name, b"")
     source.write("runs/one/run.json", b'{"format": 1, "id": "one", "job": {}}')
-    assert main.finish() == [] and sorted(store.stored) == kept
+    assert sorted(name for name, file in main.files.look().files.items() if file.is_named) == named
+    assert main.finish() == [] and kept(store) == results

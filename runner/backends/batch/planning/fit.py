@@ -61,8 +61,6 @@ def shape_problems(job: Job, outputs: StackOutputs) -> list[str]:
     if isinstance(job, BuiltInJob) and not job.only_prepares and 0 < request.gpus < request.ranks:
         found.append(f"ranks_per_node is {request.ranks}, but each needs a GPU. Ask for {request.gpus} or fewer.")
     used = {variable for _, text in texts_of(job) for variable in names_in(text)}
-    if "RANKYARD_SCRATCH" in used and not pool.scratch_gib:
-        found.append(f"The job uses $(RANKYARD_SCRATCH), but pool {name} has no NVMe for that. Use a pool that has.")
     if "RANKYARD_SHARED_DIR" in used and not pool.shared_folder:
         found.append(f"The job uses $(RANKYARD_SHARED_DIR), but pool {name} has none. Set pools.{name}.sharedFolder.")
     return found
@@ -77,7 +75,7 @@ def is_granted(address: str, outputs: StackOutputs, pool: str) -> bool:
 
 def access_problems(job: Job, outputs: StackOutputs) -> list[str]:
     name, found = outputs.pool_name(job.pool), []
-    for key, address in job.inputs.items():
+    for key, address in job.all_inputs.items():
         granted = not address.startswith("s3://") or is_granted(address, outputs, name)
         if not granted and not outputs.pools[name].has_extra_policies:
             found.append(

@@ -1,7 +1,6 @@
 """Finds, hashes and measures what a Batch job takes along. Nothing is sent yet."""
 
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +11,8 @@ from ....base.memo import once
 from ....bundle import own_code
 from ....contract.data.prepared import FOLDERS_DIGEST, Recipe, dump_folders
 from ....contract.job.spec import Input
-from ....contract.run.checkpoints import whole_checkpoints
+from ....contract.run.checkpoints import best_named_by, kind_of, whole_checkpoints
+from ....contract.run.index import index_names, read_index
 from ....contract.run.layout import METRICS
 from ....contract.storage.files import path_within
 from ....contract.storage.key_files import is_key_file
@@ -21,7 +21,7 @@ from ....contract.storage.stores import FolderStore, S3Store
 from ....contract.text import some_of
 from ....errors import RankyardError
 from ....jobs.job import BuiltInJob, Job
-from ....jobs.source import packed_source
+from ....jobs.source import key_notices
 from ....outputs import StackOutputs
 from ...plan import Upload
 from ...submission import Submission
@@ -42,6 +42,7 @@ class Uploads:
     resume: Upload | str | None = None  # A run from this machine, or the address of one in the bucket.
     sizes: dict[str, InputSize] = field(default_factory=dict)  # Of every input that could be listed, also in S3.
     notices: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # Of the source.
 
     @property
     def all(self) -> list[Upload]:
@@ -53,18 +54,9 @@ class Uploads:
 
 def find_uploads(submission: Submission, outputs: StackOutputs) -> Uploads:
     job, aws = submission.job, submission.target.aws
-    source, notices, uploads, sizes = None, [], {}, {}
-    if job.source:
-        found, packed = packed_source(job.source, job.artifacts)
-        source = Upload("source", packed)
-        notices += [f"{link} is a link out of the source folder, so it stays behind." for link in found.outside_links]
-        notices += _key_notices("the source", found.key_files)
-        notices += [
-            f"{name} is an artifact, so its {count:,} file(s) stay behind. If the job needs them, pass an input."
-            for name, count in found.old_artifacts.items()
-        ]
+    notices, uploads, sizes = list[str](), {}, {}
     recipes = job.prepared if isinstance(job, BuiltInJob) else {}
-    for name, given in job.inputs.items():
+    for name, given in job.all_inputs.items():
         listing: Listing | None
         if name in submission.awaited_inputs:
             continue
@@ -72,20 +64,23 @@ def find_uploads(submission: Submission, outputs: StackOutputs) -> Uploads:
             listing, uploads[name] = _pack_again(f"input {name}", address, aws)
         elif local := submission.local_inputs.get(name):
             files = _used(job, name, local.files(), notices)
-            notices += _key_notices(f"input {name}", local.key_files())
+            notices += key_notices(f"input {name}", local.key_files())
             listing, uploads[name] = pack(f"input {name}", files, local.single)
         elif (listing := _list_remote(aws, given)) is None:
             notices.append(f"You may not list {given}, so its size was not checked. The nodes read it with their role.")
             continue
         listing = Listing(_used(job, name, listing.files, notices), listing.single)
         sizes[name] = _measure(submission, outputs, listing, recipes.get(name))
-    return Uploads(Upload("code", once("code", own_code)), source, uploads, _resumed(submission), sizes, notices)
-
-
-def _key_notices(where: str, names: list[str]) -> list[str]:
-    if not names:
-        return []
-    return [f"Key files in {where} stay behind: {some_of(sorted(names))}. Name what the job needs under secrets."]
+    source = submission.source
+    return Uploads(
+        Upload("code", once("code", own_code)),
+        Upload("source", source.content) if source else None,
+        uploads,
+        _resumed(submission),
+        sizes,
+        notices,
+        source.left_out if source else [],
+    )
 
 
 def is_model(job: Job, name: str) -> bool:
@@ -143,13 +138,15 @@ def _resumed(submission: Submission) -> Upload | str | None:
         return None
     if (location := submission.resume.location).startswith("s3://"):
         return location
-    # The newest two, so that there is one to fall back on.
-    store = FolderStore(Path(location))
-    names = []
-    for checkpoint in islice(whole_checkpoints(store), 2):
+    store, names = FolderStore(Path(location)), []
+    whole = list(whole_checkpoints(store))
+    best = {best_named_by(store, each) for each in whole[:2] if kind_of(each.path) == "trainer"}
+    for checkpoint in [*whole[:2], *(each for each in whole[2:] if each.path in best)]:  # With one to fall back on.
         names += [*checkpoint.manifests, *(checkpoint.folder + name for name in checkpoint.hashes)]
+    if submission.job.restore == "all" and (index := read_index(store)):
+        names += [*index_names(store)[0], *index.files]
     paths = {name: path_within(store.folder, name) for name in [*names, METRICS]}  # A job wrote the manifests.
-    files = {name: path for name, path in paths.items() if path.exists()}
+    files = {name: path for name, path in paths.items() if path.is_file()}
     if keys := [name for name, path in files.items() if is_key_file(path)]:
         raise RankyardError(
             f"The checkpoints of run {submission.resume.id} hold key files, which never travel: {some_of(keys)}. "

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...contract.run import checkpoints
-from ...contract.run.checkpoint_formats import read_trainer_state
 from ...contract.run.checkpoints import Checkpoint
-from ...contract.run.layout import METRICS
-from ...contract.storage.files import path_within, sha256_of
+from ...contract.storage.files import path_within
 from ...contract.storage.stores import ReadOnlyStore
 from ...errors import RankyardError
 from ..outputs.scan import RunFiles
+from .leftovers import Leftovers
 
 
 @dataclass(frozen=True)
@@ -21,9 +20,9 @@ class Restored:
     checkpoints: list[Checkpoint]  # That one, and any other that the program will look for.
 
 
-class Restorer:
-    def __init__(self, files: RunFiles, scratch: Path, *, shares_source: bool, say: Callable[[str], None]) -> None:
-        self._files, self._fetched, self._shares_source, self._say = files, scratch / "restored", shares_source, say
+class CheckpointRestorer:
+    def __init__(self, files: RunFiles, scratch: Path, leftovers: Leftovers, say: Callable[[str], None]) -> None:
+        self._files, self._fetched, self._leftovers, self._say = files, scratch / "restored", leftovers, say
 
     def restore_newest(self, store: ReadOnlyStore) -> Restored | None:
         """On the main node: restore the newest checkpoint, passing over any that is damaged."""
@@ -31,8 +30,6 @@ class Restorer:
             if damage := self._fetch(store, checkpoint):
                 self._say(f"Checkpoint {checkpoint.label} is damaged ({damage}), so trying the one before.")
                 continue
-            if (metrics := store.read(METRICS)) is not None:
-                (self._files.run_dir / METRICS).write_bytes(checkpoints.trimmed(metrics, checkpoint.step))
             return self._put_back(store, checkpoint)
         return None
 
@@ -46,9 +43,15 @@ class Restorer:
         raise RankyardError("The checkpoint that the main node chose has gone. Resume the run again.")
 
     def _fetch(self, store: ReadOnlyStore, checkpoint: Checkpoint) -> str | None:
+        paths = {
+            checkpoint.folder + name: path_within(self._fetched, checkpoint.folder + name) for name in checkpoint.hashes
+        }
+        lacking = {name for name, path in paths.items() if not self._leftovers.take(name, checkpoint.in_source, path)}
+        stored = store.list(checkpoint.folder)
+        self._leftovers.require_room(sum(entry.size for name, entry in stored.items() if name in lacking))
         if damage := checkpoints.fetch(store, checkpoint, self._fetched):
-            for name in checkpoint.hashes:
-                path_within(self._fetched, checkpoint.folder + name).unlink(missing_ok=True)
+            for path in paths.values():
+                path.unlink(missing_ok=True)
         return damage
 
     def _put_back(self, store: ReadOnlyStore, checkpoint: Checkpoint) -> Restored:
@@ -62,9 +65,7 @@ class Restorer:
         """With load_best_model_at_end, Trainer needs its best checkpoint too. Without it, it keeps the last model."""
         if checkpoints.kind_of(checkpoint.path) != "trainer":
             return None
-        named = (read_trainer_state(self._fetched / checkpoint.path) or {}).get("best_model_checkpoint")
-        path = f"{Path(checkpoint.path).with_name(Path(str(named)).name)}/"
-        if not named or path == checkpoint.path:
+        if (path := checkpoints.best_named_by(store, checkpoint)) in (None, checkpoint.path):
             return None
         best = next((each for each in checkpoints.whole_checkpoints(store) if each.path == path), None)
         if best is None or self._fetch(store, best):
@@ -74,19 +75,9 @@ class Restorer:
 
     def _move(self, checkpoint: Checkpoint) -> Path:
         """Move a fetched checkpoint to its place, and return where it then is."""
-        root = self._files.source_dir if checkpoint.in_source else self._files.run_dir
-        places = {name: path_within(root, checkpoint.folder + name) for name in checkpoint.hashes}
-        if checkpoint.in_source and self._shares_source:
-            taken = {name: path for name, path in places.items() if path.exists() or path.is_symlink()}
-            for name, path in taken.items():
-                if not path.is_file() or sha256_of(path) not in checkpoint.hashes[name]:
-                    self._say(
-                        f"{path} is not the checkpoint's, and is never overwritten. "
-                        f"So $RANKYARD_CHECKPOINT names a copy of {checkpoint.label} in {self._fetched}."
-                    )
-                    return self._fetched / checkpoint.path
-            places = {name: path for name, path in places.items() if name not in taken}
-        for name, path in places.items():
+        root = self._files.root(checkpoint.in_source)
+        for name in checkpoint.hashes:
+            path = path_within(root, checkpoint.folder + name)
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(self._fetched / checkpoint.folder / name, path)
         return root / checkpoint.path
