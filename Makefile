@@ -36,7 +36,7 @@ build/triton/installed: .venv/installed
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target build/triton triton==3.7.1
 	touch $@
 
-# Lightning, TensorFlow and Dask are large, so they have an environment of their own, on top of .venv's packages.
+# Lightning, TensorFlow, JAX and Dask are large, so they have an environment of their own, on top of .venv's packages.
 FRAMEWORKS := build/frameworks
 SITE := -c 'import site; print(site.getsitepackages()[0])'
 
@@ -69,6 +69,7 @@ bench: install
 	$(BIN)/python -m benchmarks.elastic || status=1; \
 	$(BIN)/python -m benchmarks.sampling || status=1; \
 	$(BIN)/python -m benchmarks.client || status=1; \
+	$(BIN)/python -m benchmarks.workspace || status=1; \
 	$(BIN)/python -m benchmarks.listing || status=1; \
 	$(BIN)/python -m benchmarks.startup || status=1; \
 	exit $$status

@@ -6,6 +6,7 @@ command:
   - --data=$(RANKYARD_INPUT_DATA)
   - --output_dir=out
   - --resume_from_checkpoint=$(RANKYARD_CHECKPOINT) # Left out until there is one.
+  - --average_tokens_across_devices=false # Or Trainer multiplies BERT's loss by the number of ranks.
   - --max_steps=40
   - --logging_steps=5
   - --save_steps=10
@@ -15,4 +16,3 @@ nodes: 2
 inputs:
   data: ../demo.txt
 requirements: requirements.txt
-artifacts: [out]

@@ -9,7 +9,7 @@ from ..contract.control.ledger import Ledger, Outcome
 from ..contract.control.sweeps import SweepRecord, TrialEntry, trial_location
 from ..contract.data.prepared import PREPARED_MARKER
 from ..contract.job.timeouts import SAVING_SECONDS
-from ..contract.metrics.score import Metric, read_metric
+from ..contract.metrics.score import Metric, read_metric, why_not_comparable
 from ..contract.run.attempts import last_warnings
 from ..contract.run.failures import Failure, FailureKind
 from ..contract.run.layout import METRICS, SUMMARY
@@ -119,6 +119,8 @@ def _choose_winner(sweep: SweepRecord) -> Failure | None:
     failures = {trial.id: trial.outcome.failure for trial in sweep.trials if trial.outcome and trial.outcome.failure}
     if sweep.ending and sweep.ending.kind != FailureKind.COST:
         return sweep.ending
+    if ranking and (why := why_not_comparable(trial.metric for trial in sweep.trials if trial.value is not None)):
+        return Failure(FailureKind.METRIC, f"There is no winner. {why}")
     if ranking and (best := min(sweep.trials, key=lambda trial: ranking.key(trial.value))).value is not None:
         sweep.winner = best.id
         return None

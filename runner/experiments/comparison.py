@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..contract.metrics.score import Metric, Ranking
+from ..contract.metrics.score import Metric, Ranking, why_not_comparable
 from ..contract.run.failures import RunState
 from ..contract.system.threads import in_parallel
 from ..errors import RankyardError
@@ -45,6 +45,10 @@ def compare(runs: Sequence[Run], asked: Ranking | None) -> Comparison:
     names = {metric.name for metric in metrics if metric}
     is_own_choice = any(run.record.ranked_by for run in runs)  # Which way is better is then not ours to guess.
     ranking = asked or (Ranking.usual(*names) if len(names) == 1 and not is_own_choice else None)
+    if why := why_not_comparable(metrics):
+        if asked:
+            raise RankyardError(f"--rank-by is {asked}. {why}")
+        ranking = None
     values = [
         metric.value if ranking and metric and status.state == RunState.SUCCEEDED else None
         for metric, status in zip(metrics, statuses, strict=True)

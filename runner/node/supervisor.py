@@ -193,7 +193,7 @@ class Supervisor:
             self._peers,
             rank,
             folder=self._workspace.source_dir,
-            mpi=self._mpi.rank_variables(self._context.nodes_here),
+            mpi=self._mpi.rank_variables(self._context.nodes_here, self._peers.addresses[0], self._peers.master_port),
             staged=self._workspace.variables | {TIMES_VARIABLE: str(times_file(self._context, rank))},
         )
         if environment := program.get("environment"):

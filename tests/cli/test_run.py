@@ -63,7 +63,7 @@ def test_a_command_that_could_be_misread_is_refused(arguments, message):
 def test_the_home_folder_is_not_uploaded_unasked(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "outputs.json").write_text(example_outputs().model_dump_json())
-    assert "upload your home folder" in rankyard_here("run", "--outputs=outputs.json", "--", "hostname").stderr
+    assert "copy your whole home folder" in rankyard_here("run", "--outputs=outputs.json", "--", "hostname").stderr
 
 
 def test_a_ranks_code_is_the_commands_unless_it_would_say_that_the_run_goes_on():

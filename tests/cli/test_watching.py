@@ -71,12 +71,12 @@ def test_a_run_goes_on_when_its_reader_leaves(tmp_path, both_outputs):
 
 
 def test_ctrl_c_gives_the_warnings_that_an_end_would(tmp_path):
-    file = project(tmp_path / "p", "Path('model.bin').write_text('x' * 5000); print('saved'); time.sleep(600)")
+    file = project(tmp_path / "p", "Path('.netrc').touch(); print('saved'); time.sleep(600)")
     with start("run", "-f", file, "-o", tmp_path / "run") as process:
         read_until(process, "saved")
         process.send_signal(signal.SIGINT)
         said = process.stdout.read()
-    assert process.returncode == 130 and "cancelled" in said and "model.bin" in said.partition("warning: ")[2]
+    assert process.returncode == 130 and "cancelled" in said and ".netrc" in said.partition("warning: ")[2]
 
 
 def test_an_output_folder_that_cannot_be_is_refused(tmp_path, monkeypatch):

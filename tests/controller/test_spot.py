@@ -13,6 +13,7 @@ from rankyard.runner.contract.control.ledger import Ledger
 from tests.stack.calls import check_allowed, recorded_calls
 from tests.support.elastic import COUNTING, printed, working_on
 from tests.support.jobs import project
+from tests.support.nano import survives_a_lost_host_and_a_resize
 from tests.support.rig import rankyard, wait_until
 
 
@@ -43,6 +44,13 @@ def test_a_program_saves_at_each_notice_past_ten_attempts_and_falls_back_to_on_d
     assert status.saved == pytest.approx(0.05 * hours)
     rankyard("report", run.id, f"--output={tmp_path}/page.html")
     assert "Saved by Spot" in (tmp_path / "page.html").read_text()
+
+
+def test_a_script_with_one_checkpoint_file_and_a_log_survives_a_lost_host_and_a_resize(tmp_path, faults):
+    def lose(run, member):
+        faults(loseHost=node_of(run, member))
+
+    survives_a_lost_host_and_a_resize(tmp_path, Target(stack="dev"), lose, [3, 2, 1])
 
 
 def test_on_demand_it_resizes_and_survivors_keep_their_data_and_a_cancel_ends_every_job(

@@ -71,7 +71,6 @@ def test_whole_ends_give_fractions_to_a_setting_that_takes_them():
         ("--sweep learning-rate=1,2", "a variable's name"),
         ("--sweep A=1,2 --rank-by loss", "loss:max or loss:min"),
         ("--sweep A=1,2 --sweep-seed 1", "for a random search"),
-        ("--sweep A=1,2 --trials-at-once 2 --artifact out", "all trials would write out"),
         ("--rank-by loss:min", "is for a sweep"),
     ],
 )

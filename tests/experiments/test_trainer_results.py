@@ -7,11 +7,17 @@ import pytest
 
 from rankyard.components.iam.controller_policy import controller_statements
 from rankyard.components.iam.policies import Account
-from rankyard.runner.api import Target
-from rankyard.runner.contract.metrics.score import Metric, read_metric
+from rankyard.runner.api import RankyardError, Target, open_run
+from rankyard.runner.contract.control.dependencies import Dependencies
+from rankyard.runner.contract.control.ledger import Outcome
+from rankyard.runner.contract.control.sweeps import SweepRecord, TrialEntry
+from rankyard.runner.contract.metrics.score import Metric, Ranking, read_metric
 from rankyard.runner.contract.storage.stores import FolderStore
+from rankyard.runner.controller.sweeps import advance
+from rankyard.runner.experiments.comparison import compare
 from tests.support.iam import allows
 from tests.support.rig import ROOT
+from tests.support.stored_runs import stored_run
 
 
 @pytest.mark.parametrize(
@@ -31,7 +37,14 @@ def test_the_finished_models_figure_comes_before_the_last_one_of_its_training(tm
 def test_the_controller_may_read_every_file_that_a_metric_comes_from():
     stack = Target(outputs=ROOT / "tests/promises/0.2/outputs.json").stack_outputs
     policy = {"Statement": controller_statements(stack, [], Account(stack.account, stack.region))}
-    for name in ("summary.json", "metrics.jsonl", "out/eval_results.json", "out/checkpoint-1/trainer_state.json"):
+    for name in (
+        "summary.json",
+        "metrics.jsonl",
+        "run.json",
+        "attempts/1.json",
+        "out/eval_results.json",
+        "out/checkpoint-1/trainer_state.json",
+    ):
         assert allows(policy, "s3:GetObject", f"arn:aws:s3:::{stack.bucket}/runs/job-1/{name}", {}), name
 
 
@@ -59,3 +72,22 @@ def test_null_in_a_summary_is_not_passed_over_for_an_earlier_value(tmp_path):
     store.write("summary.json", b'{"error": NaN}')
     store.write("metrics.jsonl", b'{"step": 1, "error": 0.1}')
     assert read_metric(store, "error") == Metric("error", None)
+
+
+def test_trainers_loss_is_not_compared_across_numbers_of_ranks(tmp_path):
+    def trained(name, ranks, loss):
+        state = {"global_step": 1, "log_history": [{"step": 1, "loss": loss, "eval_error": 1 / ranks}]}
+        files = {f"out/checkpoint-1/rng_state_{rank}.pth": b"" for rank in range(ranks)}
+        return open_run(stored_run(tmp_path / name, files | {"out/trainer_state.json": json.dumps(state).encode()}))
+
+    runs = [trained("one", 1, 3.0), trained("two", 2, 5.0)]
+    assert [str(run.metric()) for run in runs] == ["loss 3", "loss 5 on 2 ranks"]
+    assert not compare(runs, None).ranked
+    with pytest.raises(RankyardError, match="multiplies its training loss"):
+        compare(runs, Ranking("loss", "min"))
+    assert [each.id for each in compare(runs, Ranking("eval_error", "min")).ranked] == ["two", "one"]
+
+    trials = [TrialEntry(run.id, {}, outcome=Outcome(1, None), metric=run.metric()) for run in runs]
+    sweep = SweepRecord("sweep", "local", "", 0, trials, 1, rank_by=Ranking("loss", "min"))
+    advance(sweep, {}, Dependencies(), set(), 0)
+    assert not sweep.winner and "different numbers of ranks" in sweep.outcome.failure.message

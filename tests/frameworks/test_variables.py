@@ -66,7 +66,7 @@ def test_with_a_checkpoint_the_argument_is_given_and_the_jobs_own_settings_win(t
 
 def test_what_staging_adds_to_a_variable_is_kept_and_a_secret_is_not_expanded(tmp_path):
     spec = plan(Job(command=["p"], environment={"PATH": "/$(RANK)"})).spec
-    context, peers = NodeContext(0, 1, tmp_path, tmp_path, 1), Peers(["127.0.0.1"], 1, [2])
+    context, peers = NodeContext(0, 1, tmp_path, tmp_path, tmp_path, 1), Peers(["127.0.0.1"], 1, [2])
     staged = {"PATH": "/packages:/$(RANK)", "TOKEN": "$(RANK)"}
 
     given = rank_program(spec, context, peers, 0, folder=tmp_path, mpi={}, staged=staged)["environment"]
@@ -142,12 +142,12 @@ def test_a_variable_that_nothing_will_expand_gets_a_notice(settings, notice):
 
 def test_a_pools_folder_is_refused_where_there_is_none(tmp_path):
     job = Job(command=["p", "$(RANKYARD_SCRATCH)", "$(RANKYARD_SHARED_DIR)"])
-    assert len(shape_problems(job, example_outputs())) == 2
-    assert shape_problems(job, example_outputs(scratch_gib=100, shared_folder="/mnt/shared")) == []
+    assert len(shape_problems(job, example_outputs())) == 1
+    assert shape_problems(job, example_outputs(shared_folder="/mnt/shared")) == []
 
     run = start(tmp_path, *job.command, nodes=1)
     assert run.wait(60).state == "failed"
-    assert "$(RANKYARD_SCRATCH), which is not set here" in run.attempts()[0].failure.lines[-1]
+    assert "$(RANKYARD_SHARED_DIR), which is not set here" in run.attempts()[0].failure.lines[-1]
 
 
 @pytest.mark.parametrize(

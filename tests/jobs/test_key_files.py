@@ -70,14 +70,15 @@ def test_an_input_that_names_one_is_refused_on_this_machine_too(folder, given):
 
 
 def test_a_node_stores_none_and_its_checkpoint_still_counts(tmp_path):
-    source, store = write(tmp_path / "source", {".env": "", "out/old.env": ""}), RecordingStore(tmp_path / "store")
-    node = Node(store, source=source, artifacts=["."])
+    node = Node(store := RecordingStore(tmp_path / "store"))
+    source = write(node.source, {".env": "", "out/old.env": ""})
+    node.files.note_start()
     write(source, {"out/weights": "", "out/signing.pem": PRIVATE})
     node.write("checkpoints/step-1/.netrc", "checkpoints/step-1/DONE", "home/.aws/credentials")
     (node.folder / "settings").symlink_to(source / ".env")
 
     assert node.finish() == [] and steps(store) == [1]
-    assert [name for name in store.list() if "manifest" not in name and "DONE" not in name] == ["out/weights"]
+    assert [name for name in store.stored if "manifest" not in name and "DONE" not in name] == ["out/weights"]
     assert node.warnings == [
         "Not kept, as key files never travel: checkpoints/step-1/.netrc, home/.aws/, out/signing.pem, settings."
     ]

@@ -59,7 +59,7 @@ def test_lines_that_need_no_file_of_ours_pass(job):
         "b @ https://example.com/b.whl\n./win/c-1-py3-none-any.whl; os_name == 'nt'\n-e .\n-r requirements.txt\n"
         "--extra-index-url https://me:${TOKEN}@example.com/simple\n"
     )
-    assert not plan(job).notices
+    assert not [notice for notice in plan(job).notices if "requirements" in notice]
     with pytest.raises(RankyardError, match="no source folder"):
         plan(Job(command=["p"], requirements="requirements.txt"))
 

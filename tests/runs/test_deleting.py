@@ -96,7 +96,10 @@ def test_only_what_the_nodes_stored_is_deleted(tmp_path):
     record_own_files(folder)
     add(folder, "train.py", "edited.txt", "logs/mine.log")
     nested = own_run(folder / "runs/nested", marked(1))
-    lock, of_nested = take_lock(folder / "runs/nested"), {f"runs/nested/{name}" for name in nested.store.list()}
+    lock, of_nested = (
+        take_lock(folder / "runs/nested"),
+        {f"runs/nested/{name}" for name in names_in(nested.store.folder)},
+    )
 
     done = rankyard_here("delete", run.id, "--yes")
 

@@ -2,14 +2,18 @@
 
 import contextlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from ...errors import RankyardError
-from ..records import read_json
-from ..run.checkpoint_formats import TRAINER_RESULTS, TRAINER_STATE
-from ..run.layout import EARLIER, METRICS, SUMMARY
+from ..records import DamagedRecord, read_json
+from ..run.attempts import read_attempts
+from ..run.checkpoint_formats import RNG_STATE, TRAINER_RESULTS, TRAINER_STATE
+from ..run.checkpoints import by_checkpoint, step_in_name
+from ..run.layout import EARLIER, METRICS, RECORD_NAME, SUMMARY
+from ..run.record import RunRecord
 from ..storage.stores import ReadOnlyStore
 from .curves import Metrics, number, numbers_in, read_metrics
 from .tasks import LOWER_IS_BETTER, TASK_METRICS
@@ -27,10 +31,12 @@ class Metric:
     Attributes:
         name: As the report has it, such as eval/accuracy.
         value: Its last value. None if that is not a finite number.
+        ranks: For Trainer's training loss, on how many ranks, if several. With many models it multiplies by that.
     """
 
     name: str
     value: float | None
+    ranks: int | None = None
 
     @property
     def shown(self) -> str:
@@ -38,7 +44,16 @@ class Metric:
         return "undefined" if self.value is None else f"{self.value or 0:.5g}"
 
     def __str__(self) -> str:
-        return f"{self.name} {self.shown}"
+        return f"{self.name} {self.shown}" + (f" on {self.ranks} ranks" if self.ranks else "")
+
+
+def why_not_comparable(metrics: Iterable[Metric | None]) -> str | None:
+    if len({metric.ranks for metric in metrics if metric and metric.value is not None}) < 2:
+        return None
+    return (
+        "The runs had different numbers of ranks, and for many models Trainer multiplies its training loss by that "
+        "number. Rank by an evaluation's figure, such as eval_loss:min."
+    )
 
 
 @dataclass(frozen=True)
@@ -75,7 +90,8 @@ def read_metric(store: ReadOnlyStore, name: str | None = None) -> Metric | None:
     for wanted in (f"eval/{name}", name):
         for source in ("of_summary", "of_metrics", "of_results", "of_trainer"):
             if wanted in (found := getattr(figures, source)):
-                return Metric(wanted, None if figures.has_diverged else found[wanted])
+                ranks = figures.ranks() if source == "of_trainer" and wanted in ("loss", "train/loss") else 1
+                return Metric(wanted, None if figures.has_diverged else found[wanted], ranks if ranks > 1 else None)
     return None
 
 
@@ -89,6 +105,17 @@ class _LastFigures:
             return str(best["metric"])
         own = TASK_METRICS.get(task, ()) if isinstance(task, str) else ()
         return next((name for name in own if f"eval/{name}" in self.of_summary), "loss")
+
+    def ranks(self) -> int:
+        """Each rank leaves a file in Trainer's checkpoints, also those that torchrun starts."""
+        if states := [name for name in self._sizes if RNG_STATE.fullmatch(name.rpartition("/")[2])]:
+            groups = by_checkpoint(states)
+            return len(groups.get(max(groups, key=lambda path: step_in_name(path) or 0, default=""), states))
+        with contextlib.suppress(DamagedRecord):
+            record = RunRecord.from_json(self._store.read(RECORD_NAME), "")
+            nodes = next((each.nodes for each in read_attempts(self._store)[-1:]), None)
+            return (nodes or record.nodes) * record.ranks_per_node
+        return 1
 
     def _read(self, name: str, start: int, most: int) -> bytes:
         if (file := self._store.open(name, start)) is None:

@@ -90,7 +90,7 @@ class FolderStore(Store):
 
     def _path(self, name: str) -> Path:
         path = self.folder / name
-        return path.with_name(path.name + DISPLACED_SUFFIX) if path.is_dir() else path
+        return path.with_name(path.name + DISPLACED_SUFFIX) if path.is_dir() and not path.is_symlink() else path
 
     def open(self, name: str, start: int = 0) -> BinaryIO | None:
         try:

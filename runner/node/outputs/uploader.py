@@ -120,9 +120,12 @@ class PreparedUploader(Uploader):
         super().__init__(store, folder.parent)
         self.folder, self._stored_in = folder, stored_in
 
-    def put(self, name: str, path: Path, digest: str) -> None:
+    def name_in_store(self, name: str) -> str:
         source = name.rpartition("/")[0]
-        self.store.put(f"{self._stored_in[source]}/{name}", path, digest)
+        return f"{self._stored_in[source]}/{name}"
+
+    def put(self, name: str, path: Path, digest: str) -> None:
+        self.store.put(self.name_in_store(name), path, digest)
 
     def _files(self, prefix: str = "") -> dict[str, File]:
         found = scan(self.folder / prefix, lambda name, _: not name.rstrip("/").endswith(DRAFT_SUFFIX)).files

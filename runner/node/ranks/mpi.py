@@ -42,13 +42,17 @@ class Mpi:
     def pids(self) -> list[int]:
         return [self._process.pid] if self._process else []
 
-    def rank_variables(self, nodes_here: int) -> dict[str, str]:
-        """Open MPI's settings for each rank."""
+    def rank_variables(self, nodes_here: int, main_address: str, port: int) -> dict[str, str]:
+        """Open MPI's settings for each rank. `port` is a free one on the main node."""
+        variables = {}
+        if self._version >= 5:
+            # JAX finds its peers by this variable of Open MPI 4's. From the number it makes a port, 61440 or above.
+            variables["OMPI_MCA_orte_hnp_uri"] = f"{(port % 4096) << 12}.0;tcp://{main_address}:1"
         if nodes_here == 1:
-            return {}
+            return variables
         # Open MPI names shared memory by host and local rank, so nodes on one machine would collide.
         users = ("btl_sm" if self._version >= 5 else "btl_vader", "osc_sm", "osc_rdma")
-        return {f"OMPI_MCA_{user}_backing_directory": str(self._private) for user in users}
+        return variables | {f"OMPI_MCA_{user}_backing_directory": str(self._private) for user in users}
 
     def start_mpirun(self, sockets: list[str], ranks_per_node: int, interface: str | None) -> None:
         """`interface` leads to the other nodes, and is None when all of them are on this machine."""

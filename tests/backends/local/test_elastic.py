@@ -19,6 +19,7 @@ from tests.support.elastic import (
     working_on,
 )
 from tests.support.jobs import log_text, marked_processes, project
+from tests.support.nano import survives_a_lost_host_and_a_resize
 from tests.support.rig import rankyard
 
 
@@ -36,6 +37,14 @@ def signal_nodes(mark, members, number):
 
 def counting(folder, target=None, **job):
     return submit(load_job(project(folder / "source", COUNTING, **job)), target, output=folder / "run")
+
+
+@pytest.mark.slow
+def test_a_script_with_one_checkpoint_file_and_a_log_survives_a_lost_host_and_a_resize(tmp_path, mark):
+    def lose(run, member):
+        signal_nodes(mark, [member], signal.SIGKILL)
+
+    survives_a_lost_host_and_a_resize(tmp_path, Target(), lose, [3, 2, 1])
 
 
 @pytest.mark.slow

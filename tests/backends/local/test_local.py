@@ -56,7 +56,7 @@ def test_every_rank_gets_the_contract_and_its_files_are_kept(tmp_path):
         assert seen == {
             "sum": 15,
             "arguments": AWKWARD,
-            "cwd": str(folder),
+            "cwd": str(tmp_path / f"out/.rankyard/scratch/node-{rank // 2}/source"),
             "one": "text",
             "folder": ["a.txt", "b.csv"],
             "some": ["b.csv"],

@@ -33,7 +33,7 @@ def broken_promises(seeds, tmp_path_factory):
 @pytest.mark.slow
 def test_a_few_runs_keep_their_promise(tmp_path_factory, monkeypatch):
     monkeypatch.setenv(SCALE_VARIABLE, "0.4")
-    seeds = map(FAULTS.index, ["kill the main node", "freeze a child", "a full disk"])
+    seeds = map(FAULTS.index, ["kill the main node", "freeze a child", "a full disk", "a kill between two uploads"])
     assert not (broken := broken_promises(seeds, tmp_path_factory)), broken
 
 

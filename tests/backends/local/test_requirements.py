@@ -8,7 +8,8 @@ import boto3
 import pytest
 
 from tests.support.jobs import project
-from tests.support.rig import rankyard
+from tests.support.rig import ROOT, rankyard
+from tests.support.tiny_model import make_tiny_model
 from tests.support.wheels import editable_project, wheel
 
 pytestmark = pytest.mark.slow
@@ -65,3 +66,20 @@ def test_on_batch_the_main_node_installs_and_shares_no_cache(tmp_path, batch_sta
     file = project_with_requirements(tmp_path / "p")
     assert succeed(file, tmp_path / "run", "--stack", "dev").count("Successfully installed") == 1
     assert boto3.client("s3").list_objects_v2(Bucket=batch_stack.bucket, Prefix="prepared/packages/")["KeyCount"] == 0
+
+
+def test_a_built_in_job_takes_requirements_and_a_job_file_and_resumes_with_them(tmp_path):
+    wheel(tmp_path / "wheels", "lib")
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs/requirements.txt").write_text(f"--no-index\n-f {tmp_path / 'wheels'}\nlib\n")
+    (tmp_path / "jobs/small.yaml").write_text("requirements: requirements.txt\nattempts: 2\nname: mine\n")
+    train = ["train", "--task=mlm", f"--data={ROOT}/examples/demo.txt", f"--model={make_tiny_model(tmp_path / 'tiny')}"]
+    train += ["--max-steps=2", "--batch-size=2", "--max-length=16", "-f", tmp_path / "jobs/small.yaml", "--attempts=1"]
+    for name, flags in (("first", train), ("second", ["train", "--resume", tmp_path / "first", "--max-steps=3"])):
+        done = rankyard(*flags, "-o", tmp_path / name)
+        assert done.returncode == 0 and "Packages for this run: lib 1.0" in done.stdout, done.stdout + done.stderr
+        job = json.loads((tmp_path / name / "run.json").read_text())["job"]
+        assert (job["name"], job["attempts"]) == ("mine", 1)
+
+    (tmp_path / "jobs/small.yaml").write_text("command: [python3, p.py]\n")
+    assert "has command, which a built-in job sets itself" in rankyard(*train).stderr

@@ -138,7 +138,7 @@ def test_a_trackers_heartbeat_does_not_hide_a_stall(tmp_path):
 
 
 def test_large_files_that_the_job_does_not_name_are_announced_at_once(tmp_path):
-    program = "os.mkdir('shards'); Path('shards/0').touch(); os.truncate('shards/0', 1 << 30); time.sleep(1); os.remove('shards/0')"
+    program = "Path('shards').touch(); os.truncate('shards', 1 << 30); time.sleep(1); os.remove('shards')"
     run = submit(load_job(project(tmp_path / "p", program)), output=tmp_path / "out")
     assert run.wait().state == "succeeded" and 'exclude: ["./shards"]' in log_text(run)
 

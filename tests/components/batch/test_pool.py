@@ -201,7 +201,10 @@ def test_the_job_role_reaches_the_granted_data_and_no_more():
     assert not allows(policy, "s3:ListBucket", f"{s3}data", {"s3:prefix": "corpus"})
     assert not allows(policy, "s3:PutObject", f"{s3}data/corpus/a.txt")
     assert not any(allows(policy, "s3:PutObject", f"{s3}runs/{key}") for key in ("stack/outputs.json", "blobs/code"))
-    assert not allows(policy, "s3:DeleteObject", f"{s3}runs/runs/a/model/model.safetensors")
+    run = f"{s3}runs/runs/job-20260101-000000-abcdef"
+    assert allows(policy, "s3:DeleteObject", f"{run}/out/renamed.txt")
+    records = (f"{run}/run.json", f"{run}/rankyard-jobs.json", f"{s3}runs/blobs/code", f"{s3}runs/prepared/a")
+    assert not any(allows(policy, "s3:DeleteObject", record) for record in records)
     assert deployed.one("RolePolicyAttachment", "-job-")["policyArn"] == extra
     assert deployed.result.readable == ["s3://data/corpus/", "s3://out/"]
     assert (deployed.result.has_extra_policies, deployed.result.price_per_hour) == (True, 0.5)

@@ -18,6 +18,7 @@ COMMANDS = {
     "accelerate-launch": ["accelerate", "launch", "accelerated.py"],
     "torchrun": ["torchrun", "accelerated.py"],
     "tensorflow": ["python3", "tf_all_reduce.py"],
+    "jax": ["python3", "jax_fit.py"],
 }
 ADS = """
 kind: distributed
@@ -40,7 +41,7 @@ def test_collectives_end(tmp_path, target, command):
 
 def test_lightning_trains_as_one_and_a_retry_continues_from_its_checkpoint(tmp_path, target, request, monkeypatch):
     monkeypatch.setenv("TEST_MARK", str(tmp_path))
-    settings = {"target": target, "artifacts": ["lightning_logs"], "attempts": 2}
+    settings = {"target": target, "attempts": 2}
     run = start(tmp_path, *LIGHTNING, "--wait-in-epoch=2", **settings)
     wait_until(lambda: newest_step(run.store) == 4 or run.status().state == "failed", 300, "the second checkpoint")
 
@@ -54,6 +55,39 @@ def test_lightning_trains_as_one_and_a_retry_continues_from_its_checkpoint(tmp_p
     assert re.findall(r"epoch (\d) starts at step (\d)", retry) == [("2", "4"), ("3", "6")]
     assert_one_training(text, nodes=2, processes=2)
     assert any(name.endswith("epoch=3-step=8.ckpt") for name in run.store.list())
+
+
+def test_a_lora_adapter_is_trained_as_one_and_opens_in_a_later_job(tmp_path, target):
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    GPT2LMHeadModel(GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=1)).save_pretrained(tmp_path / "gpt")
+    mounts = {"base": str(tmp_path / "gpt")}
+    run = start(tmp_path / "first", "python3", "lora.py", target=target, mounts=mounts)
+    assert_one_training(text := output_of(run), nodes=2, processes=2)
+    assert b'"base_model_name_or_path": "base"' in run.read("out/adapter_config.json") and not run.status().warnings
+
+    mounts["adapter"] = f"{run.id}/out"
+    later = start(tmp_path / "later", "python3", "lora.py", "adapter", target=target, mounts=mounts, nodes=1)
+    assert f"opened {re.search(r'rows: (.+)', text)[1]}" in output_of(later)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "python3 lightning_fit.py --nodes=1 --strategy=auto",
+        "accelerate launch --num_processes=1 accelerated.py",
+        "python3 -c 'import accelerate, runpy; accelerate.PartialState(); runpy.run_path(\"accelerated.py\")'",
+    ],
+    ids=["lightning", "accelerate-launch", "partial-state"],
+)
+def test_nodes_that_a_framework_leaves_apart_never_succeed_apart(tmp_path, command):
+    run = start(tmp_path, "sh", "-c", command)
+    status = run.wait(300)
+    print(status.reason, *run.logs(), sep="\n")
+    if status.state == "succeeded":
+        assert_one_training(output_of(run), nodes=2, processes=2)
+    else:
+        assert status.failure.kind == "alone"
 
 
 def test_parameter_servers_hold_the_weights_and_stop_with_the_chief(tmp_path, target):

@@ -9,6 +9,7 @@ import torch
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--nodes", type=int)
+parser.add_argument("--strategy", default="ddp")
 parser.add_argument("--ckpt")
 parser.add_argument("--wait-in-epoch", type=int, help="unless resumed, so that a test can take a node away")
 arguments = parser.parse_args()
@@ -34,7 +35,9 @@ class Line(lightning.LightningModule):
 
 
 model = Line()
-trainer = lightning.Trainer(num_nodes=arguments.nodes, strategy="ddp", max_epochs=4, enable_progress_bar=False)
+trainer = lightning.Trainer(
+    num_nodes=arguments.nodes, strategy=arguments.strategy, max_epochs=4, enable_progress_bar=False
+)
 trainer.fit(model, torch.utils.data.DataLoader(torch.arange(8.0), batch_size=2), ckpt_path=arguments.ckpt)
 print(f"process {trainer.global_rank} of {trainer.world_size} saw {model.seen} rows: {model.slope.item()}")
 trainer.strategy.barrier()

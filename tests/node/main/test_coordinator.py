@@ -26,7 +26,7 @@ class Node:
 
     def listen(self, deliver):
         self.reply("host", boot=f"boot-{self.index}", instance=f"i-{self.index}")
-        self.reply("staged", socket="", ports=[1, 2], shared={})
+        self.reply("staged", socket="", ports=[1, 2], shared={"has_files": False})
 
     def reply(self, kind, **fields):
         if not self.is_silent:
