@@ -21,7 +21,7 @@ def files_outside(since: float, exclude: Collection[str], root: Path = Path("/")
 
     def wanted(name: str, entry: os.DirEntry[str]) -> bool:
         path = f"/{name.rstrip('/')}"
-        if entry.is_symlink() or entry.stat().st_dev != disk:
+        if entry.is_symlink() or (name.endswith("/") and entry.stat().st_dev != disk):
             return False
         if name.endswith("/"):
             is_result = not (path in _SYSTEM or path.startswith(ours) or is_cache(entry.path))

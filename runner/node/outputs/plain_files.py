@@ -64,7 +64,7 @@ class PlainFiles:
         self.errors = Errors()
         self.interval: float = 15 if isinstance(store, S3Store) else 2
         self.trouble_at = math.inf  # When a rank first failed, or was told to stop.
-        self._is_over = self._ended_well = False
+        self.is_over = self._ended_well = False
         self._handled: dict[str, tuple[Entry, float]] = {}
         self._shared: set[str] = set()  # Another node owns the name, and this one has stored no copy.
         self._sent_at: dict[str, float] = {}
@@ -79,7 +79,7 @@ class PlainFiles:
 
     def note_end(self, *, ended_well: bool) -> None:
         """The ranks have stopped. Unless each ended well, the last files that they wrote may be cut short."""
-        self._is_over, self._ended_well = True, ended_well
+        self.is_over, self._ended_well = True, ended_well
         for key in [key for key in self._handled if key in self._shared]:  # The owner's may have changed since.
             del self._handled[key]
 
@@ -135,7 +135,7 @@ class PlainFiles:
             self.errors.try_each(first, send_new)
             self._save_index()
             is_clear = not self.errors.may_pass([*first, INDEX])
-            if copies and (is_clear or self._is_over):
+            if copies and (is_clear or self.is_over):
                 self.errors.try_each({key: each[0] for key, each in copies.items()}, send_copy)
                 self._save_index()
             return is_clear
@@ -146,7 +146,7 @@ class PlainFiles:
         return copied | self._owners.claim([key for key in keys if key not in copied])
 
     def _due(self, files: dict[str, File], wanted: Wanted) -> dict[str, File]:
-        waiting = set() if self._is_over else self._unsettled(files)
+        waiting = set() if self.is_over else self._unsettled(files)
         return {key: file for key, file in self.changed(files).items() if wanted(key, file) and key not in waiting}
 
     def _unsettled(self, files: dict[str, File]) -> set[str]:
@@ -157,7 +157,7 @@ class PlainFiles:
         return {key for keys in young for key in keys}
 
     def _open_among(self, files: dict[str, File]) -> set[str]:
-        paths = open_for_writing() if files and not self._is_over else set()
+        paths = open_for_writing() if files and not self.is_over else set()
         names = {os.path.basename(path) for path in paths}
         maybe = (key for key, file in files.items() if file.link or file.path.name in names)
         return {key for key in maybe if os.path.realpath(files[key].path) in paths}
@@ -165,7 +165,7 @@ class PlainFiles:
     def _version(self, key: str, file: File, is_open: bool, spare: str) -> Path | None:
         """The file, or a copy of it that holds still. None if it is not fit to store yet."""
         stored, age = self._stored.known.get(key), time.time() - file.changed_at
-        if self._is_over or not (stored or is_open or is_small(key, file) or age < _NOTICE_SECONDS):
+        if self.is_over or not (stored or is_open or is_small(key, file) or age < _NOTICE_SECONDS):
             content = file.path  # A large new file needs no room for a copy. See `_put`.
         else:
             is_large = stored and stored.record.size > _SMALL_BYTES
@@ -183,13 +183,13 @@ class PlainFiles:
         if self._ended_well:
             return content
         if not stored:
-            return None if not self._is_over and age < self.interval and is_torn(content) else content
+            return None if not self.is_over and age < self.interval and is_torn(content) else content
         is_shorter = may_be_cut_short(file.entry.size, stored.record)
-        if is_shorter and not self._is_over:
+        if is_shorter and not self.is_over:
             time.sleep(max(file.changed_at + _NOTICE_SECONDS - time.time(), 0))
         if not is_torn(content) and not (is_shorter and self.trouble_at < file.changed_at + _NOTICE_SECONDS):
             return content
-        if self._is_over:
+        if self.is_over:
             put_own_file(self._store, f"{stored.name}.unfinished", content, sha256_of(content))
             self._handled[key] = file.entry, file.changed_at
             self._warn(
@@ -203,7 +203,7 @@ class PlainFiles:
         is_same = bool(stored and stored.record.sha256 == digest and not stored.name.startswith(RESUMED))
         if is_refused and not has_copy and not is_same:
             theirs = self._store.sha256(stored_name(key))
-            if theirs == digest or (theirs is None and not self._is_over):  # Theirs may yet turn out to be the same.
+            if theirs == digest or (theirs is None and not self.is_over):  # Theirs may yet turn out to be the same.
                 self._shared.add(key)
                 if theirs:
                     self._handled[key] = file.entry, file.changed_at
@@ -213,9 +213,9 @@ class PlainFiles:
             self._stored.put(key, file, content, digest, as_copy=is_refused, is_whole=is_whole)
         self._shared.discard(key)
         self._sent_at[key] = time.monotonic()
-        if content == file.path and not self._is_over and entry_of(content.stat()) != file.entry:
+        if content == file.path and not self.is_over and entry_of(content.stat()) != file.entry:
             self._stored.delete([key])  # It changed on its way, so what arrived may be no version of it.
-        elif self._is_over or (
+        elif self.is_over or (
             file.changed_at < began - _CLOCK_TICK_SECONDS and content.stat().st_size >= file.entry.size
         ):
             self._handled[key] = file.entry, file.changed_at
@@ -227,7 +227,7 @@ class PlainFiles:
         known = self._stored.known
         new = {key: file for key, file in self.changed().items() if key not in known and key not in self._shared}
         new = {key: file for key, file in new.items() if not isinstance(self.errors.get(key), UnicodeError)}
-        if self.errors.may_pass(new) and not self._is_over:  # It may be a log, which is newer than it appeared.
+        if self.errors.may_pass(new) and not self.is_over:  # It may be a log, which is newer than it appeared.
             return 0
         return min((file.changed_at for file in new.values()), default=math.inf)
 
@@ -238,12 +238,12 @@ class PlainFiles:
     def follow_deletions(self, *, succeeded: bool = False) -> None:
         """Only once all that might take their place is stored. After a failure, only the old names of renamed files."""
         gone = self._missing()
-        if self._is_over and not succeeded:
+        if self.is_over and not succeeded:
             known = self._stored.known
             kept = {each.record.sha256 for key, each in known.items() if key not in gone}
             due = {key for key in gone if known[key].record.sha256 in kept}
         else:
-            due = gone if self._is_over else gone & self._gone if self.trouble_at == math.inf else set()
+            due = gone if self.is_over else gone & self._gone if self.trouble_at == math.inf else set()
         self._gone = gone
         if due and self._stored.is_settled and self._stored_until() == math.inf and not self.errors.may_pass():
             self._delete(due)

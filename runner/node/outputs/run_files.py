@@ -1,7 +1,9 @@
 """Keeps the run's folder up to date with this node: checkpoints as soon as they are finished, the rest now and then."""
 
+import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ...contract.job.spec import Spec
@@ -39,7 +41,7 @@ class RunUploader:
         self.held = CheckpointQueue(files, context.scratch, is_main_node=context.node == 0, warn=warn)
         self.owners, self._stored = Owners(context, files, store, report), StoredFiles(context, files, store, say)
         self.plain = PlainFiles(spec, context, store, self._stored, self.owners, self._plain_files, warn)
-        self._next_round = 0.0
+        self._next_round, self._sending_large = 0.0, threading.Lock()
         self._outside: dict[str, File] = {}
         self._committed: dict[str, int] = {}  # The step of each checkpoint whose manifest is stored.
         self._manifest_errors: dict[str, Exception] = {}
@@ -104,9 +106,11 @@ class RunUploader:
     def upload_large(self) -> None:
         """On a thread of its own, so that they hold up nothing: the large files that the job does not name."""
         changed = self.plain.changed()
-        for name in sorted(changed, key=lambda name: changed[name].changed_at):
-            if not goes_first(name, changed[name]):
-                self.plain.send(lambda key, _, name=name: key == name)  # type: ignore[misc]
+        large = [name for name, file in changed.items() if not goes_first(name, file)]
+        for name in sorted(large, key=lambda name: changed[name].changed_at):
+            with self._sending_large:
+                if not self.plain.is_over:
+                    self.plain.send(partial(_is_named, name))
 
     def upload_last(self, *, succeeded: bool, ended_well: bool) -> None:
         """One round once the ranks have stopped. Time may be short, so what matters most goes first."""
@@ -117,7 +121,8 @@ class RunUploader:
         self.plain.send(goes_first)
         if self._spec.in_container:
             self._outside = files_outside(self.owners.launched, self._spec.exclude)
-        self.plain.send(lambda *_: True)
+        with self._sending_large:
+            self.plain.send(lambda *_: True)
         try:
             self.plain.follow_deletions(succeeded=succeeded)
             self._prune(files)
@@ -268,6 +273,10 @@ class RunUploader:
                 f"On disk, the file's name ends in {DISPLACED_SUFFIX}."
             )
         return warnings
+
+
+def _is_named(wanted: str, name: str, file: File) -> bool:
+    return name == wanted
 
 
 def _tells_wholeness(name: str) -> bool:

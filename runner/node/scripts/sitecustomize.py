@@ -88,6 +88,16 @@ def _at_exit() -> None:
             os._exit(1)
 
 
+def _ignores_its_group() -> bool:
+    """accelerate may join a process group after it has decided that it is alone, and then never uses it."""
+    state = getattr(getattr(sys.modules.get("accelerate.state"), "PartialState", None), "_shared_state", {})
+    count_collectives = getattr(sys.modules["torch"].distributed.group.WORLD, "_get_sequence_number_for_group", None)
+    try:
+        return bool(state.get("num_processes") == 1 and count_collectives and count_collectives() == 0)
+    except RuntimeError:  # Its backend does not count them.
+        return False
+
+
 class _StepWatcher:
     """An import hook that finds nothing. Once torch loads its optimizers, it has each of their steps noted."""
 
@@ -108,7 +118,7 @@ class _StepWatcher:
         role, now = self._role or SOLO, time.monotonic()
         if any(name in sys.modules for name in _OWN_NETWORKS):
             role = FOLLOWS
-        elif torch.distributed.is_available() and torch.distributed.is_initialized():
+        elif torch.distributed.is_available() and torch.distributed.is_initialized() and not _ignores_its_group():
             role = FOLLOWS if torch.distributed.get_rank() else LEADS
         if role != self._role:
             _mark(SOLO, None)
