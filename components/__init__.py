@@ -16,9 +16,11 @@ from .ecr.registry import Registry, RegistrySettings
 from .ecs.cluster import Cluster
 from .ecs.fleet import GpuFleet
 from .ecs.fleet_settings import FleetSettings
+from .ecs.listener import Listener
 from .ecs.load_balancer import LoadBalancer
-from .ecs.load_balancer_settings import HealthCheckSettings, LoadBalancerSettings
-from .ecs.queue_scaling import QueueScaling, ScalingSettings, Step
+from .ecs.load_balancer_settings import HealthCheckSettings, LoadBalancerSettings, OidcSettings
+from .ecs.scaling import QueueScaling
+from .ecs.scaling_settings import ScalingSettings, ScheduleEntry, Step
 from .ecs.service import Service
 from .ecs.service_settings import ServiceSettings, VolumeSettings
 from .ecs.serving import build_ecs
@@ -29,10 +31,12 @@ from .iam.role_settings import RoleSettings
 from .operations.alerts import Alerts, AlertSettings, BudgetSettings
 from .operations.limits import CostLimits, LimitSettings, TimeoutLimits
 from .operations.retention import RetentionSettings
+from .operations.safeguards import Hardening, Safeguards
 from .published_outputs import PublishedOutputs
 from .storage.bucket import Storage, StorageSettings
 from .storage.shared_folder import SharedFolder
-from .vpc.network import Network, NetworkSettings
+from .vpc.network import Network
+from .vpc.network_settings import NetworkSettings
 
 __all__ = [
     "AccessSettings",
@@ -45,15 +49,18 @@ __all__ = [
     "Environment",
     "FleetSettings",
     "GpuFleet",
+    "Hardening",
     "HealthCheckSettings",
     "Image",
     "ImageSettings",
     "Images",
     "LimitSettings",
+    "Listener",
     "LoadBalancer",
     "LoadBalancerSettings",
     "Network",
     "NetworkSettings",
+    "OidcSettings",
     "PoolSettings",
     "PublishedOutputs",
     "QueueScaling",
@@ -62,7 +69,9 @@ __all__ = [
     "RegistrySettings",
     "RetentionSettings",
     "RoleSettings",
+    "Safeguards",
     "ScalingSettings",
+    "ScheduleEntry",
     "Service",
     "ServiceSettings",
     "SettingsError",

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import pulumi
 
-from ..runner.outputs import ClusterOutputs, ServiceOutputs
+from ..runner.outputs import ClusterOutputs
 from .batch.pool import BatchPool
 from .batch.pool_settings import default_image
 from .config.stack_settings import NEWEST_PROGRAM, StackSettings, load_settings, stack_name, stack_tags
 from .ecr.image import Images
 from .ecr.registry import Registry
-from .ecs.serving import build_ecs
+from .ecs.serving import Services, build_ecs
 from .operations.alerts import Alerts
+from .operations.safeguards import Hardening, Safeguards
 from .published_outputs import PublishedOutputs
 from .storage.bucket import Storage
 from .storage.shared_folder import SharedFolder
@@ -33,7 +34,7 @@ class Environment:
         shared_folder: The EFS file system, if the stack made one.
         alerts: The topic and the budget, if the stack has `alerts`.
         cluster: The outputs of the ECS cluster, if the stack has a `fleet`.
-        service: The outputs of the ECS service, if it has one.
+        service: The outputs of the ECS service, if it has one; or those of its `services`, by name.
         published: What clients read, and the policies for people.
     """
 
@@ -46,7 +47,7 @@ class Environment:
     shared_folder: SharedFolder | None
     alerts: Alerts | None
     cluster: pulumi.Output[ClusterOutputs] | None
-    service: pulumi.Output[ServiceOutputs] | None
+    service: Services
     published: PublishedOutputs
 
 
@@ -67,16 +68,27 @@ def build_environment(*, own_keys: Collection[str] = ()) -> Environment:
     settings = load_settings(program=NEWEST_PROGRAM, own_keys=own_keys)
     name, tags = stack_name(), stack_tags(settings)
 
-    network = Network(name, settings.network, tags=tags)
-    registry = Registry(name, settings.registry, delete_data=settings.delete_data, tags=tags)
-    storage = Storage(name, settings.storage, delete_data=settings.delete_data, tags=tags)
+    delete_data, hardening = settings.delete_data, None
+    if settings.hardened:
+        key = settings.storage.kms_key
+        hardening = Hardening(name, kms_key=key, protect=settings.protect, delete_data=delete_data, tags=tags)
+    safeguards = Safeguards(settings.protect, hardening)
+
+    network = Network(name, settings.network, endpoints=settings.endpoints, safeguards=safeguards, tags=tags)
+    registry = Registry(name, settings.registry, delete_data=delete_data, safeguards=safeguards, tags=tags)
+    storage = Storage(name, settings.storage, delete_data=delete_data, safeguards=safeguards, tags=tags)
     images = Images(name, registry)
     alerts = Alerts(name, settings.alerts, budget=settings.budget, tags=tags) if settings.alerts else None
 
     shared_folder = None
     if settings.needs_shared_folder:
         shared_folder = SharedFolder(
-            name, vpc_id=network.vpc_id, subnets=network.private_subnets, delete_data=settings.delete_data, tags=tags
+            name,
+            vpc_id=network.vpc_id,
+            subnets=network.private_subnets,
+            delete_data=delete_data,
+            safeguards=safeguards,
+            tags=tags,
         )
 
     pools: dict[str, BatchPool] = {}
@@ -111,7 +123,8 @@ def build_environment(*, own_keys: Collection[str] = ()) -> Environment:
         secrets_prefix=settings.secrets_prefix,
         cluster=cluster,
         service=service,
-        kms_keys=settings.kms_keys,
+        network=network.outputs,
+        kms_keys=[storage.kms_key, *settings.kms_keys],
         limits=settings.limits,
         alerts=alerts,
         controller=settings.controller,

@@ -6,7 +6,15 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from ..runner.outputs import ClusterOutputs, PoolOutputs, ServiceOutputs, StackOutputs, camel_key, outputs_parameter
+from ..runner.outputs import (
+    ClusterOutputs,
+    NetworkOutputs,
+    PoolOutputs,
+    ServiceOutputs,
+    StackOutputs,
+    camel_key,
+    outputs_parameter,
+)
 from .component import Component, Tags
 from .config.errors import refuse
 from .iam.policies import MOST_IN_POLICY, Account, Statement, document
@@ -14,6 +22,7 @@ from .iam.role_settings import RoleSettings
 from .iam.user_policies import deleter_statements, image_builder_statements, operator_statements, submitter_statements
 from .operations.alerts import Alerts
 from .operations.controller import Controller
+from .operations.dashboard import dashboard_body, dashboard_name
 from .operations.limits import LimitSettings
 from .operations.retention import RetentionSettings
 
@@ -21,7 +30,8 @@ from .operations.retention import RetentionSettings
 class PublishedOutputs(Component):
     """Publishes a stack's outputs in its bucket, with their address in SSM, and creates the policies for its users.
 
-    Given pools, it also creates the controller: the Lambda function that reconciles their runs.
+    Given pools, it also creates the controller: the Lambda function that reconciles their runs. Given a
+    cluster, it creates a CloudWatch dashboard.
 
     Args:
         name: The prefix of the resources' names.
@@ -32,8 +42,9 @@ class PublishedOutputs(Component):
         default_pool: The pool of jobs that name none.
         secrets_prefix: How the names of the secrets that jobs may read begin.
         cluster: `Cluster.outputs`, if the stack has a cluster.
-        service: `Service.outputs`, if the stack has a service.
-        kms_keys: The ARNs of the KMS keys that submitters need for S3. None is skipped.
+        service: `Service.outputs`, if the stack has a service; or those of several, by name.
+        network: `Network.outputs`, for other stacks to use.
+        kms_keys: The ARNs of the KMS keys that submitters need for S3, the stack's own first. None is skipped.
         limits: The default and the greatest `timeout` and `max_cost` of a run. Default: none.
         alerts: The stack's `Alerts`, if it has any.
         controller: Whether to create the controller. Spot, fallback, elastic runs, sweeps and notifications need it.
@@ -64,7 +75,8 @@ class PublishedOutputs(Component):
         default_pool: pulumi.Input[str] | None = None,
         secrets_prefix: pulumi.Input[str] | None = None,
         cluster: pulumi.Input[ClusterOutputs | None] = None,
-        service: pulumi.Input[ServiceOutputs | None] = None,
+        service: pulumi.Input[ServiceOutputs | None] | Mapping[str, pulumi.Input[ServiceOutputs]] = None,
+        network: pulumi.Input[NetworkOutputs] | None = None,
         kms_keys: Sequence[pulumi.Input[str] | None] = (),
         limits: LimitSettings | None = None,
         alerts: Alerts | None = None,
@@ -74,7 +86,7 @@ class PublishedOutputs(Component):
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("PublishedOutputs", name, tags, opts, roles)
+        super().__init__("PublishedOutputs", name, tags, opts, roles, bucket=bucket, limits=limits, retention=retention)
         account = Account.look_up(self.lookup())
         project, stack = pulumi.get_project(), pulumi.get_stack()
         # The policies are derived from these outputs, and their own ARNs are then added to them.
@@ -110,13 +122,24 @@ class PublishedOutputs(Component):
             "image-builder", core.apply(lambda known: image_builder_statements(known, account))
         )
         self.deleter_policy = policy("deleter", core.apply(lambda known: deleter_statements(known, account)))
+        is_several = isinstance(service, Mapping)
+        serving = pulumi.Output.all(
+            cluster=cluster, service=None if is_several else service, services=service if is_several else {}
+        )
+        with_serving = pulumi.Output.all(core, serving).apply(lambda parts: parts[0].model_copy(update=parts[1]))
         if service is not None:
-            with_service = pulumi.Output.all(core, service).apply(
-                lambda known: known[0].model_copy(update={"service": known[1]})
-            )
+            with_key = pulumi.Output.all(with_serving, next(iter(kms_keys), None))
             self.operator_policy = policy(
-                "operator", with_service.apply(lambda known: operator_statements(known, account))
+                "operator", with_key.apply(lambda known: operator_statements(known[0], account, known[1]))
             )
+        dashboard = None
+        if cluster is not None:
+            dashboard = aws.cloudwatch.Dashboard(
+                name,
+                dashboard_name=dashboard_name(project, stack, account.region),
+                dashboard_body=with_serving.apply(dashboard_body),
+                opts=self.child(),
+            ).dashboard_name
         tending = None
         if retention and not controller:
             refuse(["retention is set, but that needs the controller. Remove controller: false."])
@@ -133,14 +156,14 @@ class PublishedOutputs(Component):
             ).outputs
         rest = pulumi.Output.all(
             controller=tending,
-            cluster=cluster,
-            service=service,
+            network=network,
+            dashboard=dashboard,
             submitter_policy_arn=self.submitter_policy.arn,
             image_builder_policy_arn=self.image_builder_policy.arn,
             deleter_policy_arn=self.deleter_policy.arn,
             operator_policy_arn=self.operator_policy.arn if self.operator_policy else None,
         )
-        self.outputs = pulumi.Output.all(core, rest).apply(lambda parts: parts[0].model_copy(update=parts[1]))
+        self.outputs = pulumi.Output.all(with_serving, rest).apply(lambda parts: parts[0].model_copy(update=parts[1]))
 
         self.object = aws.s3.BucketObjectv2(
             name,

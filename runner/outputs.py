@@ -12,6 +12,8 @@ from .contract.compatibility.outputs import upgrade_outputs
 from .errors import RankyardError, did_you_mean, require_known_format
 
 FORMAT = 2
+DEFAULT_SERVICE = "service"  # The name of the one that `service` describes.
+NO_MODEL = "none"  # The model of a service that waits for its first.
 
 
 def outputs_parameter(project: str, stack: str) -> str:
@@ -78,17 +80,30 @@ class ControllerOutputs(_Record):
     alarms: list[str] = []
 
 
+class NetworkOutputs(_Record):
+    """It has the keys of the `network` setting, so another stack can take it as it is."""
+
+    vpc_id: str
+    private_subnet_ids: list[str]
+    public_subnet_ids: list[str] = []
+
+
 class ClusterOutputs(_Record):
     name: str
     capacity_provider: str
     auto_scaling_group: str
     instance_role_arn: str
+    security_group_id: str | None = None
+    disk_gib: int | None = None  # As a pool's.
+    gpus: int = 0
+    architecture: str = "amd64"
 
 
 class ServiceVersion(_Record):
     """What the service runs, as its settings name it."""
 
     model: str | None = None  # None if it runs the user's own program.
+    model_revision: str | None = None  # The commit of a model on the hub.
     model_task: str | None = None
     model_pooling: str | None = None
     image: str
@@ -106,6 +121,10 @@ class ServiceOutputs(_Record):
     dead_letter_queue_url: str | None = None
     results_prefix: str | None = None
     target_group_arn: str | None = None
+    listener_arn: str | None = None
+    security_group_ids: list[str] = []  # The tasks'.
+    load_balancer_security_group_ids: list[str] = []
+    key: str = DEFAULT_SERVICE  # Where its settings stand, such as services.embed. Its log streams start so too.
     version: ServiceVersion | None = None
     previous_version: ServiceVersion | None = None  # What a rollback returns to.
 
@@ -137,7 +156,7 @@ class StackOutputs(_Record):
         pools: Each Batch pool, by name.
         secrets_prefix: Jobs may read the secrets and parameters whose names start with this.
         cluster: The ECS cluster, if the stack has a fleet.
-        service: The ECS service, if the stack has one.
+        service: The ECS service, if the stack has a `service`.
         submitter_policy_arn: The IAM policy for people who submit jobs.
         image_builder_policy_arn: The further policy for those whose jobs bring an image of their own.
         operator_policy_arn: The further policy for those who run `rankyard service`.
@@ -146,6 +165,9 @@ class StackOutputs(_Record):
         alerts_topic_arn: The SNS topic that gets the stack's alerts.
         controller: The Lambda function that reconciles the stack's runs.
         deleter_policy_arn: The further policy for those who run `rankyard delete`.
+        services: Each ECS service by name, if the stack has `services`.
+        network: The VPC and its subnets, as another stack's `network` setting takes them.
+        dashboard: The name of the CloudWatch dashboard, if the stack has a fleet.
     """
 
     format: int = FORMAT
@@ -170,6 +192,14 @@ class StackOutputs(_Record):
     alerts_topic_arn: str | None = None
     controller: ControllerOutputs | None = None
     deleter_policy_arn: str | None = None
+    services: dict[str, ServiceOutputs] = {}
+    network: NetworkOutputs | None = None
+    dashboard: str | None = None
+
+    @property
+    def all_services(self) -> dict[str, ServiceOutputs]:
+        """Each service by name, whether the stack has `service` or `services`."""
+        return {DEFAULT_SERVICE: self.service} if self.service else self.services
 
     @classmethod
     def parse(cls, values: Any, source: str) -> "StackOutputs":

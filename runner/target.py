@@ -24,7 +24,8 @@ class Target:
         stack: The stack's NAME or PROJECT/NAME. Default: $RANKYARD_STACK.
         outputs: Instead of `stack`: its StackOutputs, or a file from `pulumi stack output --json`.
         profile: The AWS profile. Default: as for the aws command.
-        region: The AWS region in which to look for the stack. Default: as for the aws command.
+        region: The AWS region in which to look for the stack. Default: that of its file, if you are in its project's
+            folder, and else as for the aws command.
         pass_credentials: Whether the docker backend's containers get your AWS credentials.
 
     Raises:
@@ -45,6 +46,11 @@ class Target:
         self.names_a_stack = bool(stack or outputs)  # Rather than finding one in the environment.
         self.stack = None if outputs else stack or os.environ.get("RANKYARD_STACK")
         self.outputs, self.profile, self.region, self.pass_credentials = outputs, profile, region, pass_credentials
+        if self.stack and not region:
+            from .base.stack_files import ProjectFiles
+
+            project = ProjectFiles.nearest()
+            self.region = project.provider_setting(self.stack, "aws:region") if project else None
         self._sessions: dict[tuple[str | None, str | None], Aws] = {}
         self.backend = backend or ("batch" if self.stack or outputs else "local")
         if self.backend not in BACKENDS:

@@ -8,9 +8,10 @@ import pulumi
 import pulumi_aws as aws
 
 from ...runner.outputs import PoolOutputs
-from ..component import Component, Tags
+from ..component import Component, Tags, merged_tags
+from ..config.deployed import deployed_outputs
 from ..config.errors import refuse
-from ..config.inputs import resolved, when_known
+from ..config.inputs import not_secret, resolved, when_known
 from ..ec2.disks import GPU_POOL_THROUGHPUT, root_volume, template_name
 from ..ec2.instance_types import look_up_instance_type
 from ..ec2.machine_image import machine_image
@@ -91,7 +92,9 @@ class BatchPool(Component):
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("BatchPool", name, tags, opts, roles)
+        super().__init__(
+            "BatchPool", name, tags, opts, roles, settings=settings, vpc_id=vpc_id, subnets=subnets, bucket=bucket
+        )
         if settings.shared_folder and file_system_id is None:
             refuse([f"{name}.sharedFolder is true, but the pool has no file_system_id. Pass a SharedFolder's."])
         self.settings = settings
@@ -99,7 +102,7 @@ class BatchPool(Component):
         self._account = Account.look_up(self.lookup())
         refuse(instance_problems(settings, subnets if isinstance(subnets, Mapping) else None, name, self.lookup()))
         types = [each for name in settings.instance_types if (each := look_up_instance_type(name, self.lookup()))]
-        instance, self._most_vcpus = pool_instance(types), max(each.vcpus for each in types)
+        instance = pool_instance(types)
         self._instance, self._node = instance, node_shape(instance, efa=settings.efa)
         place = with_zones(subnets, self._zone_and_subnet, self.lookup())
         self._zone, self._subnet = place[0], place[1]
@@ -125,10 +128,14 @@ class BatchPool(Component):
     def _zone_and_subnet(self, subnets: ByZone) -> pulumi.Output[list[pulumi.Input[str]]]:
         def choose(wanted: str | None) -> list[pulumi.Input[str]]:
             settings = self.settings.model_copy(update={"zone": wanted})
-            zone = choose_zone(settings, self._instance, subnets, self._base_name)
+            zone = choose_zone(settings, self._instance, subnets, self._base_name, self._deployed_zone())
             return [zone, subnets[zone]]
 
         return when_known(self.settings.zone, lambda wanted: pulumi.Output.all(*choose(wanted)))
+
+    def _deployed_zone(self) -> str | None:
+        pools = deployed.pools.values() if (deployed := deployed_outputs(self.lookup())) else ()
+        return next((pool.zone for pool in pools if pool.queue.rpartition("-")[0] == self._base_name), None)
 
     @property
     def _group_ids(self) -> pulumi.Output[list[str]]:
@@ -161,7 +168,7 @@ class BatchPool(Component):
             }
             for card in range(first_efa + self._node.efa_interfaces)
         ]
-        tags, block = self._launch_tags(), self.settings.capacity_block
+        block = self.settings.capacity_block
         throughput = GPU_POOL_THROUGHPUT if self._instance.gpus and self.settings.nvme != "docker" else None
         return aws.ec2.LaunchTemplate(
             template_name(self._base_name, self.settings),
@@ -171,7 +178,7 @@ class BatchPool(Component):
             network_interfaces=interfaces,
             instance_market_options={"market_type": "capacity-block"} if block else None,
             capacity_reservation_specification=when_known(block or self.settings.capacity_reservation, _reservation),
-            tag_specifications=[{"resource_type": "volume", "tags": tags}] if tags else None,
+            tag_specifications=self._volume_tags(),
             update_default_version=True,
             opts=self.child(),
         )
@@ -198,7 +205,7 @@ class BatchPool(Component):
                 "allocation_strategy": strategy,
                 "instance_types": settings.instance_types,
                 "min_vcpus": settings.min_nodes * self._node.vcpus,
-                "max_vcpus": settings.max_nodes * self._most_vcpus,
+                "max_vcpus": settings.max_nodes * self._node.vcpus,  # A larger Spot type counts as several nodes.
                 "instance_role": profile.arn,
                 "subnets": [self._subnet],
                 # Batch refuses groups here when the template has interfaces.
@@ -211,7 +218,7 @@ class BatchPool(Component):
                     # Batch would not notice that $Latest had moved.
                     "version": self.launch_template.latest_version.apply(lambda number: str(int(number))),
                 },
-                "tags": {"Name": name} | self._launch_tags(),
+                "tags": merged_tags({"Name": name}, self._launch_tags()),
             },
             update_policy=updates,
             opts=self.child(depends_on=[after.compute_environment] if after else None),
@@ -284,7 +291,7 @@ class BatchPool(Component):
             job_role_arn=self.job_role.arn,
             execution_role_arn=self.execution_role.arn,
             file_system_id=self._file_system_id,
-            environment=self.settings.environment,
+            environment=not_secret(self.settings.environment, f"{self._base_name}.environment"),
         )
         if self.settings.spot:  # Under another name, as the provider does not change a definition's type.
             return aws.batch.JobDefinition(

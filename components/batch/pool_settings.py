@@ -1,5 +1,6 @@
 """A Batch pool's settings, their checks against AWS, and the choice of its AMI and zone."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Annotated, Literal, Self
@@ -49,7 +50,7 @@ class PoolSettings(DiskSettings):
     )
     fallback: list[str] = Field([], description="The pools that a run tries next, in order, when this has no nodes.")
     zone: OrOutput[str] | None = Field(
-        None, description="The availability zone. Default: the first that offers the type."
+        None, description="The availability zone. Default: the first that offers the type, and it stays there."
     )
     image: ImageSettings = Field(ImageSettings(), description="The jobs' image. Default: rankyard's, for GPUs or CPUs.")
     environment: Variables = Field({}, description="Variables for every job. Batch drops empty ones.")
@@ -110,6 +111,13 @@ class PoolSettings(DiskSettings):
             raise ValueError("fallback names a pool twice, but each is tried once. Remove one")
         return self
 
+    @field_validator("instance_type", "other_instance_types")
+    @classmethod
+    def _is_not_burstable(cls, types: str | list[str]) -> str | list[str]:
+        if any(re.match(r"t\d", name) for name in ([types] if isinstance(types, str) else types)):
+            raise ValueError("the T family is one that Batch does not take. Choose one like m6i.large")
+        return types
+
     @field_validator("stuck_timeout")
     @classmethod
     def _batch_accepts(cls, seconds: int | None) -> int | None:
@@ -149,9 +157,13 @@ def pool_problems(
     return [*instance_problems(settings, zones, key, opts), *image_problems(settings.image, f"{key}.image", opts)]
 
 
-def choose_zone(settings: PoolSettings, instance: InstanceType, zones: Collection[str], key: str) -> str:
+def choose_zone(
+    settings: PoolSettings, instance: InstanceType, zones: Collection[str], key: str, deployed: str | None = None
+) -> str:
+    """A pool stays in the zone where it is `deployed` while it can, as a move replaces its instances."""
     refuse([f"{key}.{problem}" for problem in _zone_problems(settings, instance, zones)])
-    return settings.zone or next(zone for zone in instance.zones if zone in zones)
+    usable = [zone for zone in instance.zones if zone in zones]
+    return settings.zone or (deployed if deployed in usable else usable[0])
 
 
 def pool_instance(types: list[InstanceType]) -> InstanceType:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ...runner.outputs import StackOutputs
+from ...runner.outputs import DEFAULT_SERVICE, StackOutputs
 from ..ecr.registry import RegistrySettings
 from ..ecs.work_queue import QueueSettings
 from ..storage.bucket import StorageSettings
@@ -20,23 +20,31 @@ _HOLDS = {
 }
 
 
+def with_unrecorded(
+    settings: "StackSettings", records: list[DataRecord], outputs: StackOutputs | None, prefix: str
+) -> list[DataRecord]:
+    if not outputs or any(each.kind != "queue" for each in records):
+        return records
+    unrecorded = unrecorded_stores(outputs, prefix, has_own_file_system=bool(settings.shared_file_system_id))
+    return [*records, *map(DataRecord.model_validate, unrecorded)]
+
+
 def data_problems(
     settings: "StackSettings", records: list[DataRecord], outputs: StackOutputs | None, prefix: str
 ) -> list[str]:
     """`prefix` starts the names of the stack's resources."""
-    if outputs and all(each.kind == "queue" for each in records):
-        unrecorded = unrecorded_stores(outputs, prefix, has_own_file_system=bool(settings.shared_file_system_id))
-        records = [*records, *map(DataRecord.model_validate, unrecorded)]
     found = []
     for before in records:
         if before.kind == "file-system":
             found += _file_system_problems(before, settings)
         elif before.kind == "queue":
-            found += _queue_problems(before, settings) if before.component == f"{prefix}-service-requests" else []
+            found += _queue_problems(before, settings, outputs, prefix)
         elif before.kind == "repository":
             found += _store_problems(before, "registry", settings.registry, settings)
-        else:
-            found += _store_problems(before, "storage", settings.storage, settings) or _key_problems(before, settings)
+        elif before.kind == "bucket":
+            found += _store_problems(before, "storage", settings.storage, settings) or _key_problems(
+                before, settings, records
+            )
     return found
 
 
@@ -53,13 +61,20 @@ def _store_problems(
     return _loss_problems(before, change, back, to_keep, settings)
 
 
-def _queue_problems(before: DataRecord, settings: "StackSettings") -> list[str]:
-    now = settings.service.queue if settings.service else None
+def _queue_problems(
+    before: DataRecord, settings: "StackSettings", outputs: StackOutputs | None, prefix: str
+) -> list[str]:
+    names = {DEFAULT_SERVICE, *settings.all_services, *(outputs.all_services if outputs else ())}
+    name = next((each for each in names if before.component == f"{prefix}-{each}-requests"), None)
+    if name is None:  # It is one that the user's program has made.
+        return []
+    service, key = settings.all_services.get(name), f"{settings.key_of(name)}.queue"
+    now = service.queue if service else None
     if before.fate == "existing" and not (now and now.name == before.name):
         return []  # The stack only took requests from it, and no run depends on it.
     if now is None:
-        return _loss_problems(before, "service.queue is gone", "put that back", "deploy deleteData: false", settings)
-    return _store_problems(before, "service.queue", now, settings)
+        return _loss_problems(before, f"{key} is gone", "put that back", "deploy deleteData: false", settings)
+    return _store_problems(before, key, now, settings)
 
 
 def _file_system_problems(before: DataRecord, settings: "StackSettings") -> list[str]:
@@ -93,18 +108,20 @@ def _loss_problems(before: DataRecord, change: str, back: str, to_keep: str, set
     return [f"{change}, which would {effect} {store}. To go on using it, {back}. {way_on}"]
 
 
-def _key_problems(before: DataRecord, settings: "StackSettings") -> list[str]:
+def _key_problems(before: DataRecord, settings: "StackSettings", records: list[DataRecord]) -> list[str]:
     """S3 leaves each object under the key that it was written with."""
     is_same_bucket = settings.storage.name in (before.name, before.given_name)
-    if not is_same_bucket or before.kms_key in (None, settings.storage.kms_key, *settings.leave_behind):
+    own_key = next((each.name for each in records if each.kind == "key"), None) if settings.hardened else None
+    if not is_same_bucket or before.kms_key in (None, settings.storage.kms_key or own_key, *settings.leave_behind):
         return []
     readers = {f"pools.{name}": pool.access for name, pool in settings.pools.items()}
-    if settings.service and not settings.service.task_role_arn:
-        readers["service"] = settings.service.access
+    readers |= {
+        settings.key_of(name): each.access for name, each in settings.all_services.items() if not each.task_role_arn
+    }
     lacking = [f"{key}.access.kmsKeys" for key, access in readers.items() if before.kms_key not in access.kms_keys]
     if settings.delete_data or not lacking:
         return []
     return [
-        f"storage.kmsKey is no longer {before.kms_key}, but the runs so far stay encrypted with that, and could not be "
-        f"read. Add it to {' and '.join(lacking)}, or to leaveBehind."
+        f"The bucket's key is no longer {before.kms_key}, but the runs so far stay encrypted with that, and could "
+        f"not be read. Add it to {' and '.join(lacking)}, or to leaveBehind."
     ]

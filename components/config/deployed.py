@@ -8,9 +8,10 @@ import pulumi_aws as aws
 from pydantic import BaseModel
 
 from ...runner.outputs import StackOutputs, outputs_parameter
+from ..look_ups import once, reason_of
 from .compatibility import unrecorded_queue
 
-Kind = Literal["bucket", "repository", "file-system", "queue"]
+Kind = Literal["bucket", "repository", "file-system", "queue", "key"]
 Fate = Literal["delete", "keep", "existing"]
 
 
@@ -31,7 +32,7 @@ def fate_of(*, existing: bool, delete_data: bool) -> Fate:
 
 
 def _parameters(folder: str, opts: pulumi.InvokeOptions | None) -> dict[str, str]:
-    found = aws.ssm.get_parameters_by_path(path=folder, opts=opts)
+    found = once(aws.ssm.get_parameters_by_path)(path=folder, opts=opts)
     return dict(zip(found.names or [], found.values or [], strict=True))
 
 
@@ -50,9 +51,9 @@ def deployed_outputs(opts: pulumi.InvokeOptions | None = None) -> StackOutputs |
         return None
     bucket, _, key = address.removeprefix("s3://").partition("/")
     try:
-        return StackOutputs.model_validate_json(aws.s3.get_object(bucket=bucket, key=key, opts=opts).body)
+        return StackOutputs.model_validate_json(once(aws.s3.get_object)(bucket=bucket, key=key, opts=opts).body)
     except Exception as error:  # A failed look-up has no narrower type.
-        pulumi.log.warn(f"The last deploy's outputs, {address}, cannot be read: {' '.join(str(error).split())}")
+        pulumi.log.warn(f"The last deploy's outputs, {address}, cannot be read: {reason_of(error)}")
         return None
 
 
@@ -68,6 +69,31 @@ def would_be_deleted(kind: Kind, name: pulumi.Input[str] | None, opts: pulumi.In
     return any((each.kind, each.name, each.fate) == (kind, name, "delete") for each in data_records(opts))
 
 
+def is_claimed(kind: Kind, given_name: str) -> bool:
+    return f"{kind} {given_name}" in _parameters(f"{_data_folder()}/names", None).values()
+
+
+def claim_name(
+    name: str, kind: Kind, given_name: pulumi.Input[str] | None, opts: pulumi.ResourceOptions
+) -> list[pulumi.Resource]:
+    """Note a store's name before it is made, so that after a failed deploy it is not taken for someone else's."""
+    if given_name is None:
+        return []
+    claim = aws.ssm.Parameter(
+        f"{name}-{kind}-name",
+        name=f"{_data_folder()}/names/{_label(name, kind)}",
+        type="String",
+        description="Tells the next deploy that this name is the stack's own",
+        insecure_value=pulumi.Output.concat(kind, " ", given_name),
+        opts=opts,
+    )
+    return [claim]
+
+
+def _label(name: str, kind: Kind) -> str:
+    return f"{re.sub(r'[^A-Za-z0-9_.-]', '-', name)}-{kind}"
+
+
 def record_data(
     name: str, kind: Kind, store: pulumi.Input[str], opts: pulumi.ResourceOptions, **facts: pulumi.Input[str] | None
 ) -> None:
@@ -75,7 +101,7 @@ def record_data(
     record = pulumi.Output.all(name=store, **facts).apply(lambda known: DataRecord(kind=kind, **known))
     aws.ssm.Parameter(
         f"{name}-{kind}",
-        name=f"{_data_folder()}/{re.sub(r'[^A-Za-z0-9_.-]', '-', name)}-{kind}",
+        name=f"{_data_folder()}/{_label(name, kind)}",
         type="String",
         description="Lets the next deploy refuse an edit that would lose this data",
         insecure_value=record.apply(lambda known: known.model_dump_json(exclude_none=True)),

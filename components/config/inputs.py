@@ -1,12 +1,14 @@
 """Settings that hold Pulumi `Output`s, whose values may be known only during the deploy."""
 
 from collections.abc import Callable, Mapping
+from ipaddress import IPv4Network
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 import pulumi
 from pydantic import BaseModel, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from ...runner.base.validation import problems
+from ...runner.outputs import camel_key
 from .errors import refuse
 
 T = TypeVar("T")
@@ -61,4 +63,30 @@ def _given(value: Any) -> Any:
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
         return {fields[name].alias or name: _given(getattr(value, name)) for name in value.model_fields_set}
-    return [_given(each) for each in value] if isinstance(value, list) else value
+    if isinstance(value, Mapping):
+        return {key: _given(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_given(each) for each in value]
+    return str(value) if isinstance(value, IPv4Network) else value
+
+
+def as_inputs(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A component's arguments, as Pulumi can store them."""
+    return {camel_key(name): _given(value) for name, value in arguments.items() if value is not None}
+
+
+def not_secret(value: Any, key: str) -> pulumi.Output[Any]:
+    """The value, for a place where AWS shows it to all who may describe the resource."""
+    output = pulumi.Output.from_input(value)
+
+    async def checked(known: Any) -> Any:
+        if await output.is_secret():
+            refuse(
+                [
+                    f"{key} holds a Pulumi secret, but it would stand in plain text on AWS. "
+                    "Keep the value in Secrets Manager or SSM, and name it under `secrets`."
+                ]
+            )
+        return known
+
+    return output.apply(checked, run_with_unknowns=True)

@@ -1,7 +1,6 @@
 """Reads Pulumi's configuration, and tells rankyard's keys from the user's own and from typos."""
 
 import difflib
-import json
 import typing
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -9,6 +8,21 @@ from typing import Any
 import pulumi
 from pulumi.runtime import config as pulumi_config
 from pydantic import BaseModel
+
+from ...runner.base.stack_files import ProjectFiles, decoded
+from ...runner.errors import RankyardError
+from .errors import SettingsError
+
+
+def _layered(given: dict[str, Any]) -> dict[str, Any]:
+    """The values over those of the stack that they extend, and of the project."""
+    try:
+        project = ProjectFiles.nearest()  # An inline program has none.
+        return (
+            project.settings(pulumi.get_stack(), given) if project and project.name == pulumi.get_project() else given
+        )
+    except RankyardError as error:
+        raise SettingsError(str(error)) from None
 
 
 def configured_values(model: type[BaseModel], own_keys: Collection[str]) -> tuple[dict[str, Any], list[str]]:
@@ -37,13 +51,14 @@ def configured_values(model: type[BaseModel], own_keys: Collection[str]) -> tupl
                 "Keep the value in Secrets Manager or SSM, and name it under `secrets`."
             )
         else:
-            values[key] = _decoded(text)
+            values[key] = decoded(text)
     if passed_over:
         pulumi.log.warn(
             f"These keys are not rankyard's, so it does nothing with them: {', '.join(sorted(passed_over))}. "
             "If they are your program's, name them in build_environment(own_keys=[...])."
         )
-    return values, found
+    ours = {key: value for key, value in _layered(values).items() if key in values or key in _top_keys(model)}
+    return {key: value for key, value in ours.items() if key not in own_keys}, found
 
 
 def _is_meant_for(model: type[BaseModel], key: str) -> bool:
@@ -64,11 +79,3 @@ def _all_keys(annotation: Any) -> Iterator[str]:
             yield from _all_keys(field.annotation)
     for member in typing.get_args(annotation):
         yield from _all_keys(member)
-
-
-def _decoded(text: str) -> Any:
-    """Pulumi hands over a map or a list as JSON, and anything else as bare text."""
-    try:
-        return json.loads(text) if text.startswith(("{", "[")) else text
-    except ValueError:
-        return text

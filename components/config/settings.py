@@ -44,11 +44,11 @@ class ComponentSettings(BaseModel):
             raise
 
 
-def matching(pattern: str, rule: str) -> AfterValidator:
+def matching(pattern: str, rule: str, flags: re.RegexFlag = re.ASCII) -> AfterValidator:
     """A validator that demands a whole match. `rule` ends the sentence "KEY is VALUE, but" and gives the way out."""
 
     def check(text: str) -> str:
-        if not re.fullmatch(pattern, text, re.ASCII):
+        if not re.fullmatch(pattern, text, flags):
             raise ValueError(rule)
         return text
 
@@ -78,6 +78,13 @@ KmsKeyArn = Annotated[
 PolicyArn = Annotated[
     str,
     matching(r"arn:[\w-]+:iam::(aws|\d{12}):policy/\S+", "a policy is named by ARN, like arn:aws:iam::ID:policy/NAME"),
+]
+SecretReference = Annotated[
+    str,
+    matching(
+        r"(secretsmanager|ssm):[\w/+=.@!-]+|arn:[\w-]+:(secretsmanager|ssm):[\w-]+:\d{12}:[^\s*?]+",
+        "a secret is named, not written here. Use secretsmanager:NAME, ssm:/NAME or an ARN of either",
+    ),
 ]
 GroupId = Annotated[str, matching(r"sg-[0-9a-f]+", "a security group's id looks like sg-0abc123")]
 GroupIds = OrOutput[Annotated[list[OrOutput[GroupId]], Field(max_length=4)]]  # An interface takes five, with our own.

@@ -3,31 +3,35 @@
 import copy
 import re
 from collections.abc import Collection, Mapping
+from operator import attrgetter
 from typing import Annotated, Any
 
 import pulumi
 from pydantic import Field, ValidationError
 
+from ...runner.base.routes import needed_endpoints
 from ...runner.base.validation import Location, problems
 from ...runner.errors import did_you_mean
+from ...runner.images.names import ImageName, ecr_home
 from ...runner.outputs import camel_key
 from ..batch.pool_settings import PoolSettings, pool_problems
 from ..ecr.registry import RegistrySettings, registry_problems
-from ..ecs.served_model import model_problems
-from ..ecs.serving import EcsSettings, ecs_problems
+from ..ecs.served_model import is_on_hub, model_problems
+from ..ecs.serving_settings import EcsSettings, ecs_problems
 from ..iam.policies import Account
 from ..iam.role_settings import RoleSettings
 from ..iam.user_policies import size_problems
-from ..operations.alerts import AlertSettings, BudgetSettings
+from ..operations.alerts import AlertSettings, BudgetSettings, alert_problems
 from ..operations.limits import LimitSettings
 from ..operations.retention import RetentionSettings
 from ..storage.bucket import StorageSettings, storage_problems
-from ..vpc.network import NetworkSettings, network_problems, network_zones
-from .data_guard import data_problems
+from ..vpc.network_settings import NetworkSettings, network_problems, network_zones
+from .data_guard import data_problems, with_unrecorded
 from .deployed import data_records, deployed_outputs
 from .errors import refuse
 from .own_keys import configured_values
 from .settings import FileSystemId, YamlText, matching
+from .stores_on_aws import store_problems
 
 # Short enough that an IAM role, which has 64 characters, can carry the names of the stack and the pool.
 PoolName = Annotated[
@@ -36,22 +40,31 @@ PoolName = Annotated[
 _TAG_TEXT = r"[\w .:/=+@-]"
 TagKey = Annotated[
     str,
-    matching(rf"(?!(?i:aws:)){_TAG_TEXT}{{1,128}}", "a tag's key is up to 128 letters, digits and _.:/=+-@, not aws:"),
+    matching(
+        rf"(?!(?i:aws:)){_TAG_TEXT}{{1,128}}",
+        "a tag's key is up to 128 letters, digits and _.:/=+-@, not aws:",
+        re.UNICODE,
+    ),
 ]
 TagValue = Annotated[
-    YamlText, matching(rf"{_TAG_TEXT}{{1,256}}", "a tag's value is 1 to 256 letters, digits, spaces and _.:/=+-@")
+    YamlText,
+    matching(rf"{_TAG_TEXT}{{1,256}}", "a tag's value is 1 to 256 letters, digits, spaces and _.:/=+-@", re.UNICODE),
 ]
 SecretsPrefix = Annotated[
     str, matching(r"/?[\w.-][\w./-]*", "a prefix is letters, digits and _.-/ with no wildcard. Write it like team/ml/")
 ]
 # A program that makes each part itself passes on only the settings that it knew of. By number: those that each added.
-_ADDED_BY_PROGRAM = {2: ("permissions_boundary", "role_path", "limits", "alerts", "budget", "controller", "retention")}
+_ADDED_BY_PROGRAM = {
+    2: ("permissions_boundary", "role_path", "limits", "alerts", "budget", "controller", "retention"),
+    3: ("protect", "hardened", "network.nat"),
+}
 NEWEST_PROGRAM = max(_ADDED_BY_PROGRAM)
 
 
 class StackSettings(EcsSettings, RoleSettings):
     """Configures a whole stack. Its fields are the keys of Pulumi.STACK.yaml, which `load_settings` reads."""
 
+    extends: str | None = Field(None, description="Another stack, whose settings these are merged over, key by key.")
     pools: dict[PoolName, PoolSettings] = Field({}, description="Batch pools, by name.")
     default_pool: str | None = Field(None, description="The pool of jobs that name none. Default: the only pool.")
     network: NetworkSettings = Field(NetworkSettings(), description="A new VPC, or your own.")
@@ -66,6 +79,12 @@ class StackSettings(EcsSettings, RoleSettings):
     delete_data: bool = Field(
         False,
         description="Let a destroy, or an edit, delete the bucket, pushed images, the EFS file system and queues.",
+    )
+    protect: bool = Field(
+        False, description="Guard what holds data, and the load balancer, against deletion by Pulumi or in the console."
+    )
+    hardened: bool = Field(
+        False, description="Turn on flow logs, access logs and immutable tags, and encrypt with a key of your account."
     )
     leave_behind: list[str] = Field(
         [], description="Buckets, repositories, file systems, queues and keys that the stack may stop using. They stay."
@@ -82,6 +101,13 @@ class StackSettings(EcsSettings, RoleSettings):
     def needs_shared_folder(self) -> bool:
         """Whether the stack must create an EFS file system: a pool wants one, and the user has named none."""
         return not self.shared_file_system_id and any(pool.shared_folder for pool in self.pools.values())
+
+    @property
+    def endpoints(self) -> list[str]:
+        """The AWS services that the stack's instances use, as `Network` takes them."""
+        services = self.all_services.values()
+        shells = any(pool.shell for pool in self.pools.values()) or any(each.shell for each in services)
+        return needed_endpoints(jobs=bool(self.pools), queues=any(each.queue for each in services), shells=shells)
 
     @property
     def kms_keys(self) -> list[str | None]:
@@ -121,7 +147,8 @@ def load_settings(*, program: int = 1, own_keys: Collection[str] = ()) -> StackS
 
     Args:
         program: Which settings the program passes on. With 2, also those of roles, `limits`, `alerts`, `budget`,
-            `controller` and `retention`. A setting that the program would ignore is refused.
+            `controller` and `retention`. With 3, also `protect`, `hardened` and `network.nat`. A setting that the
+            program would ignore is refused.
         own_keys: The keys of the project's configuration that are the program's own. They are left alone.
 
     Returns:
@@ -211,14 +238,16 @@ def _remove(values: dict[str, Any], location: Location) -> None:
 
 def _ignored_problems(settings: StackSettings, program: int) -> list[str]:
     found = [
-        f"{camel_key(name)} is set, but __main__.py was written for an earlier release and would ignore it. "
-        "Renew it with `rankyard stack init --update`."
+        f"{'.'.join(map(camel_key, name.split('.')))} is set, but __main__.py was written for an earlier release "
+        "and would ignore it. Renew it with `rankyard stack init --update`."
         for number, names in _ADDED_BY_PROGRAM.items()
         for name in names
-        if program < number and getattr(settings, name) != StackSettings.model_fields[name].default
+        if program < number and attrgetter(name)(settings) != attrgetter(name)(StackSettings())
     ]
     if settings.retention and not settings.controller:
         found.append("retention is set, but it is the controller that deletes. Remove controller: false.")
+    if settings.protect and settings.delete_data:
+        found.append("protect and deleteData are both true, but each undoes the other. Set one to false.")
     if settings.budget and not settings.alerts:
         found.append("budget would have nobody to tell. Add `alerts`, with `emails` or a `topicArn`.")
     return found
@@ -226,16 +255,35 @@ def _ignored_problems(settings: StackSettings, program: int) -> list[str]:
 
 def _problems_with_deployed(settings: StackSettings) -> list[str]:
     outputs = deployed_outputs()
-    found = data_problems(settings, data_records(), outputs, stack_name())
-    if settings.service and settings.service.model and not (settings.renamed_from and not outputs):
-        bucket = settings.storage.name if settings.storage.existing else outputs.bucket if outputs else None
-        found += model_problems(settings.service.model, bucket)
+    records = with_unrecorded(settings, data_records(), outputs, stack_name())
+    found = data_problems(settings, records, outputs, stack_name()) or store_problems(settings, records)
+    bucket = settings.storage.name if settings.storage.existing else outputs.bucket if outputs else None
+    for name, service in settings.all_services.items():
+        if service.model and not (settings.renamed_from and not outputs):
+            found += model_problems(service.model, settings.key_of(name), bucket)
+    return found
+
+
+def _internet_problems(settings: StackSettings) -> list[str]:
+    """What instances would fetch from the internet, although `network.nat` gives them no way there."""
+    images = {f"pools.{name}": pool.image for name, pool in settings.pools.items()}
+    found, fault = [], "but with network.nat: none instances cannot reach it"
+    for name, service in settings.all_services.items():
+        images[key := settings.key_of(name)] = service.deployed_image
+        if is_on_hub(service.served_model):
+            found.append(f"{key}.model is on the hub, {fault}. Set it to none, then run `rankyard service deploy`.")
+    for key, image in images.items():
+        home = ecr_home(ImageName.parse(image.name).host) if image.name else None
+        if image.name and (not home or home[1] != Account.look_up().region):
+            found.append(f"{key}.image is not in this region's ECR, {fault}. Push it there, or set image.baseImage.")
     return found
 
 
 def _problems_on_aws(settings: StackSettings) -> list[str]:
     found = [*registry_problems(settings.registry), *storage_problems(settings.storage)]
     found += size_problems(stack_name(), list(settings.pools), Account.look_up())
+    found += alert_problems(settings.alerts, settings.budget) if settings.alerts else []
+    found += _internet_problems(settings) if settings.network.nat == "none" else []
     if network := network_problems(settings.network):
         return [*network, *found]  # Without its zones, nothing can be said about where instances would go.
     zones = network_zones(settings.network)

@@ -6,6 +6,7 @@ import pulumi
 import pulumi_aws as aws
 
 from ..config.inputs import is_known
+from ..look_ups import once
 
 LATEST = "latest"
 _RECOMMENDED = "/aws/service/ecs/optimized-ami/amazon-linux-2023/{}recommended/image_id"
@@ -34,9 +35,11 @@ def look_up_ami(
         parameter = recommended_parameter(gpu=gpu, architecture=architecture)
         if parameter is None:
             return None
-        ami = aws.ssm.get_parameter(name=parameter, opts=opts).value
+        ami = once(aws.ssm.get_parameter)(name=parameter, opts=opts).value
     try:
-        found = aws.ec2.get_ami(filters=[{"name": "image-id", "values": [ami]}], include_deprecated=True, opts=opts)
+        found = once(aws.ec2.get_ami)(
+            filters=[{"name": "image-id", "values": [ami]}], include_deprecated=True, opts=opts
+        )
     except Exception as error:  # Pulumi raises no narrower type.
         if "no results" in str(error):
             return None

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import pulumi
 import pulumi_aws as aws
 
+from ..look_ups import once
+
 
 @dataclass(frozen=True)
 class InstanceType:
@@ -30,12 +32,12 @@ class InstanceType:
 
 def look_up_instance_type(name: str, opts: pulumi.InvokeOptions | None = None) -> InstanceType | None:
     """None if no zone of the region offers it."""
-    offers = aws.ec2.get_instance_type_offerings(
+    offers = once(aws.ec2.get_instance_type_offerings)(
         filters=[{"name": "instance-type", "values": [name]}], location_type="availability-zone", opts=opts
     )
     if name not in offers.instance_types:
         return None
-    found = aws.ec2.get_instance_type(instance_type=name, opts=opts)
+    found = once(aws.ec2.get_instance_type)(instance_type=name, opts=opts)
     devices = found.gpuses or []
     return InstanceType(
         name=name,
@@ -73,6 +75,8 @@ def part_of_a_gpu(key: str, instance: InstanceType) -> list[str]:
 
 def unknown_instance_type(key: str, name: str, opts: pulumi.InvokeOptions | None = None) -> str:
     """The sentence for a type that `look_up_instance_type` did not find."""
-    nearest = difflib.get_close_matches(name.lower(), aws.ec2.get_instance_type_offerings(opts=opts).instance_types, 1)
+    nearest = difflib.get_close_matches(
+        name.lower(), once(aws.ec2.get_instance_type_offerings)(opts=opts).instance_types, 1
+    )
     way_out = f"Did you mean {nearest[0]}?" if nearest else "Choose another type, or another region."
-    return f"{key} is {name}, but {aws.get_region(opts=opts).region} offers no such instance type. {way_out}"
+    return f"{key} is {name}, but {once(aws.get_region)(opts=opts).region} offers no such instance type. {way_out}"

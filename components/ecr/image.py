@@ -16,6 +16,7 @@ from ..component import Component
 from ..config.errors import SettingsError, refuse
 from ..config.inputs import OrOutput, is_known, when_known
 from ..config.settings import ComponentSettings, YamlText, matching
+from ..look_ups import once
 from .build_context import copy_context
 from .ready_images import pinned
 from .registry import Registry
@@ -148,7 +149,7 @@ class Image(Component):
         after: "Image | None" = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("Image", name, None, opts)
+        super().__init__("Image", name, None, opts, settings=settings, repository_url=repository_url)
         settings = settings or ImageSettings()
         if settings.name:
             self.reference = when_known(settings.name, lambda known: pinned(known, "image.name", self.lookup()))
@@ -166,14 +167,14 @@ class Image(Component):
         after: "Image | None",
     ) -> pulumi.Output[str]:
         folder, dockerfile = map(Path, settings.paths(default))
-        context = copy_context(name, folder if settings.is_own else None, dockerfile)
+        context = copy_context(folder if settings.is_own else None, dockerfile)
         arguments = dict(settings.build_args)
         if settings.base_image:
             arguments["BASE_IMAGE"] = settings.base_image
         # A repository may forbid pushing a tag twice, so each content has its own.
-        content = pulumi.Output.json_dumps([context.digest, arguments], sort_keys=True)
+        content = pulumi.Output.json_dumps([context.folder, arguments], sort_keys=True)
         tag = content.apply(lambda known: f"{name}-{hashlib.sha256(known.encode()).hexdigest()[:12]}")
-        token = aws.ecr.get_authorization_token(opts=self.lookup())
+        token = once(aws.ecr.get_authorization_token)(opts=self.lookup())
         self.image = docker.Image(
             name,
             image_name=pulumi.Output.concat(repository_url, ":", settings.tag or pulumi.Output.unsecret(tag)),
@@ -200,13 +201,16 @@ class Images:
     Args:
         name: The prefix of the images' resource names.
         registry: The repository that built images are pushed to.
-        opts: Pulumi's resource options, for each image.
+        opts: Pulumi's resource options, for each image. Their AWS provider is the registry's, unless these name one.
     """
 
     def __init__(self, name: str, registry: Registry, *, opts: pulumi.ResourceOptions | None = None) -> None:
         self._name = name
         self._registry = registry
-        self._opts = opts
+        provider = registry.get_provider("aws:index:any")
+        self._opts = pulumi.ResourceOptions.merge(
+            pulumi.ResourceOptions(providers=[provider] if provider else []), opts
+        )
         self._images: dict[str, list[tuple[ImageSettings, Image]]] = {}  # By label, which hides Outputs' values.
         self._last_built: Image | None = None
 

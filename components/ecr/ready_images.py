@@ -6,6 +6,7 @@ import pulumi_docker as docker
 
 from ...runner.images.names import ImageName, ecr_home
 from ..config.errors import SettingsError
+from ..look_ups import once, reason_of
 
 
 def pinned(reference: str, key: str, opts: pulumi.InvokeOptions | None) -> str:
@@ -15,7 +16,7 @@ def pinned(reference: str, key: str, opts: pulumi.InvokeOptions | None) -> str:
     try:
         return f"{image.repository}@{image.digest or _look_up_digest(image, opts)}"
     except Exception as error:  # A failed look-up has no narrower type.
-        reason = " ".join(str(error).rpartition("returned an error: ")[2].split())
+        reason = reason_of(error)
         raise SettingsError(
             f"{key} is {reference}, but that image was not found. Check its tag, or push it first. ({reason})"
         ) from None
@@ -27,10 +28,10 @@ def _look_up_digest(image: ImageName, opts: pulumi.InvokeOptions | None) -> str:
     home = ecr_home(image.host, any_domain=True)
     if home and ".dkr.ecr." in image.host:
         account, region = home
-        return aws.ecr.get_image(
+        return once(aws.ecr.get_image)(
             registry_id=account, region=region, repository_name=image.path, image_tag=tag, opts=opts
         ).image_digest
-    own_endpoint = aws.ecr.get_authorization_token(opts=opts).proxy_endpoint
+    own_endpoint = once(aws.ecr.get_authorization_token)(opts=opts).proxy_endpoint
     if image.host == own_endpoint.partition("://")[2]:
-        return aws.ecr.get_image(repository_name=image.path, image_tag=tag, opts=opts).image_digest
-    return docker.get_registry_image(name=f"{image.repository}:{tag}", opts=opts).sha256_digest
+        return once(aws.ecr.get_image)(repository_name=image.path, image_tag=tag, opts=opts).image_digest
+    return once(docker.get_registry_image)(name=f"{image.repository}:{tag}", opts=opts).sha256_digest

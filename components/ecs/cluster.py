@@ -47,7 +47,7 @@ class Cluster(Component):
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("Cluster", name, tags, opts, roles)
+        super().__init__("Cluster", name, tags, opts, roles, settings=settings, vpc_id=vpc_id, subnets=subnets)
         self.cluster = aws.ecs.Cluster(
             name, settings=[{"name": "containerInsights", "value": "enabled"}], opts=self.child()
         )
@@ -87,5 +87,9 @@ class Cluster(Component):
             capacity_provider=self.capacity_provider_name,
             auto_scaling_group=self.fleet.group.name,
             instance_role_arn=self.fleet.instance_role.arn,
+            security_group_id=self.fleet.security_group.id,
+            disk_gib=self.fleet.disk_gib,
+            gpus=self.fleet.instance.gpus,
+            architecture=self.fleet.instance.architecture,
         ).apply(lambda names: ClusterOutputs(**names))
         self.register_outputs({"name": self.cluster.name, "capacityProvider": self.capacity_provider_name})

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pulumi
 import pulumi_aws as aws
 
-from ..component import Component, Tags
+from ..component import Component, Tags, merged_tags
 from ..config.errors import refuse
 from ..ec2.disks import root_volume, template_name
 from ..ec2.instance_types import InstanceType
@@ -37,6 +37,7 @@ class GpuFleet(Component):
     Attributes:
         group: The Auto Scaling group, for a capacity provider to size.
         instance_role: The instances' IAM role.
+        disk_gib: The size of the disk that holds images and containers: the root volume, or NVMe if Docker has it.
 
     Raises:
         SettingsError: The instances could not launch, because of their type, AMI, disks or zones.
@@ -54,12 +55,24 @@ class GpuFleet(Component):
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("GpuFleet", name, tags, opts, roles)
+        super().__init__(
+            "GpuFleet",
+            name,
+            tags,
+            opts,
+            roles,
+            settings=settings,
+            cluster_name=cluster_name,
+            vpc_id=vpc_id,
+            subnets=subnets,
+        )
         self.settings = settings or FleetSettings()
         self._base_name = name
         refuse(fleet_problems(self.settings, subnets if isinstance(subnets, Mapping) else None, self.lookup()))
         instance = smallest_instance(self.settings, self.lookup())
         assert instance is not None
+        self.instance = instance
+        self.disk_gib = (instance.nvme_gib if self.settings.nvme == "docker" else 0) or self.settings.root_volume_gib
 
         account = Account.look_up(self.lookup())
         policies = ["service-role/AmazonEC2ContainerServiceforEC2Role", "AmazonSSMManagedInstanceCore"]
@@ -91,7 +104,7 @@ class GpuFleet(Component):
 
     def _launch_template(self, instance: InstanceType, cluster_name: pulumi.Input[str]) -> aws.ec2.LaunchTemplate:
         settings = self.settings
-        ami, tags = machine_image(self, self._base_name, settings, instance), self._launch_tags()
+        ami = machine_image(self, self._base_name, settings, instance)
         profile = aws.iam.InstanceProfile(self._base_name, role=self.instance_role.name, opts=self.child())
         agent = {"ECS_ENABLE_GPU_SUPPORT": "true"} if instance.gpus else {}
         if settings.spot:
@@ -108,14 +121,14 @@ class GpuFleet(Component):
             user_data=pulumi.Output.from_input(cluster_name).apply(
                 lambda cluster: user_data(settings.nvme, {"ECS_CLUSTER": cluster} | agent)
             ),
-            tag_specifications=[{"resource_type": "volume", "tags": tags}] if tags else None,
+            tag_specifications=self._volume_tags(),
             update_default_version=True,
             opts=self.child(),
         )
 
     def _group(self, subnets: pulumi.Output[list[str]]) -> aws.autoscaling.Group:
         # ECS adds its tag if it is missing, and the next `up` would take it away again.
-        tags = {"Name": self._base_name, **self._launch_tags(), "AmazonECSManaged": "true"}
+        tags = merged_tags({"Name": self._base_name}, self._launch_tags(), {"AmazonECSManaged": "true"})
         # A refresh would not notice that $Latest had moved.
         version = self.launch_template.latest_version.apply(lambda number: str(int(number)))
         is_mixed = self.settings.spot or len(self.settings.instance_types) > 1
@@ -141,7 +154,7 @@ class GpuFleet(Component):
                     "skip_matching": True,
                 },
             },
-            tags=[{"key": key, "value": value, "propagate_at_launch": True} for key, value in tags.items()],
+            tags=tags.apply(_propagated),
             opts=self.child(ignore_changes=["desiredCapacity"]),
         )
 
@@ -159,3 +172,7 @@ class GpuFleet(Component):
                 "spot_allocation_strategy": "price-capacity-optimized",
             },
         }
+
+
+def _propagated(tags: dict[str, str]) -> list[aws.autoscaling.GroupTagArgsDict]:
+    return [{"key": key, "value": value, "propagate_at_launch": True} for key, value in tags.items()]

@@ -1,23 +1,21 @@
 """A target group and the listener rule that feeds it, on a new Application Load Balancer or the user's."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import pulumi
 import pulumi_aws as aws
 
 from ..component import Component, Tags, depending_on
 from ..config.errors import refuse
-from ..config.inputs import OrOutput, when_known
+from ..config.inputs import OrOutput, is_known, resolved, when_known
+from ..operations.safeguards import Safeguards
 from ..vpc.network import Network
-from ..vpc.subnets import ByZone, Subnets, subnet_ids, with_zones
-from .load_balancer_settings import LoadBalancerSettings, look_up_listener
+from ..vpc.subnets import Subnets
+from .listener import DEFAULT_PORTS, IDLE_SECONDS, NAME_PREFIX, Listener, once_within
+from .load_balancer_settings import BALANCER_KEYS, LoadBalancerSettings, admission_problems, look_up_listener
+from .secrets import secret_value
 from .task_network import TaskNetwork
-
-# These names hold only 32 characters, so the provider makes them unique and the tags say whose they are.
-_NAME_PREFIX = "rank-"
-_DEFAULT_PORTS = {"http": 80, "https": 443}
-_IDLE_SECONDS = 60  # The longest that a request may take, and so that a stopping task needs to be drained.
 
 
 class LoadBalancer(Component):
@@ -31,19 +29,24 @@ class LoadBalancer(Component):
         subnets: Its private subnets' ids, as a list or by zone.
         public_subnets: Its public subnets' ids, for a new public load balancer.
         port: The port on which the tasks listen.
+        listener: A `Listener` to share with other services. Default: a new one, unless the settings name yours.
+        has_token: Whether the tasks demand a token. Without one or OIDC, a listener may not be open to the world.
+        safeguards: What the stack's `protect` and `hardened` ask for. Default: nothing.
         tags: Tags for every resource that takes them.
         opts: Pulumi's resource options.
 
     Attributes:
         target_group_arn: The target group for an ECS service. Whatever uses it also waits for the rule.
         security_group_ids: The load balancer's security groups, which the tasks must admit to `port`.
+        listener_arn: The listener that has the rule.
         dns_name: The load balancer's own DNS name.
         arn_suffix: What CloudWatch calls the load balancer.
+        request_label: What `QueueScaling` calls the target group.
         url: Where clients send requests: the first host name with no wildcard, or else `dns_name`, and then the
             first path pattern's prefix.
 
     Raises:
-        SettingsError: A new load balancer would have subnets in fewer than two zones.
+        SettingsError: A new load balancer would have subnets in fewer than two zones, or anyone could use it.
     """
 
     security_group_ids: OrOutput[Sequence[pulumi.Input[str]]]
@@ -60,19 +63,39 @@ class LoadBalancer(Component):
         subnets: Subnets | None = None,
         public_subnets: Subnets | None = None,
         port: pulumi.Input[int],
+        listener: Listener | None = None,
+        has_token: bool = False,
+        safeguards: Safeguards | None = None,
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("LoadBalancer", name, tags, opts)
+        super().__init__("LoadBalancer", name, tags, opts, settings=settings, port=port)
         self.settings = settings = settings or LoadBalancerSettings()
         place = TaskNetwork.of(name, network, vpc_id, subnets, public_subnets)
         if settings.listener_arn:
             listener_arn, scheme, listener_port = self._join(settings.listener_arn)
         else:
-            scheme = "https" if settings.certificate_arn else "http"
-            listener_port = _DEFAULT_PORTS[scheme]
-            listener_arn = self._create(name, place, scheme, listener_port, port).arn
+            listener = listener or Listener(
+                name,
+                settings,
+                network=network,
+                vpc_id=vpc_id,
+                subnets=subnets,
+                public_subnets=public_subnets,
+                ports=[port, *([443] if settings.oidc else [])],
+                safeguards=safeguards,
+                opts=self.child(transformations=[once_within(self.urn)]),
+            )
+            settings = settings.model_copy(update={key: getattr(listener.settings, key) for key in BALANCER_KEYS})
+            self.load_balancer, self.security_group_ids = listener.load_balancer, [listener.security_group.id]
+            self.dns_name, self.arn_suffix = self.load_balancer.dns_name, self.load_balancer.arn_suffix
+            listener_arn, scheme, listener_port = listener.listener.arn, listener.scheme, DEFAULT_PORTS[listener.scheme]
 
+        def once_guarded(known: LoadBalancerSettings) -> pulumi.Input[str]:
+            refuse(admission_problems(known, name, has_token=has_token, opts=self.lookup()))
+            return cast(pulumi.Input[str], listener_arn)
+
+        self.listener_arn = when_known(settings if is_known(settings) else resolved(settings), once_guarded)
         self.target_group = self._target_group(name, place.vpc_id, port)
         conditions: list[aws.lb.ListenerRuleConditionArgsDict] = []
         if settings.host_names:
@@ -81,14 +104,15 @@ class LoadBalancer(Component):
             conditions.append({"path_pattern": {"values": settings.path_patterns or ["/*"]}})
         self.rule = aws.lb.ListenerRule(
             name,
-            listener_arn=listener_arn,
+            listener_arn=self.listener_arn,
             priority=settings.priority,
             conditions=conditions,
-            actions=[{"type": "forward", "target_group_arn": self.target_group.arn}],
+            actions=self._actions(),
             opts=self.child(delete_before_replace=True),  # A target group serves one load balancer at a time.
         )
         # ECS refuses a target group that no load balancer uses yet.
         self.target_group_arn = depending_on(self.target_group.arn, self.rule)
+        self.request_label = pulumi.Output.concat(self.arn_suffix, "/", self.target_group.arn_suffix)
         address = pulumi.Output.all(scheme=scheme, port=listener_port, hosts=settings.host_names, dns=self.dns_name)
         self.url = address.apply(lambda known: _url(**known, patterns=settings.path_patterns))
         self.register_outputs({"url": self.url})
@@ -111,67 +135,26 @@ class LoadBalancer(Component):
         self.dns_name, self.arn_suffix = map(pulumi.Output.from_input, (found["dns_name"], found["suffix"]))
         return listener_arn, found["scheme"], found["port"]
 
-    def _create(
-        self, name: str, place: TaskNetwork, scheme: str, listener_port: int, port: pulumi.Input[int]
-    ) -> aws.lb.Listener:
-        settings = self.settings
-
-        def in_two_zones(by_zone: ByZone) -> pulumi.Output[list[str]]:
-            if len(by_zone) < 2:
-                kind = "public" if settings.public else "private"
-                refuse([f"{name} needs {kind} subnets in two zones, but has {len(by_zone)}. Add one to the network."])
-            return subnet_ids(by_zone)
-
-        subnets = with_zones(place.public_subnets if settings.public else place.subnets, in_two_zones, self.lookup())
-        ranges = settings.source_ranges or [place.vpc_range(self.lookup())]
-        sources = pulumi.Output.all(*ranges).apply(lambda known: list(dict.fromkeys(map(str, known))))
-        group = aws.ec2.SecurityGroup(
-            name,
-            vpc_id=place.vpc_id,
-            description="A load balancer",
-            ingress=[{"protocol": "tcp", "from_port": listener_port, "to_port": listener_port, "cidr_blocks": sources}],
-            # Not the VPC's range: the user's subnets may lie in a secondary one.
-            egress=[{"protocol": "tcp", "from_port": port, "to_port": port, "cidr_blocks": ["0.0.0.0/0"]}],
-            opts=self.child(),
+    def _actions(self) -> list[aws.lb.ListenerRuleActionArgsDict]:
+        forward: aws.lb.ListenerRuleActionArgsDict = {"type": "forward", "target_group_arn": self.target_group.arn}
+        if not (oidc := self.settings.oidc):
+            return [forward]
+        secret: pulumi.Output[str] = when_known(
+            oidc.client_secret, lambda reference: secret_value(reference, self.lookup())
         )
-        self.load_balancer = aws.lb.LoadBalancer(
-            name,
-            name_prefix=_NAME_PREFIX,
-            load_balancer_type="application",
-            internal=not settings.public,
-            subnets=subnets,
-            security_groups=[group.id],
-            idle_timeout=_IDLE_SECONDS,
-            drop_invalid_header_fields=True,
-            opts=self.child(),
-        )
-        self.security_group_ids, self.dns_name = [group.id], self.load_balancer.dns_name
-        self.arn_suffix = self.load_balancer.arn_suffix
-        not_found: aws.lb.ListenerDefaultActionFixedResponseArgsDict = {
-            "status_code": "404",
-            "content_type": "text/plain",
-        }
-        return aws.lb.Listener(
-            name,
-            load_balancer_arn=self.load_balancer.arn,
-            protocol=scheme.upper(),
-            port=listener_port,
-            certificate_arn=settings.certificate_arn,
-            ssl_policy="ELBSecurityPolicy-TLS13-1-2-2021-06" if settings.certificate_arn else None,
-            default_actions=[{"type": "fixed-response", "fixed_response": not_found}],
-            opts=self.child(),
-        )
+        provider: Any = dict(oidc) | {"client_secret": secret}
+        return [{"type": "authenticate-oidc", "order": 1, "authenticate_oidc": provider}, forward | {"order": 2}]
 
     def _target_group(self, name: str, vpc_id: pulumi.Input[str], port: pulumi.Input[int]) -> aws.lb.TargetGroup:
         check = self.settings.health_check
         return aws.lb.TargetGroup(
             name,
-            name_prefix=_NAME_PREFIX,
+            name_prefix=NAME_PREFIX,
             vpc_id=vpc_id,
             target_type="ip",  # Tasks in awsvpc mode have addresses of their own.
             protocol="HTTP",
             port=port,
-            deregistration_delay=_IDLE_SECONDS,
+            deregistration_delay=IDLE_SECONDS,
             # Requests differ a hundredfold in size, so taking turns would queue some behind a busy GPU.
             load_balancing_algorithm_type="least_outstanding_requests",
             health_check={
@@ -190,7 +173,7 @@ def _url(scheme: str, port: int, hosts: Sequence[str], dns: str, patterns: Seque
     host = next((host for host in hosts if _is_exact(host)), dns)
     prefixes = [pattern.removesuffix("/*") for pattern in patterns if pattern.endswith("/*")]
     prefix = next(filter(_is_exact, prefixes), "")
-    return f"{scheme}://{host}{'' if port == _DEFAULT_PORTS[scheme] else f':{int(port)}'}{prefix}"
+    return f"{scheme}://{host}{'' if port == DEFAULT_PORTS[scheme] else f':{int(port)}'}{prefix}"
 
 
 def _is_exact(pattern: str) -> bool:

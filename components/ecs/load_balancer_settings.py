@@ -2,15 +2,16 @@
 
 from collections.abc import Collection
 from ipaddress import IPv4Network
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import pulumi
 import pulumi_aws as aws
 from pydantic import Field, model_validator
 
 from ..config.inputs import OrOutput
-from ..config.settings import ComponentSettings, Seconds, matching
-from ..vpc.network import NetworkSettings, network_zones
+from ..config.settings import ComponentSettings, Seconds, SecretReference, matching
+from ..look_ups import once, reason_of
+from ..vpc.network_settings import NetworkSettings, network_zones
 
 ListenerArn = Annotated[
     str,
@@ -33,6 +34,20 @@ PathPattern = Annotated[
     str, matching(r"/[\w.$/~\"'@:+&*?-]{0,127}", "a path pattern starts with a slash and has no space, like /bert/*")
 ]
 UrlPath = Annotated[str, matching(r"/\S{0,1023}", "a path starts with a slash and has no space, like /health")]
+HttpsUrl = Annotated[str, matching(r"https://\S+", "the provider's address starts with https://")]
+BALANCER_KEYS = ("public", "certificate_arn", "source_ranges")  # The others are of one service's rule.
+_WIDEST_NETWORK = 8  # No company has more addresses than a /8.
+
+
+class OidcSettings(ComponentSettings):
+    """Configures sign-in at the load balancer, with the values that your OpenID Connect provider gives."""
+
+    issuer: OrOutput[HttpsUrl] = Field(description="The provider's issuer.")
+    authorization_endpoint: OrOutput[HttpsUrl] = Field(description="Its authorization endpoint.")
+    token_endpoint: OrOutput[HttpsUrl] = Field(description="Its token endpoint.")
+    user_info_endpoint: OrOutput[HttpsUrl] = Field(description="Its user info endpoint.")
+    client_id: OrOutput[str] = Field(description="Your client's id. Its redirect is https://HOST/oauth2/idpresponse.")
+    client_secret: OrOutput[SecretReference] = Field(description="secretsmanager:NAME, ssm:/NAME, or an ARN of either.")
 
 
 class HealthCheckSettings(ComponentSettings):
@@ -71,6 +86,7 @@ class LoadBalancerSettings(ComponentSettings):
         [], description="The paths that it matches, such as /bert/*. rankyard's server answers below any prefix."
     )
     priority: int | None = Field(None, ge=1, le=50000, description="The rule's priority. Default: the next free one.")
+    oidc: OidcSettings | None = Field(None, description="Admit only those who sign in. It needs HTTPS.")
     health_check: HealthCheckSettings = Field(HealthCheckSettings(), description="How tasks are checked.")
     grace_period: Seconds = Field(
         600, ge=0, description="How long a new task may fail checks while it loads its model."
@@ -88,16 +104,45 @@ class LoadBalancerSettings(ComponentSettings):
             raise ValueError("a rule matches at most five hostNames and pathPatterns together. Remove some")
         if self.public and not (self.certificate_arn and self.source_ranges):
             raise ValueError(
-                "public is true, but the server asks for no credentials. Set both certificateArn and sourceRanges"
+                "public is true, so it must serve HTTPS, and say to whom. Set both certificateArn and sourceRanges"
             )
+        if self.oidc and not (self.certificate_arn or self.listener_arn):
+            raise ValueError("oidc is set, but a load balancer signs people in only over HTTPS. Set certificateArn")
         return self
 
 
 def look_up_listener(
     listener_arn: str, opts: pulumi.InvokeOptions | None = None
 ) -> tuple[aws.lb.GetListenerResult, aws.lb.GetLoadBalancerResult]:
-    listener = aws.lb.get_listener(arn=listener_arn, opts=opts)
-    return listener, aws.lb.get_load_balancer(arn=listener.load_balancer_arn, opts=opts)
+    listener = once(aws.lb.get_listener)(arn=listener_arn, opts=opts)
+    return listener, once(aws.lb.get_load_balancer)(arn=listener.load_balancer_arn, opts=opts)
+
+
+def admission_problems(
+    settings: LoadBalancerSettings, key: str, *, has_token: bool, opts: pulumi.InvokeOptions | None = None
+) -> list[str]:
+    """Whether anyone on the internet could use the service. The settings hold no Output."""
+    if settings.listener_arn:
+        listener, balancer = look_up_listener(settings.listener_arn, opts)
+        if settings.oidc and listener.protocol != "HTTPS":
+            return [f"{key}.oidc is set, but your listener serves {listener.protocol}. Name one that serves HTTPS."]
+        is_open = balancer.internal is False and _admit_everyone(balancer.security_groups, opts)
+    else:
+        is_open = settings.public and any(each.prefixlen < _WIDEST_NETWORK for each in settings.source_ranges)
+    if not is_open or has_token or settings.oidc:
+        return []
+    return [
+        f"{key} is open to the whole internet, but asks for no credentials. "
+        "Set the service's `token`, or loadBalancer.oidc, or admit only your own addresses."
+    ]
+
+
+def _admit_everyone(groups: Collection[str], opts: pulumi.InvokeOptions | None) -> bool:
+    def with_rule(name: str, everyone: str) -> Collection[str]:
+        filters: Any = [{"name": "group-id", "values": sorted(groups)}, {"name": name, "values": [everyone]}]
+        return once(aws.ec2.get_security_groups)(filters=filters, opts=opts).ids
+
+    return bool(with_rule("ip-permission.cidr", "0.0.0.0/0") or with_rule("ip-permission.ipv6-cidr", "::/0"))
 
 
 def load_balancer_problems(
@@ -112,10 +157,10 @@ def load_balancer_problems(
         try:
             _, balancer = look_up_listener(settings.listener_arn, opts)
         except Exception as error:  # A failed look-up has no narrower type.
-            return [f"{key}.listenerArn cannot be read. Check the ARN and its region. ({' '.join(str(error).split())})"]
+            return [f"{key}.listenerArn cannot be read. Check the ARN and its region. ({reason_of(error)})"]
         if balancer.vpc_id != network.vpc_id:
             return [f"{key}.listenerArn is in {balancer.vpc_id}, but the tasks are not. Set network.vpcId to that VPC."]
-        zones = [aws.ec2.get_subnet(id=subnet, opts=opts).availability_zone for subnet in balancer.subnets]
+        zones = [once(aws.ec2.get_subnet)(id=subnet, opts=opts).availability_zone for subnet in balancer.subnets]
         way_out = "Add one to your load balancer, or take the zone out of network.privateSubnetIds"
     else:
         if settings.public and not network.vpc_id and network.cidr.prefixlen > 19:
@@ -123,6 +168,8 @@ def load_balancer_problems(
         subnets = network.public_subnet_ids if settings.public else network.private_subnet_ids
         zones = network_zones(network.model_copy(update={"private_subnet_ids": subnets}), opts)
         way_out = f"Add one to network.{'public' if settings.public else 'private'}SubnetIds"
+    if settings.oidc and network.nat == "none" and not settings.public:
+        return [f"{key}.oidc needs a way to your provider, but network.nat is none. Use the service's `token`."]
     if len(zones) < 2:
         return [f"{key} needs subnets in two zones, but has {len(zones)}. {way_out}."]
     if unreached := sorted(set(task_zones) - set(zones)):

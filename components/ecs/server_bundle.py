@@ -1,24 +1,17 @@
 """rankyard's server as it reaches a container: code and a spec in the bucket, and the command that starts them."""
 
-import base64
 import hashlib
-import json
-import re
+from typing import Any
 
 import pulumi
 import pulumi_aws as aws
 
 from ...runner.bundle import bootstrap_command, own_code
-from ...runner.contract.control.retention import RUN_ID
 from ..component import Component
+from ..local_files import as_asset
+from .served_model import model_address
 
 SPEC_FORMAT = 1
-RUN_MODEL = rf"{RUN_ID}(/model|/checkpoints/step-\d+)?/?"
-
-
-def model_address(model: str, bucket: str) -> str:
-    """Turn a run's id, perhaps with a checkpoint after it, into its s3:// address. Anything else is left as it is."""
-    return f"s3://{bucket}/runs/{model}" if re.fullmatch(RUN_MODEL, model) else model
 
 
 class ServerBundle(Component):
@@ -41,13 +34,13 @@ class ServerBundle(Component):
         results_prefix: pulumi.Input[str] | None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("ServerBundle", name, None, opts)
+        super().__init__("ServerBundle", name, None, opts, model=model, task=task, pooling=pooling)
         self._bucket, self._prefix = bucket, prefix
-        code = self._upload(f"{name}-code", pulumi.Output.from_input(own_code()), "tar.gz")
+        asset, sha256 = as_asset(own_code(), "tar.gz")
         spec = {
             "format": SPEC_FORMAT,
             "module": "rankyard.runner.serve",
-            "code": code,
+            "code": self._upload(f"{name}-code", sha256, "tar.gz", source=asset),
             "model": pulumi.Output.all(model, bucket).apply(lambda known: model_address(*known)),
             "task": task,
             "pooling": pooling,
@@ -55,18 +48,18 @@ class ServerBundle(Component):
             "queue_url": queue_url,
             "results_prefix": results_prefix,
         }
-        content = pulumi.Output.from_input(spec).apply(lambda known: json.dumps(known, sort_keys=True).encode())
-        stored = self._upload(f"{name}-spec", content, "json")
+        text = pulumi.Output.json_dumps(spec, sort_keys=True)
+        digest = text.apply(lambda known: hashlib.sha256(known.encode()).hexdigest())
+        stored = self._upload(f"{name}-spec", digest, "json", content=text)
         self.command = stored.apply(lambda known: bootstrap_command(known["address"], known["sha256"]))
         self.register_outputs({})
 
-    def _upload(self, name: str, content: pulumi.Output[bytes], suffix: str) -> pulumi.Output[dict[str, str]]:
-        sha256 = content.apply(lambda known: hashlib.sha256(known).hexdigest())
+    def _upload(self, name: str, sha256: pulumi.Input[str], suffix: str, **body: Any) -> pulumi.Output[dict[str, str]]:
         stored = aws.s3.BucketObjectv2(
             name,
             bucket=self._bucket,
             key=pulumi.Output.concat(self._prefix, sha256, ".", suffix),
-            content_base64=content.apply(lambda known: base64.b64encode(known).decode()),
+            **body,
             # Old tasks, and a rollback, still start from the bundle that this one replaces.
             opts=self.child(retain_on_delete=True),
         )

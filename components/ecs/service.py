@@ -7,24 +7,28 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from ...runner.outputs import ServiceOutputs, ServiceVersion
+from ...runner.outputs import DEFAULT_SERVICE, NO_MODEL, ServiceOutputs, ServiceVersion
 from ..component import Component, Tags
 from ..config.deployed import deployed_outputs
 from ..config.errors import SettingsError, refuse
-from ..config.inputs import resolved, when_known
+from ..config.inputs import not_secret, resolved, when_known
 from ..iam.policies import Account
 from ..iam.role import Role
 from ..iam.role_settings import RoleSettings
+from ..operations.safeguards import Safeguards
 from ..vpc.network import Network
 from ..vpc.subnets import Subnets, subnet_ids
 from .fleet import ANYWHERE
 from .fleet_settings import FleetSettings, fleet_problems, smallest_instance
+from .listener import Listener
 from .load_balancer import LoadBalancer
-from .queue_scaling import QueueScaling
+from .scaling import QueueScaling
+from .secrets import secret_arn
+from .served_model import is_on_hub, pinned_revision
 from .server_bundle import ServerBundle
 from .service_alarms import ServiceAlarms
 from .service_policies import bundle_prefix, results_prefix, secret_statements, task_statements
-from .service_settings import ServiceSettings, service_problems, task_size
+from .service_settings import ServiceSettings, rollout_problems, service_problems, task_size
 from .task_definition import CONTAINER_NAME, container_definition, volumes
 from .task_network import TaskNetwork
 from .work_queue import WorkQueue
@@ -36,7 +40,7 @@ _DEPLOYMENT_TIMEOUT = "90m"
 class Service(Component):
     """An ECS service that runs rankyard's model server or your own container, with its roles and task definition.
 
-    Its settings may also give it a load balancer, a queue, and scaling by that queue.
+    Its settings may also give it a load balancer, a queue, and scaling.
 
     Args:
         name: The prefix of the resources' names.
@@ -51,10 +55,13 @@ class Service(Component):
         image: The image, pinned by digest. It is used instead of `settings.image`: see `Images.reference`.
         bucket: The name of the bucket with the runs, which also gets the server's code and the queue's results.
         log_group: The name of the log group that tasks write to.
+        key: What messages call its settings, such as services.embed. Its log streams start so too.
+        listener: A `Listener` to share with other services. Default: its own, if its settings ask for one.
         bucket_kms_key: The ARN of the bucket's KMS key, if it has one.
         alerts_topic_arn: The SNS topic to tell of dead letters, unhealthy tasks and failed rollouts.
         delete_data: Whether a destroy deletes the queues that it created, with their messages. Default: no.
         roles: The permissions boundary and the path of its IAM roles.
+        safeguards: What the stack's `protect` and `hardened` ask for. Default: nothing.
         tags: Tags for every resource that takes them.
         opts: Pulumi's resource options.
 
@@ -87,20 +94,29 @@ class Service(Component):
         image: pulumi.Input[str],
         bucket: pulumi.Input[str],
         log_group: pulumi.Input[str],
+        key: str = DEFAULT_SERVICE,
+        listener: Listener | None = None,
         bucket_kms_key: pulumi.Input[str] | None = None,
         alerts_topic_arn: pulumi.Input[str] | None = None,
         delete_data: bool = False,
         roles: RoleSettings | None = None,
+        safeguards: Safeguards | None = None,
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("Service", name, tags, opts, roles)
+        super().__init__(
+            "Service", name, tags, opts, roles, settings=settings, cluster_name=cluster_name, bucket=bucket
+        )
         self.settings = settings = settings or ServiceSettings()
-        refuse(service_problems(settings, fleet, self.lookup()))
+        refuse(
+            service_problems(settings, fleet, key, self.lookup()) + rollout_problems([settings], fleet, self.lookup())
+        )
         place = TaskNetwork.of(name, network, vpc_id, subnets, public_subnets)
         self._known_settings = resolved(settings)
+        self._base_name, self._key = name, key
+        self._deployed = self._last_deploy()
+        self._model = when_known(settings.served_model, self._pinned)
         self._versions = self._this_and_previous_version(image)
-        self._base_name = name
         self._bucket = bucket
         self._account = Account.look_up(self.lookup())
         if settings.load_balancer:
@@ -112,26 +128,35 @@ class Service(Component):
                 subnets=subnets,
                 public_subnets=public_subnets,
                 port=settings.port,
+                listener=listener,
+                has_token=bool(settings.token),
+                safeguards=safeguards,
                 opts=self.child(),
             )
         if settings.queue:
-            self.queue = WorkQueue(f"{name}-requests", settings.queue, delete_data=delete_data, opts=self.child())
+            self.queue = WorkQueue(
+                f"{name}-requests", settings.queue, delete_data=delete_data, safeguards=safeguards, opts=self.child()
+            )
         self._queue_url = self.queue.url if self.queue else None
         self._results = pulumi.Output.concat("s3://", bucket, "/", results_prefix(name)) if self.queue else None
 
-        self._secrets = {key: when_known(each, self._secret_arn) for key, each in settings.secrets.items()}
+        self._secrets = {
+            variable: when_known(each, lambda known: secret_arn(known, self.lookup()))
+            for variable, each in settings.all_secrets.items()
+        }
         self.task_role_arn = settings.task_role_arn or self._task_role(bucket_kms_key).arn
         self.execution_role = self._execution_role()
         self.task_definition = self._task_definition(fleet, image, log_group)
         self.security_group = self._security_group(place.vpc_id)
         self.service = self._service(cluster_name, capacity_provider, place.subnets)
-        if settings.scaling and self.queue:
+        if settings.scaling and settings.model != NO_MODEL:
             self.scaling = QueueScaling(
                 name,
                 settings.scaling,
                 cluster_name=cluster_name,
                 service_name=self.service.name,
-                queue_name=self.queue.name,
+                queue_name=self.queue.name if self.queue else None,
+                request_label=self.load_balancer.request_label if self.load_balancer else None,
                 opts=self.child(),
             )
         if alerts_topic_arn is not None:
@@ -147,25 +172,33 @@ class Service(Component):
         self.outputs = self._outputs(cluster_name)
         self.register_outputs({"name": self.outputs.apply(lambda outputs: outputs.name)})
 
+    def _last_deploy(self) -> ServiceOutputs | None:
+        services = stack.all_services.values() if (stack := deployed_outputs(self.lookup())) else ()
+        return next((each for each in services if each.name.rpartition("-")[0] == self._base_name), None)
+
+    def _pinned(self, model: str | None) -> Any:
+        """A model on the hub gets its commit, so that every task has the same weights."""
+        if model is None or not is_on_hub(model):
+            return model
+        variables = self.settings.environment if isinstance(self.settings.environment, dict) else {}
+        deployed = self._deployed.version if self._deployed else None
+        revision = pinned_revision(
+            model, deployed, self._key, has_token="HF_TOKEN" in self.settings.secrets | variables
+        )
+        return f"{model.partition('@')[0]}@{revision}"
+
     def _this_and_previous_version(self, image: pulumi.Input[str]) -> pulumi.Output[dict[str, Any]]:
-        stack = deployed_outputs(self.lookup())
-        deployed = stack.service if stack else None
-        earlier = [each for each in (deployed.version, deployed.previous_version) if each] if deployed else []
+        deployed, settings = self._deployed, self.settings
+        both = (deployed.version, deployed.previous_version) if deployed else ()
+        earlier = [each for each in both if each and each.model != NO_MODEL]
 
         def versions(known: dict[str, Any]) -> dict[str, Any]:
-            settings = self.settings
+            if is_on_hub(known["model"]):
+                known["model"], _, known["model_revision"] = known["model"].partition("@")
             version = ServiceVersion(model_task=settings.model_task, model_pooling=settings.model_pooling, **known)
             return {"version": version, "previous_version": next((each for each in earlier if each != version), None)}
 
-        return pulumi.Output.all(model=self.settings.served_model, image=image).apply(versions)
-
-    def _secret_arn(self, reference: str) -> str:
-        store, _, name = reference.partition(":")
-        if store == "secretsmanager":  # Its ARN ends in random letters.
-            return aws.secretsmanager.get_secret(name=name, opts=self.lookup()).arn
-        if store == "ssm":
-            return self._account.arn("ssm", f"parameter/{name.lstrip('/')}")
-        return reference
+        return pulumi.Output.all(model=self._model, image=image).apply(versions)
 
     def _task_role(self, kms_key: pulumi.Input[str] | None) -> Role:
         previous = self._versions.apply(lambda known: known["previous_version"])
@@ -194,12 +227,12 @@ class Service(Component):
 
     def _command(self) -> pulumi.Input[Sequence[pulumi.Input[str]]] | None:
         if self.settings.served_model is None:
-            return self.settings.command
+            return self.settings.command and not_secret(self.settings.command, f"{self._key}.command")
         return ServerBundle(
             self._base_name,
             bucket=self._bucket,
             prefix=bundle_prefix(self._base_name),
-            model=self.settings.served_model,
+            model=self._model,
             task=self.settings.model_task,
             pooling=self.settings.model_pooling,
             port=self.settings.port,
@@ -224,13 +257,15 @@ class Service(Component):
         }
 
         def containers(known: dict[str, Any]) -> str:
-            return json.dumps([container_definition(size=size, region=region, **known)])
+            del known["plain"]
+            return json.dumps([container_definition(size=size, region=region, log_prefix=self._key, **known)])
 
         known = pulumi.Output.all(
             settings=self._known_settings,
             image=image,
             command=self._command(),
             environment=environment,
+            plain=not_secret(self.settings.environment, f"{self._key}.environment"),
             secrets=self._secrets,
             log_group=log_group,
         )
@@ -262,6 +297,11 @@ class Service(Component):
             opts=self.child(),
         )
 
+    @property
+    def _group_ids(self) -> pulumi.Output[list[str]]:
+        both = pulumi.Output.all(self.security_group.id, self.settings.security_group_ids)
+        return both.apply(lambda known: [known[0], *known[1]])
+
     def _service(
         self, cluster_name: pulumi.Input[str], capacity_provider: pulumi.Input[str], subnets: Subnets
     ) -> aws.ecs.Service:
@@ -272,12 +312,14 @@ class Service(Component):
             targets.append(
                 {"target_group_arn": group, "container_name": CONTAINER_NAME, "container_port": settings.port}
             )
-        groups = pulumi.Output.all(self.security_group.id, settings.security_group_ids)
+        # A first model's tasks are started here and not by scaling, so that `up` waits for them.
+        was_waiting = self._deployed and self._deployed.version and self._deployed.version.model == NO_MODEL
+        is_scaled = settings.scaling and settings.model != NO_MODEL and not was_waiting
         return aws.ecs.Service(
             self._base_name,
             cluster=cluster_name,
             task_definition=self.task_definition.arn,
-            desired_count=settings.scaling.steps[0].tasks if settings.scaling else settings.tasks,
+            desired_count=settings.first_tasks,
             capacity_provider_strategies=[{"capacity_provider": capacity_provider, "weight": 1}],
             force_new_deployment=True,  # ECS demands it when the capacity provider changes.
             # Fill instances that have several GPUs, so that the others can stop.
@@ -285,18 +327,18 @@ class Service(Component):
             availability_zone_rebalancing="DISABLED",
             network_configuration={
                 "subnets": subnet_ids(subnets),
-                "security_groups": groups.apply(lambda known: [known[0], *known[1]]),
+                "security_groups": self._group_ids,
             },
             load_balancers=targets,
             health_check_grace_period_seconds=settings.load_balancer.grace_period if settings.load_balancer else None,
-            deployment_minimum_healthy_percent=100,
-            deployment_maximum_percent=200,
+            deployment_minimum_healthy_percent=0 if settings.allow_downtime else 100,
+            deployment_maximum_percent=100 if settings.allow_downtime else 200,
             deployment_circuit_breaker={"enable": True, "rollback": True},
-            enable_execute_command=True,
+            enable_execute_command=settings.shell,
             propagate_tags="SERVICE",
             wait_for_steady_state=settings.wait,
             opts=self.child(
-                ignore_changes=["desiredCount"] if settings.scaling else None,
+                ignore_changes=["desiredCount"] if is_scaled else None,
                 custom_timeouts=pulumi.CustomTimeouts(create=_DEPLOYMENT_TIMEOUT, update=_DEPLOYMENT_TIMEOUT),
             ),
         )
@@ -329,5 +371,9 @@ class Service(Component):
             dead_letter_queue_url=self.queue.dead_letter_url if self.queue else None,
             results_prefix=self._results,
             target_group_arn=balancer.target_group.arn if balancer else None,
+            listener_arn=balancer.listener_arn if balancer else None,
+            security_group_ids=self._group_ids,
+            load_balancer_security_group_ids=balancer.security_group_ids if balancer else [],
+            key=self._key,
             versions=self._versions,
         ).apply(describe)

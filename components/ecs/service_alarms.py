@@ -22,7 +22,7 @@ class ServiceAlarms(Component):
         grace_seconds: int,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("ServiceAlarms", name, None, opts)
+        super().__init__("ServiceAlarms", name, None, opts, topic_arn=topic_arn)
         self._topic_arn = topic_arn
         if queue and queue.dead_letter_url:
             self._alarm(

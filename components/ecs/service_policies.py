@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ..iam.access import access_statements, read_statements
 from ..iam.policies import Account, Statement, allow, use_keys
 from ..iam.shell_policy import accept_shells
-from .server_bundle import model_address
+from .served_model import model_address
 from .service_settings import ServiceSettings
 
 _WORKER = ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"]
@@ -30,15 +30,14 @@ def task_statements(
     earlier_models: Iterable[str],
 ) -> list[Statement]:
     """What the task role may do. In the stack's bucket it writes only results."""
-    runs = f"s3://{bucket}/runs/"
-    readable = [runs]  # Every run, and the models before this one, so that old tasks and a rollback find theirs.
+    readable = []  # The model before this one too, so that old tasks and a rollback find theirs.
     for model in filter(None, (settings.served_model, *earlier_models)):
         readable.append(f"s3://{bucket}/{bundle_prefix(name)}")
         address = model_address(model, bucket)
-        if address.startswith("s3://") and not address.startswith(runs):
+        if address.startswith("s3://"):
             readable.append(address.rstrip("/") + "/")
     statements = [
-        *accept_shells(),
+        *(accept_shells() if settings.shell else []),
         *read_statements(readable, account),
         *use_keys([kms_key]),
         *access_statements(settings.access, account),

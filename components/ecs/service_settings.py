@@ -1,7 +1,9 @@
 """The service's settings, and whether its tasks fit the fleet."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Annotated, Literal, Self
 
 import pulumi
@@ -9,33 +11,39 @@ import pulumi_aws as aws
 from pydantic import ConfigDict, Field, model_validator
 
 from ...runner.bert.tasks import TASKS
-from ..config.inputs import OrOutput, is_known
-from ..config.settings import ComponentSettings, FileSystemId, GroupIds, VariableName, Variables, YamlText, matching
+from ...runner.contract.serving import TOKEN_VARIABLE
+from ...runner.outputs import NO_MODEL
+from ..config.inputs import OrOutput
+from ..config.settings import (
+    ComponentSettings,
+    FileSystemId,
+    GroupIds,
+    SecretReference,
+    VariableName,
+    Variables,
+    YamlText,
+    matching,
+)
 from ..ec2.instance_types import InstanceType
-from ..ecr.image import ImageSettings, image_problems
+from ..ecr.image import ImageReference, ImageSettings, image_problems
 from ..iam.access import AccessSettings, access_problems
+from ..look_ups import once
 from .fleet_settings import FleetSettings, smallest_instance
 from .load_balancer_settings import LoadBalancerSettings
-from .queue_scaling import ScalingSettings
-from .server_bundle import RUN_MODEL
+from .scaling_settings import ScalingSettings
+from .secrets import secret_problems
+from .served_model import DEFAULT_MODEL, RUN_MODEL
 from .work_queue import QueueSettings, queue_problems
 
-DEFAULT_MODEL = "google-bert/bert-base-uncased"
 ModelName = Annotated[
     str,
     matching(
-        rf"s3://[a-z0-9][a-z0-9.-]{{1,61}}[a-z0-9](/[^*?$]*)?|{RUN_MODEL}|(?!last$|runs/)\w[\w.-]*(/\w[\w.-]*)?",
-        "a model is a name on the hub, a run's whole id or an s3:// prefix. Upload a folder to S3",
+        rf"s3://[a-z0-9][a-z0-9.-]{{1,61}}[a-z0-9](/[^*?$]*)?|{RUN_MODEL}|(?!last$|runs/)\w[\w.-]*(/\w[\w.-]*)?(@[0-9a-f]{{40}})?",
+        "a model is a hub name, perhaps with @ and a whole commit, a run's whole id or an s3:// prefix. "
+        "For a folder, use `rankyard service deploy`",
     ),
 ]
 TaskName = Annotated[str, matching("|".join(TASKS), f"a model's task is one of {', '.join(TASKS)}")]
-SecretReference = Annotated[
-    str,
-    matching(
-        r"(secretsmanager|ssm):[\w/+=.@!-]+|arn:[\w-]+:(secretsmanager|ssm):[\w-]+:\d{12}:[^\s*?]+",
-        "a secret is named, not written here. Use secretsmanager:NAME, ssm:/NAME or an ARN of either",
-    ),
-]
 RoleArn = Annotated[str, matching(r"arn:[\w-]+:iam::\d{12}:role/\S+", "a role is named like arn:aws:iam::ID:role/NAME")]
 Folder = Annotated[str, matching(r"(/[^/:]+)+/?", "a folder is an absolute path, like /data")]
 
@@ -62,8 +70,8 @@ class ServiceSettings(ComponentSettings):
 
     model: OrOutput[ModelName] | None = Field(
         None,
-        description="What rankyard's server serves: a name on the hub, a run's id, `ID/checkpoints/step-N` "
-        f"or an s3:// prefix. Default: {DEFAULT_MODEL}.",
+        description="What rankyard's server serves, as `rankyard service deploy` sets it: an s3:// prefix, a run's id, "
+        f"`ID/checkpoints/step-N` or a name on the hub. With `{NO_MODEL}`, no task runs yet. Default: {DEFAULT_MODEL}.",
     )
     model_task: TaskName | None = Field(
         None, description="`embed` serves the vectors of any encoder. Default: the model's own task."
@@ -72,6 +80,9 @@ class ServiceSettings(ComponentSettings):
         None, description="For `embed`: mean, cls or max. Default: the model's own, else mean."
     )
     image: ImageSettings = Field(ImageSettings(), description="Your own runs as it is, unless `model` is set.")
+    pinned_image: ImageReference | None = Field(
+        None, description="Runs in the place of `image`. `rankyard service rollback` sets it."
+    )
     command: list[OrOutput[YamlText]] | None = Field(
         None, min_length=1, description="Your command, instead of rankyard's server."
     )
@@ -80,6 +91,10 @@ class ServiceSettings(ComponentSettings):
     secrets: dict[VariableName, OrOutput[SecretReference]] = Field(
         {}, description="Variables that ECS fetches: secretsmanager:NAME, ssm:/NAME, or an ARN of either."
     )
+    token: OrOutput[SecretReference] | None = Field(
+        None, description=f"The secret that HTTP requests must give as a bearer token. It is set as ${TOKEN_VARIABLE}."
+    )
+    shell: bool = Field(False, description="Allow ECS Exec into the tasks.")
     gpus: int | None = Field(None, ge=0, description="GPUs for each task. Default: one, if the instance has any.")
     vcpus: float | None = Field(None, ge=0.125, description="Default: the task's share of the instance, by GPUs.")
     memory_mib: int | None = Field(None, ge=128, description="Default: the task's share of the instance, by GPUs.")
@@ -89,24 +104,44 @@ class ServiceSettings(ComponentSettings):
     access: AccessSettings = Field(AccessSettings(), description="Your data that tasks may read and write.")
     task_role_arn: OrOutput[RoleArn] | None = Field(None, description="Your own task role, used as it is.")
     tasks: int = Field(1, ge=0, le=5000, description="How many tasks run, without `scaling`.")
+    allow_downtime: bool = Field(
+        False, description="Stop the old tasks before the new ones start, so that one instance is enough."
+    )
     wait: bool = Field(True, description="Make `up` wait until the new tasks are healthy, and fail on a rollback.")
     load_balancer: LoadBalancerSettings | None = Field(None, description="HTTP. `{}` is a new internal load balancer.")
     queue: QueueSettings | None = Field(None, description="SQS. `{}` is a new queue with a dead-letter queue.")
-    scaling: ScalingSettings | None = Field(None, description="Task counts by the number of messages on the queue.")
+    scaling: ScalingSettings | None = Field(None, description="Task counts by the queue, requests or the time.")
 
     @property
     def served_model(self) -> str | None:
         """The model that rankyard's server serves, or None when the container runs your own program."""
         if self.model:
             return self.model
-        if self.command or self.image.is_own:
+        if self.command or self.deployed_image.is_own:
             return None
         return DEFAULT_MODEL
 
     @property
     def most_tasks(self) -> int:
-        """The most tasks that the service is ever set to run: the last scaling step's, or else `tasks`."""
-        return self.scaling.steps[-1].tasks if self.scaling else self.tasks
+        """The most tasks that the service is ever set to run."""
+        if not (scaling := self.scaling):
+            return self.tasks
+        return max(scaling.bounds(entry)[1] for entry in (None, *scaling.schedule))
+
+    @property
+    def first_tasks(self) -> int:
+        """How many tasks a new service starts with."""
+        return 0 if self.model == NO_MODEL else self.scaling.bounds()[0] if self.scaling else self.tasks
+
+    @property
+    def deployed_image(self) -> ImageSettings:
+        """`pinned_image` if there is one, and else `image`."""
+        return ImageSettings(name=self.pinned_image) if self.pinned_image else self.image
+
+    @property
+    def all_secrets(self) -> dict[str, OrOutput[str]]:
+        """`secrets`, with the token."""
+        return self.secrets | ({TOKEN_VARIABLE: self.token} if self.token else {})
 
 
 @dataclass(frozen=True)
@@ -126,17 +161,21 @@ def task_size(settings: ServiceSettings, instance: InstanceType) -> TaskSize:
 
 
 def service_problems(
-    settings: ServiceSettings, fleet: FleetSettings, opts: pulumi.InvokeOptions | None = None
+    settings: ServiceSettings, fleet: FleetSettings, key: str, opts: pulumi.InvokeOptions | None = None
 ) -> list[str]:
-    found = [f"service.{problem}" for problem in _contradictions(settings)]
-    found += image_problems(settings.image, "service.image", opts)
-    found += access_problems(settings.access, "service.access")
-    found += _secret_problems(settings, opts)
+    """`key` is where the settings stand, such as services.embed."""
+    found = [f"{key}.{problem}" for problem in _contradictions(settings)]
+    found += image_problems(settings.deployed_image, f"{key}.image", opts)
+    found += access_problems(settings.access, f"{key}.access")
+    references = {f"{key}.secrets.{name}": each for name, each in settings.secrets.items()}
+    references[f"{key}.token"] = settings.token
+    if settings.load_balancer and settings.load_balancer.oidc:
+        references[f"{key}.loadBalancer.oidc.clientSecret"] = settings.load_balancer.oidc.client_secret
+    found += secret_problems(references, opts)
     if settings.queue:
-        found += queue_problems(settings.queue, "service.queue", opts)
+        found += queue_problems(settings.queue, f"{key}.queue", opts)
     if instance := smallest_instance(fleet, opts):  # If not, the fleet says so.
-        too_large = [f"service.{problem}" for problem in _size_problems(settings, instance)]
-        found += too_large or _rollout_problems(settings, fleet, instance, opts)
+        found += [f"{key}.{problem}" for problem in _size_problems(settings, instance)]
     return found
 
 
@@ -155,29 +194,19 @@ def _contradictions(settings: ServiceSettings) -> list[str]:
         found.append("volumes has two at one path, but a container can see only one. Move the other.")
     if settings.task_role_arn and (access.readable or access.policies):
         found.append("access would be ignored, as taskRoleArn is used as it is. Put those grants on your role.")
-    if settings.scaling:
-        if not settings.queue:
+    if settings.token and TOKEN_VARIABLE in settings.secrets:
+        found.append(f"token sets {TOKEN_VARIABLE}, but so does secrets. Keep one.")
+    if scaling := settings.scaling:
+        if scaling.steps and not settings.queue:
             found.append("scaling counts a queue's messages, but there is no queue. Add `queue: {}`.")
+        if scaling.requests_per_minute and not settings.load_balancer:
+            found.append("scaling counts HTTP requests, but there is no load balancer. Add `loadBalancer: {}`.")
         if "tasks" in settings.model_fields_set:
             found.append(f"tasks is {settings.tasks}, but scaling sets the count. Remove one.")
-        if settings.load_balancer and settings.scaling.steps[0].tasks == 0:
+        if settings.load_balancer and scaling.steps and scaling.steps[0].tasks == 0:
             found.append(
                 "scaling starts at 0 tasks, but HTTP requests would not start one. Make the first step 1 task."
             )
-    return found
-
-
-def _secret_problems(settings: ServiceSettings, opts: pulumi.InvokeOptions | None) -> list[str]:
-    found = []
-    for variable, reference in settings.secrets.items():
-        store, _, name = reference.partition(":") if is_known(reference) else ("", "", "")
-        if store == "secretsmanager":
-            # The filter matches the start of a name.
-            similar = aws.secretsmanager.get_secrets(filters=[{"name": "name", "values": [name]}], opts=opts).names
-            if name not in (similar or []):
-                found.append(
-                    f"service.secrets.{variable} is {reference}, but there is no such secret. Create it first."
-                )
     return found
 
 
@@ -197,28 +226,39 @@ def _size_problems(settings: ServiceSettings, instance: InstanceType) -> list[st
         found.append(
             f"sharedMemoryMiB is {size.shared_memory_mib}, but the task's memory is {size.memory_mib}. Lower it."
         )
-    if instance.architecture != "amd64" and not settings.image.name:
+    if instance.architecture != "amd64" and not settings.deployed_image.name:
         found.append(f"image is built for amd64, but {instance.name} is {instance.architecture}. Set image.name.")
     return found
 
 
-def _rollout_problems(
-    settings: ServiceSettings, fleet: FleetSettings, instance: InstanceType, opts: pulumi.InvokeOptions | None
+def rollout_problems(
+    services: Collection[ServiceSettings], fleet: FleetSettings, opts: pulumi.InvokeOptions | None = None
 ) -> list[str]:
+    """Whether the fleet holds all their tasks while one `up` gives each a new version."""
+    instance = smallest_instance(fleet, opts)
+    if instance is None or any(_size_problems(each, instance) for each in services):  # Those are reported as such.
+        return []
+    # A rollout starts every new task before it stops an old one, and a task that finds no room fails in the end.
+    counts = [each.most_tasks * (1 if each.allow_downtime else 2) for each in services]
+    fits = [_tasks_per_instance(each, instance, opts) for each in services]
+    needed = math.ceil(sum(map(Fraction, counts, fits)))
+    if needed <= fleet.max_instances:
+        return []
+    can_stop = (
+        "" if all(each.allow_downtime for each in services) else " Or set allowDowntime, to stop old tasks first."
+    )
+    return [
+        f"fleet.maxInstances is {fleet.max_instances}, but a rollout runs {sum(counts)} tasks at once, which need "
+        f"{needed} instances. Raise it to {needed}; only running instances are billed.{can_stop}"
+    ]
+
+
+def _tasks_per_instance(settings: ServiceSettings, instance: InstanceType, opts: pulumi.InvokeOptions | None) -> int:
     size = task_size(settings, instance)
-    interfaces = aws.ec2.get_instance_type(instance_type=instance.name, opts=opts).maximum_network_interfaces
+    interfaces = once(aws.ec2.get_instance_type)(instance_type=instance.name, opts=opts).maximum_network_interfaces
     limits = [instance.vcpus * 1024 // size.cpu_units, instance.memory_mib // size.memory_mib]
     if size.gpus:
         limits.append(instance.gpus // size.gpus)
     if interfaces:
         limits.append(max(int(interfaces) - 1, 1))  # Each task takes one, and the host keeps one.
-    tasks_per_instance = min(limits)
-    # A rollout starts every new task before it stops an old one, and a task that finds no room fails in the end.
-    needed = math.ceil(2 * settings.most_tasks / tasks_per_instance)
-    if needed <= fleet.max_instances:
-        return []
-    return [
-        f"fleet.maxInstances is {fleet.max_instances}, but a rollout runs {settings.most_tasks} old and "
-        f"{settings.most_tasks} new tasks at once, {tasks_per_instance} to an instance. Raise it to {needed}; "
-        "only running instances are billed."
-    ]
+    return min(limits)

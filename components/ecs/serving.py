@@ -1,46 +1,23 @@
-"""The serving half of a stack: a cluster with its fleet, and a service on it."""
+"""The serving half of a stack: a cluster with its fleet, and the services on it."""
 
 import pulumi
-from pydantic import Field
 
-from ...runner.outputs import ClusterOutputs, ServiceOutputs
+from ...runner.outputs import DEFAULT_SERVICE, ClusterOutputs, ServiceOutputs
 from ..component import Tags
-from ..config.settings import ComponentSettings
+from ..config.errors import refuse
 from ..ecr.image import Images
 from ..iam.role_settings import RoleSettings
 from ..operations.alerts import Alerts
 from ..storage.bucket import Storage
-from ..vpc.network import Network, NetworkSettings, network_zones
+from ..vpc.network import Network
 from .cluster import Cluster
-from .fleet_settings import FleetSettings, fleet_problems, smallest_instance
-from .load_balancer_settings import load_balancer_problems
+from .fleet_settings import smallest_instance
+from .listener import Listener, once_within
 from .service import Service
-from .service_settings import ServiceSettings, service_problems
+from .serving_settings import EcsSettings, sharing_problems
 
-
-class EcsSettings(ComponentSettings):
-    """Configures the serving half of a stack."""
-
-    fleet: FleetSettings | None = Field(None, description="An ECS cluster and its GPU instances. Default: none.")
-    service: ServiceSettings | None = Field(None, description="A service on that cluster. Default: none.")
-
-
-def ecs_problems(settings: EcsSettings, network: NetworkSettings) -> list[str]:
-    """Every problem with the fleet and the service, found before anything is created."""
-    fleet, service = settings.fleet, settings.service
-    zones = network_zones(network)
-    if fleet is None:
-        if service:
-            return ["service has no instances to run on. Add `fleet: {}` for two g4dn.xlarge at most."]
-        return []
-    found = fleet_problems(fleet, zones)
-    if service:
-        found += service_problems(service, fleet)
-        if service.load_balancer:
-            instance = smallest_instance(fleet)
-            task_zones = [zone for zone in zones if instance and zone in instance.zones]
-            found += load_balancer_problems(service.load_balancer, network, task_zones, "service.loadBalancer")
-    return found
+# That of `service`, or those of `services` by name.
+Services = pulumi.Output[ServiceOutputs] | dict[str, pulumi.Output[ServiceOutputs]] | None
 
 
 def build_ecs(
@@ -54,22 +31,23 @@ def build_ecs(
     roles: RoleSettings | None = None,
     tags: Tags | None = None,
     opts: pulumi.ResourceOptions | None = None,
-) -> tuple[pulumi.Output[ClusterOutputs] | None, pulumi.Output[ServiceOutputs] | None]:
-    """Create the `Cluster` and the `Service` that a stack's settings ask for.
+) -> tuple[pulumi.Output[ClusterOutputs] | None, Services]:
+    """Create the `Cluster` and each `Service` that a stack's settings ask for.
 
     Args:
         name: The prefix of the resources' names.
-        settings: The stack's settings, of which `fleet` and `service` are used.
+        settings: The stack's settings, of which `fleet`, `service` and `services` are used.
         network: The network that instances and tasks join.
-        storage: The bucket and the log group that the service uses. A destroy keeps its queue if it keeps those runs.
-        images: The stack's images, which supply the service's.
+        storage: The bucket and the log group that services use. Their queues are kept and guarded as it is.
+        images: The stack's images, which supply the services'.
         alerts: Where to tell of dead letters, unhealthy tasks and failed rollouts.
         roles: The permissions boundary and the path of the IAM roles.
         tags: Tags for every resource that takes them.
-        opts: Pulumi's resource options, for both components.
+        opts: Pulumi's resource options, for each component.
 
     Returns:
         The outputs of the cluster and of the service, for `PublishedOutputs`. Each is None if it was not created.
+        With `services`, the second is a dictionary by name.
 
     Raises:
         SettingsError: The fleet or the service cannot work as configured.
@@ -79,24 +57,57 @@ def build_ecs(
     cluster = Cluster(
         name, settings.fleet, vpc_id=network.vpc_id, subnets=network.private_subnets, roles=roles, tags=tags, opts=opts
     )
-    if settings.service is None:
-        return cluster.outputs, None
-    instance = smallest_instance(settings.fleet, cluster.lookup())
-    service = Service(
-        f"{name}-service",
-        settings.service,
-        cluster_name=cluster.cluster.name,
-        capacity_provider=cluster.capacity_provider_name,
-        fleet=settings.fleet,
+    instance, listener = smallest_instance(settings.fleet, cluster.lookup()), None
+    if settings.shared_rules:
+        listener = _shared_listener(name, settings, network, storage, tags, opts)
+    outputs = {}
+    for service_name, service in settings.all_services.items():
+        key = settings.key_of(service_name)
+        if service.pinned_image:
+            pulumi.log.warn(f"{key} runs its pinnedImage since a rollback. Remove that key to deploy its image again.")
+        outputs[service_name] = Service(
+            f"{name}-{service_name}",
+            service,
+            cluster_name=cluster.cluster.name,
+            capacity_provider=cluster.capacity_provider_name,
+            fleet=settings.fleet,
+            network=network,
+            image=images.reference(service.deployed_image, "gpu" if instance and instance.gpus else "cpu"),
+            bucket=storage.bucket_name,
+            key=key,
+            listener=listener,
+            bucket_kms_key=storage.kms_key,
+            log_group=storage.log_group_name,
+            alerts_topic_arn=alerts.topic_arn if alerts else None,
+            delete_data=storage.delete_data,
+            roles=roles,
+            safeguards=storage.safeguards,
+            tags=tags,
+            opts=opts,
+        ).outputs
+    return cluster.outputs, outputs if settings.services else outputs.get(DEFAULT_SERVICE)
+
+
+def _shared_listener(
+    name: str,
+    settings: EcsSettings,
+    network: Network,
+    storage: Storage,
+    tags: Tags | None,
+    opts: pulumi.ResourceOptions | None,
+) -> Listener:
+    """It belongs to no service, so its address stays while they come and go."""
+    refuse(sharing_problems(settings))
+    rules, service = settings.shared_rules, f"{name}-{DEFAULT_SERVICE}"
+    ports = [settings.all_services[each].port for each in rules] + [443 for rule in rules.values() if rule.oidc]
+    former_service = pulumi.create_urn(service, "rankyard:index:Service", opts.parent if opts else None)
+    former = once_within(pulumi.create_urn(f"{service}-http", "rankyard:index:LoadBalancer", former_service))
+    return Listener(
+        f"{service}-http",
+        next(iter(rules.values())),
         network=network,
-        image=images.reference(settings.service.image, "gpu" if instance and instance.gpus else "cpu"),
-        bucket=storage.bucket_name,
-        bucket_kms_key=storage.kms_key,
-        log_group=storage.log_group_name,
-        alerts_topic_arn=alerts.topic_arn if alerts else None,
-        delete_data=storage.delete_data,
-        roles=roles,
+        ports=ports,
+        safeguards=storage.safeguards,
         tags=tags,
-        opts=opts,
+        opts=pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(transformations=[former])),
     )
-    return cluster.outputs, service.outputs

@@ -20,11 +20,12 @@ def container_definition(
     secrets: Mapping[str, str],
     region: str,
     log_group: str,
+    log_prefix: str,
 ) -> dict[str, Any]:
     """`environment` holds defaults that the user's own override, and `secrets` maps variables to ARNs."""
     defaults = {key: value for key, value in environment.items() if value and key not in secrets}
     variables = defaults | settings.environment
-    logging = {"awslogs-group": log_group, "awslogs-region": region, "awslogs-stream-prefix": "service"}
+    logging = {"awslogs-group": log_group, "awslogs-region": region, "awslogs-stream-prefix": log_prefix}
     container = {
         "name": CONTAINER_NAME,
         "image": image,

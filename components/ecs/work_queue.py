@@ -1,7 +1,7 @@
 """The service's SQS queue: a new one with a dead-letter queue, or the user's."""
 
 import json
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import pulumi
 import pulumi_aws as aws
@@ -12,6 +12,9 @@ from ..config.deployed import fate_of, record_data, would_be_deleted
 from ..config.errors import refuse
 from ..config.inputs import OrOutput, is_known
 from ..config.settings import ComponentSettings, Seconds, matching
+from ..iam.policies import deny_everyone, document, tls_only
+from ..look_ups import once
+from ..operations.safeguards import Safeguards
 
 QueueName = Annotated[
     str, matching(r"[\w-]{1,80}|[\w-]{1,75}\.fifo", "a queue is given by its name, not its URL or ARN, like requests")
@@ -43,20 +46,21 @@ class QueueSettings(ComponentSettings):
 def queue_problems(settings: QueueSettings, key: str, opts: pulumi.InvokeOptions | None = None) -> list[str]:
     if not settings.existing or not is_known(settings.name):
         return []
-    urls = aws.sqs.get_queues(queue_name_prefix=settings.name, opts=opts).queue_urls or []
+    urls = once(aws.sqs.get_queues)(queue_name_prefix=settings.name, opts=opts).queue_urls or []
     if any(url.endswith(f"/{settings.name}") for url in urls):
         return []
     return [f"{key}.name is {settings.name}, but this account has no such queue in this region. Check the name."]
 
 
 class WorkQueue(Component):
-    """An encrypted SQS queue with a dead-letter queue, or your own queue, which is only looked up.
+    """An encrypted, TLS-only SQS queue with a dead-letter queue, or your own queue, which is only looked up.
 
     Args:
         name: The prefix of the resources' names.
         settings: Which queue to use, and how it retries. Default: a new one with a unique name.
         delete_data: Whether a destroy deletes the queues that this component created, with their messages. By default
             they are kept.
+        safeguards: What the stack's `protect` and `hardened` ask for. Default: nothing.
         tags: Tags for every resource that takes them.
         opts: Pulumi's resource options.
 
@@ -81,10 +85,11 @@ class WorkQueue(Component):
         settings: QueueSettings | None = None,
         *,
         delete_data: bool = False,
+        safeguards: Safeguards | None = None,
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("WorkQueue", name, tags, opts)
+        super().__init__("WorkQueue", name, tags, opts, settings=settings, delete_data=delete_data)
         settings = settings or QueueSettings()
         refuse(queue_problems(settings, "queue", self.lookup()))
         fate = fate_of(existing=settings.existing, delete_data=delete_data)
@@ -93,17 +98,23 @@ class WorkQueue(Component):
             found = aws.sqs.get_queue_output(name=settings.name, opts=self.lookup())
             self.name, self.url, self.arn = found.name, found.url, found.arn
         else:
-            self._create(name, settings, is_kept=fate != "delete")
+            self._create(name, settings, safeguards or Safeguards(), is_kept=fate != "delete")
         record_data(name, "queue", self.name, self.child(), given_name=settings.name, fate=fate, component=name)
         self.register_outputs({"url": self.url})
 
-    def _create(self, name: str, settings: QueueSettings, *, is_kept: bool) -> None:
+    def _create(self, name: str, settings: QueueSettings, safeguards: Safeguards, *, is_kept: bool) -> None:
+        guards = [deny_everyone(["sqs:DeleteQueue", "sqs:PurgeQueue"], ["*"])] if safeguards.protect else []
+        safe: dict[str, Any] = {
+            "policy": document([tls_only("sqs", ["*"]), *guards]),  # In a queue's policy, * is that queue.
+            "kms_master_key_id": safeguards.kms_key,
+            "sqs_managed_sse_enabled": None if safeguards.kms_key else True,
+        }
         # A message keeps its age when it moves, so the dead-letter queue must keep it longer.
         self.dead_letters = aws.sqs.Queue(
             f"{name}-dead-letters",
             message_retention_seconds=14 * _DAY,
-            sqs_managed_sse_enabled=True,
-            opts=self.child(retain_on_delete=is_kept),
+            **safe,
+            opts=self.child(retain_on_delete=is_kept, protect=safeguards.protect),
         )
         self.queue = aws.sqs.Queue(
             name,
@@ -111,7 +122,7 @@ class WorkQueue(Component):
             message_retention_seconds=4 * _DAY,
             max_message_size=1024**2,
             visibility_timeout_seconds=settings.visibility_timeout,
-            sqs_managed_sse_enabled=True,
+            **safe,
             redrive_policy=self.dead_letters.arn.apply(
                 lambda arn: json.dumps(
                     {"deadLetterTargetArn": arn, "maxReceiveCount": settings.attempts}, separators=(",", ":")
@@ -119,6 +130,7 @@ class WorkQueue(Component):
             ),
             opts=self.child(
                 retain_on_delete=is_kept,
+                protect=safeguards.protect,
                 # The settings of an existing queue cannot give these, so they would go back to their defaults.
                 ignore_changes=["visibilityTimeoutSeconds", "redrivePolicy"] if settings.existing else None,
             ),

@@ -33,6 +33,7 @@ def controller_statements(stack: StackOutputs, kms_keys: Sequence[str | None], a
     written.append(f"{bucket}/{INDEX}")
     read = (RECORD_NAME, MEMBERSHIP, f"{HEARTBEATS}/*.json", SUMMARY, METRICS, TRAINER_STATE, TRAINER_RESULTS)
     for_secrets = {"StringLike": {"kms:ViaService": ["ssm.*.amazonaws.com", "secretsmanager.*.amazonaws.com"]}}
+    for_the_topic = {"StringEquals": {"kms:ViaService": f"sns.{account.region}.amazonaws.com"}}
     return [
         *allow(["batch:DescribeJobs", "batch:ListJobs"], ["*"]),  # IAM cannot limit these to a resource.
         *job_control_statements(stack, account),
@@ -40,6 +41,8 @@ def controller_statements(stack: StackOutputs, kms_keys: Sequence[str | None], a
         *allow(["s3:PutObject"], written),
         *allow(["s3:DeleteObject"], [plans]),
         *allow(["sns:Publish"], [stack.alerts_topic_arn] if stack.alerts_topic_arn else []),
+        # The user's own topic may have a key, which only SNS can name.
+        *allow(["kms:Decrypt", "kms:GenerateDataKey"], ["*"] if stack.alerts_topic_arn else [], for_the_topic),
         *(read_secrets(webhook_prefix(stack.secrets_prefix), account) if stack.secrets_prefix else []),
         *allow(["kms:Decrypt"], [key for key in kms_keys if key], for_secrets),
         *_of_any_function(stack, kms_keys, account),

@@ -10,6 +10,8 @@ import pulumi_aws as aws
 
 from ...runner.contract.control.notifications import webhook_prefix
 from ...runner.contract.run.layout import ANY_RECORD, NEVER_WRITTEN_BY_JOBS
+from ...runner.contract.serving import MODELS
+from ..look_ups import once
 
 Statement = dict[str, Any]
 MOST_IN_POLICY, MOST_IN_ROLE = 6144, 10240  # IAM's limits, in characters.
@@ -23,8 +25,8 @@ class Account:
 
     @classmethod
     def look_up(cls, opts: pulumi.InvokeOptions | None = None) -> "Account":
-        caller = aws.get_caller_identity(opts=opts)
-        return cls(caller.account_id, aws.get_region(opts=opts).region, caller.arn.split(":")[1])
+        caller = once(aws.get_caller_identity)(opts=opts)
+        return cls(caller.account_id, once(aws.get_region)(opts=opts).region, caller.arn.split(":")[1])
 
     def arn(self, service: str, resource: str) -> str:
         return f"arn:{self.partition}:{service}:{self.region}:{self.id}:{resource}"
@@ -50,6 +52,16 @@ def document(statements: Sequence[Statement]) -> str:
     return json.dumps({"Version": "2012-10-17", "Statement": statements}, separators=(",", ":"))
 
 
+def deny_everyone(actions: Sequence[str], resources: Sequence[str] | None, **more: Any) -> Statement:
+    """For a resource's own policy. That of a repository names no resources."""
+    statement = {"Effect": "Deny", "Principal": "*", "Action": list(actions), **more}
+    return statement | {"Resource": list(resources)} if resources else statement
+
+
+def tls_only(service: str, resources: Sequence[str]) -> Statement:
+    return deny_everyone([f"{service}:*"], resources, Condition={"Bool": {"aws:SecureTransport": "false"}})
+
+
 def use_keys(keys: Sequence[str | None]) -> list[Statement]:
     """Allow reading and writing S3 objects that these KMS keys encrypt. A multipart upload needs both actions."""
     return allow(["kms:Decrypt", "kms:GenerateDataKey"], [key for key in keys if key])
@@ -73,12 +85,12 @@ def job_secret_statements(prefix: str, account: Account) -> list[Statement]:
 
 
 def job_statements(bucket: str, account: Account) -> list[Statement]:
-    """What a node does in the stack's bucket. It cannot change the jobs' source, or what the controller goes by."""
+    """What a node does in the stack's bucket. It cannot change source, served models or the controller's files."""
     arn = account.s3_arn(bucket)
     written = [f"{arn}/prepared/*", f"{arn}/runs/*"]
     return [
         *allow(["s3:ListBucket"], [arn]),
-        *allow(["s3:GetObject"], [f"{arn}/blobs/*", *written]),
+        *allow(["s3:GetObject"], [f"{arn}/blobs/*", f"{arn}/{MODELS}/*", *written]),
         *allow(["s3:PutObject", "s3:AbortMultipartUpload"], written),
         *allow(["s3:DeleteObject"], [f"{arn}/runs/*"]),  # It follows the program's own deletions.
         {

@@ -1,12 +1,13 @@
 """The policies for people: to submit jobs, to bring their own images, and to operate the service."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pulumi
 
 from ...runner.contract.control.plan import plans_folder
 from ...runner.contract.control.run_index import INDEX
 from ...runner.contract.run.layout import LEDGER, RECORD_NAME, SWEEP
+from ...runner.contract.serving import MODELS
 from ...runner.outputs import NodeShape, PoolOutputs, StackOutputs, job_owner_tags, outputs_parameter
 from .access import read_statements
 from .policies import MOST_IN_POLICY, Account, Statement, allow, document, use_keys
@@ -38,7 +39,7 @@ _ACCOUNT_WIDE_READS = (
     "servicequotas:GetServiceQuota",
     "ssm:DescribeParameters",
 )
-_FOLDERS = ("stack", "blobs", "prepared", "runs", "results")
+_FOLDERS = ("stack", "blobs", "prepared", "runs", "results", MODELS)
 _READ_IMAGES = ("ecr:BatchGetImage", "ecr:DescribeImages", "ecr:GetDownloadUrlForLayer")
 _PUSH_IMAGES = (
     "ecr:BatchCheckLayerAvailability",
@@ -139,13 +140,18 @@ def deleter_statements(stack: StackOutputs, account: Account) -> list[Statement]
     return allow(["s3:DeleteObject"], [f"{bucket}/{folder}/*" for folder in ("runs", "blobs/keys", "blobs/stops")])
 
 
-def operator_statements(stack: StackOutputs, account: Account) -> list[Statement]:
+def operator_statements(stack: StackOutputs, account: Account, kms_key: str | None = None) -> list[Statement]:
     """Allow `rankyard service status`, `logs`, `predict` and `redrive`. These add to the submitter's statements."""
-    service = stack.service
-    assert service
-    urls = (service.queue_url, service.dead_letter_queue_url)
-    queue, dead_letters = ([account.arn("sqs", url.rpartition("/")[2])] if url else [] for url in urls)
-    in_cluster = {"ArnEquals": {"ecs:cluster": account.arn("ecs", f"cluster/{service.cluster}")}}
+
+    def queues(urls: Iterable[str | None]) -> list[str]:
+        return [account.arn("sqs", url.rpartition("/")[2]) for url in urls if url]
+
+    services = stack.all_services.values()
+    queue = queues(each.queue_url for each in services)
+    dead_letters = queues(each.dead_letter_queue_url for each in services)
+    clusters = sorted({account.arn("ecs", f"cluster/{each.cluster}") for each in services})
+    in_cluster = {"ArnEquals": {"ecs:cluster": clusters}}
+    through_sqs = {"StringEquals": {"kms:ViaService": f"sqs.{account.region}.amazonaws.com"}}
     moving = ["sqs:DeleteMessage", "sqs:ListMessageMoveTasks", "sqs:ReceiveMessage", "sqs:StartMessageMoveTask"]
     return [
         *allow(["ecs:DescribeServices", "ecs:DescribeTasks", "ecs:ListTasks"], ["*"], in_cluster),
@@ -154,6 +160,7 @@ def operator_statements(stack: StackOutputs, account: Account) -> list[Statement
         *allow(["sqs:GetQueueAttributes"], queue + dead_letters),
         *allow(["sqs:SendMessage"], queue),
         *allow(moving, dead_letters),
+        *(statement | {"Condition": through_sqs} for statement in use_keys([kms_key] if queue else [])),
     ]
 
 

@@ -6,7 +6,8 @@ import pulumi
 import pulumi_aws as aws
 from pydantic import Field, model_validator
 
-from ..component import Component, Tags, depending_on
+from ..component import Component, Tags, depending_on, merged_tags
+from ..config.errors import refuse
 from ..config.inputs import OrOutput
 from ..config.settings import ComponentSettings, matching
 from ..iam.policies import Account, document
@@ -53,6 +54,21 @@ class BudgetSettings(ComponentSettings):
         return self
 
 
+def alert_problems(
+    settings: AlertSettings, budget: BudgetSettings | None, opts: pulumi.InvokeOptions | None = None
+) -> list[str]:
+    if not isinstance(settings.topic_arn, str):
+        return []
+    here, (region, account) = Account.look_up(opts), settings.topic_arn.split(":")[3:5]
+    if region != here.region:
+        fault = f"in {region}, but alarms reach only a topic in their own region, {here.region}"
+    elif budget and account != here.id:
+        fault = f"in account {account}, but a budget reaches only a topic in its own, {here.id}"
+    else:
+        return []
+    return [f"alerts.topicArn is {fault}. Name one there, or leave it out for a new one."]
+
+
 class Alerts(Component):
     """An SNS topic with email subscriptions, or your own topic, and perhaps a monthly budget that reports to it.
 
@@ -78,8 +94,9 @@ class Alerts(Component):
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("Alerts", name, tags, opts)
+        super().__init__("Alerts", name, tags, opts, settings=settings, budget=budget)
         settings = settings or AlertSettings()
+        refuse(alert_problems(settings, budget, self.lookup()))
         self.topic_arn = pulumi.Output.from_input(settings.topic_arn or self._create_topic(f"{name}-alerts"))
         for address in dict.fromkeys(settings.emails):
             aws.sns.TopicSubscription(
@@ -98,7 +115,8 @@ class Alerts(Component):
         return depending_on(self.topic.arn, policy)
 
     def _budget(self, name: str, budget: BudgetSettings) -> aws.budgets.Budget:
-        tag = pulumi.Output.concat(f"user:{_STACK_TAG}$", self.tags.get(_STACK_TAG, pulumi.get_stack()))
+        tags = merged_tags({_STACK_TAG: pulumi.get_stack()}, self.tags)
+        tag = pulumi.Output.concat(f"user:{_STACK_TAG}$", tags[_STACK_TAG])
         if budget.scope == "stack":  # Only the account that pays can see or change that, so it cannot be checked.
             pulumi.log.warn(f"The budget counts nothing until {_STACK_TAG} is a cost allocation tag in Billing.", self)
         thresholds = [*(("ACTUAL", share) for share in budget.alert_at), ("FORECASTED", 100)]
@@ -108,6 +126,7 @@ class Alerts(Component):
             time_unit="MONTHLY",
             limit_amount=f"{budget.dollars:.2f}",
             limit_unit="USD",
+            cost_types={"include_credit": False},  # Or it would be silent until the account's credits were gone.
             cost_filters=[{"name": "TagKeyValue", "values": [tag]}] if budget.scope == "stack" else None,
             notifications=[
                 {

@@ -1,8 +1,6 @@
 """The Lambda functions that reconcile a stack's runs and apply its retention, with what wakes them and their alarms."""
 
-import base64
 import functools
-import hashlib
 import json
 from collections.abc import Callable, Sequence
 
@@ -17,6 +15,7 @@ from ..component import Component
 from ..iam.controller_policy import controller_statements, retention_statements
 from ..iam.policies import Account, Statement
 from ..iam.role import Role
+from ..local_files import as_asset
 from .retention import RetentionSettings
 
 TIMEOUT_SECONDS = 55  # A pass ends before the next minute's, and long before its claims expire.
@@ -34,16 +33,15 @@ class Controller(Component):
         retention: RetentionSettings | None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("Controller", name, None, opts)
+        super().__init__("Controller", name, None, opts, tends_runs=tends_runs, retention=retention)
         self._account, self._topic_arn = Account.look_up(self.lookup()), topic_arn
         self._stack, self._kms_keys = stack, list(kms_keys)
-        code = controller_code()
-        key = f"controller/{hashlib.sha256(code).hexdigest()}.zip"
+        code, sha256 = as_asset(controller_code(), "zip")
         self._code = aws.s3.BucketObjectv2(
             name,
             bucket=stack.apply(lambda known: known.bucket),
-            key=f"stack/{pulumi.get_project()}/{pulumi.get_stack()}/{key}",
-            content_base64=base64.b64encode(code).decode(),
+            key=f"stack/{pulumi.get_project()}/{pulumi.get_stack()}/controller/{sha256}.zip",
+            source=code,
             opts=self.child(),
         )
         self._alarms: list[pulumi.Output[str]] = []

@@ -1,16 +1,20 @@
 """The bucket that holds runs, and the log group."""
 
-from typing import Annotated, Self
+import re
+from typing import Annotated, NamedTuple, Self
 
 import pulumi
 import pulumi_aws as aws
 from pydantic import Field, field_validator, model_validator
 
 from ..component import Component, Tags, depending_on
-from ..config.deployed import fate_of, record_data, would_be_deleted
-from ..config.inputs import OrOutput, is_known
+from ..config.deployed import claim_name, fate_of, record_data, would_be_deleted
+from ..config.inputs import OrOutput
 from ..config.settings import ComponentSettings, KmsKeyArn, matching
-from ..iam.policies import document
+from ..iam.policies import Account
+from ..look_ups import once, reason_of
+from ..operations.safeguards import Safeguards
+from .private_bucket import private_bucket
 
 BucketName = Annotated[
     str,
@@ -37,6 +41,11 @@ _LIFECYCLE: list[aws.s3.BucketLifecycleConfigurationRuleArgsDict] = [
     },
 ]
 _RETENTIONS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653)
+
+
+class Fault(NamedTuple):
+    text: str
+    exists: bool
 
 
 class StorageSettings(ComponentSettings):
@@ -74,12 +83,14 @@ class Storage(Component):
         settings: Which bucket to use, its key, and how long logs are kept. Default: a new bucket.
         delete_data: Whether a destroy deletes a bucket that this component created, with all that it holds. By
             default the bucket is kept, and stays private and encrypted.
+        safeguards: What the stack's `protect` and `hardened` ask for. Default: nothing.
         tags: Tags for every resource that takes them.
         opts: Pulumi's resource options.
 
     Attributes:
         bucket_name: The bucket's name.
         delete_data: As given. `build_ecs` goes by it for the service's queue.
+        safeguards: As given. `build_ecs` goes by these too.
         kms_key: The ARN of the bucket's KMS key, or None if S3 manages the keys.
         log_group_name: The log group's name.
     """
@@ -92,14 +103,25 @@ class Storage(Component):
         settings: StorageSettings | None = None,
         *,
         delete_data: bool = False,
+        safeguards: Safeguards | None = None,
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("Storage", name, tags, opts)
-        settings = settings or StorageSettings()
-        self.kms_key, self.delete_data = settings.kms_key, delete_data
+        super().__init__("Storage", name, tags, opts, settings=settings, delete_data=delete_data)
+        settings, self.safeguards = settings or StorageSettings(), safeguards or Safeguards()
+        self.kms_key, self.delete_data = settings.kms_key or self.safeguards.kms_key, delete_data
         if not settings.existing:
-            created = self._create_bucket(f"{name}-runs", settings, self.child(retain_on_delete=not delete_data))
+            claim = claim_name(name, "bucket", settings.name, self.child())
+            options = self.child(retain_on_delete=not delete_data, protect=self.safeguards.protect, depends_on=claim)
+            created = self._create_bucket(f"{name}-runs", settings, options)
+            if hardening := self.safeguards.hardening:
+                aws.s3.BucketLogging(
+                    f"{name}-runs",
+                    bucket=created,
+                    target_bucket=hardening.log_bucket,
+                    target_prefix="s3/",
+                    opts=self.child(),
+                )
             versioning = aws.s3.BucketVersioning(
                 f"{name}-runs",
                 bucket=created,
@@ -115,63 +137,39 @@ class Storage(Component):
         else:
             self.bucket_name = pulumi.Output.from_input(settings.name or "")
         fate = fate_of(existing=settings.existing, delete_data=delete_data)
-        facts = {"given_name": settings.name, "fate": fate, "kms_key": settings.kms_key}
+        facts = {"given_name": settings.name, "fate": fate, "kms_key": self.kms_key}
         record_data(name, "bucket", self.bucket_name, self.child(), **facts)
-        self.log_group = aws.cloudwatch.LogGroup(name, retention_in_days=settings.log_retention_days, opts=self.child())
+        self.log_group = aws.cloudwatch.LogGroup(
+            name, retention_in_days=settings.log_retention_days, kms_key_id=self.safeguards.kms_key, opts=self.child()
+        )
         self.log_group_name = self.log_group.name
         self.register_outputs({"bucket": self.bucket_name, "logGroup": self.log_group_name})
 
     def _create_bucket(
         self, name: str, settings: StorageSettings, data_options: pulumi.ResourceOptions
     ) -> pulumi.Output[str]:
-        is_deleted = not data_options.retain_on_delete
-        self.bucket = aws.s3.Bucket(name, bucket=settings.name, force_destroy=is_deleted, opts=data_options)
-        private = aws.s3.BucketPublicAccessBlock(
-            name,
-            bucket=self.bucket.bucket,
-            block_public_acls=True,
-            block_public_policy=True,
-            ignore_public_acls=True,
-            restrict_public_buckets=True,
-            opts=data_options,
+        self.bucket, ready = private_bucket(
+            name, bucket_name=settings.name, kms_key=self.kms_key, rules=_LIFECYCLE, opts=data_options
         )
-        encrypted = aws.s3.BucketServerSideEncryptionConfiguration(
-            name,
-            bucket=self.bucket.bucket,
-            rules=[
-                {
-                    "apply_server_side_encryption_by_default": {
-                        "sse_algorithm": "aws:kms" if settings.kms_key else "AES256",
-                        "kms_master_key_id": settings.kms_key,
-                    },
-                    "bucket_key_enabled": bool(settings.kms_key),
-                }
-            ],
-            opts=data_options,
-        )
-        # S3 refuses to set the policy while it is setting the block.
-        tls_only = self.bucket.arn.apply(_tls_only)
-        policy = aws.s3.BucketPolicy(
-            name, bucket=depending_on(self.bucket.bucket, private), policy=tls_only, opts=data_options
-        )
-        self.lifecycle = aws.s3.BucketLifecycleConfiguration(
-            name, bucket=self.bucket.bucket, rules=_LIFECYCLE, opts=data_options
-        )
-        return depending_on(self.bucket.bucket, private, encrypted, policy)
+        return ready
 
 
-def _tls_only(arn: str) -> str:
-    insecure = {"Bool": {"aws:SecureTransport": "false"}}
-    deny = {"Effect": "Deny", "Principal": "*", "Action": "s3:*", "Resource": [arn, f"{arn}/*"], "Condition": insecure}
-    return document([deny])
+def bucket_fault(name: str, opts: pulumi.InvokeOptions | None = None) -> Fault | None:
+    """Why a stack in this region cannot use the bucket of this name. None if it can."""
+    try:
+        region = once(aws.s3.get_bucket)(bucket=name, opts=opts).bucket_region
+    except Exception as error:  # A failed look-up has no narrower type.
+        reason = reason_of(error)
+        if re.search(r"StatusCode: 301|PermanentRedirect|MovedPermanently", reason):
+            return Fault("is in another region", exists=True)
+        if re.search(r"couldn't find resource|empty result|NoSuchBucket|StatusCode: 404", reason):
+            return Fault("does not exist", exists=False)
+        return Fault(f"cannot be read ({reason})", exists=True)
+    is_here = region in (None, "", Account.look_up(opts).region)
+    return None if is_here else Fault(f"is in another region, {region}", exists=True)
 
 
 def storage_problems(settings: StorageSettings, opts: pulumi.InvokeOptions | None = None) -> list[str]:
-    if not settings.existing or not is_known(settings.name):
-        return []
-    try:
-        aws.s3.get_bucket(bucket=settings.name, opts=opts)
-    except Exception as error:  # A failed look-up has no narrower type.
-        reason = " ".join(str(error).rpartition("returned an error: ")[2].split())
-        return [f"storage.name is {settings.name}, but that bucket cannot be read. Check the name. ({reason})"]
+    if settings.existing and isinstance(settings.name, str) and (fault := bucket_fault(settings.name, opts)):
+        return [f"storage.name is {settings.name}, but that bucket {fault.text}. Name one in the stack's region."]
     return []

@@ -8,6 +8,7 @@ import pulumi_aws as aws
 
 from ..config.errors import refuse
 from ..config.inputs import when_known
+from ..look_ups import once
 
 T = TypeVar("T")
 ByZone = Mapping[str, pulumi.Input[str]]
@@ -32,7 +33,7 @@ def subnet_ids(subnets: Subnets) -> pulumi.Output[list[str]]:
 def _by_zone(ids: Sequence[str], opts: pulumi.InvokeOptions | None) -> dict[str, str]:
     found: dict[str, str] = {}
     for subnet in ids:
-        zone = aws.ec2.get_subnet(id=subnet, opts=opts).availability_zone
+        zone = once(aws.ec2.get_subnet)(id=subnet, opts=opts).availability_zone
         if zone in found:
             refuse([f"{found[zone]} and {subnet} are both in {zone}, but each zone takes one subnet. Remove one."])
         found[zone] = subnet

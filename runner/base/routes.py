@@ -1,8 +1,12 @@
 """Whether a subnet gives instances a way to AWS. `pulumi up` and `rankyard check` judge by the same rule."""
 
 ANYWHERE = "0.0.0.0/0"
-# With a VPC endpoint for each of these, a subnet needs no route out.
-SERVICES = ("ecs", "ecs-agent", "ecs-telemetry", "ecr.api", "ecr.dkr", "logs", "s3")
+
+
+def needed_endpoints(*, jobs: bool = True, queues: bool = False, shells: bool = False) -> list[str]:
+    """With a VPC endpoint for each of these services, a subnet needs no route out."""
+    always = ["ecs", "ecs-agent", "ecs-telemetry", "ecr.api", "ecr.dkr", "logs", "s3", "secretsmanager", "ssm"]
+    return always + [name for name, is_used in (("batch", jobs), ("sqs", queues), ("ssmmessages", shells)) if is_used]
 
 
 def route_fault(subnet: str, target: str | None) -> str:

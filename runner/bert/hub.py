@@ -7,12 +7,18 @@ from .model_files import SMALL_FILES, WEIGHT_FILES
 
 
 def download_model(name: str, *, weights: bool = True) -> tuple[Path, list[str]]:
-    """The model's folder in the hub's cache, and the names of the files in it that rankyard uses."""
+    """The model's folder in the hub's cache, and the names of the files in it that rankyard uses.
+
+    The name may end in @ and a commit.
+    """
     from huggingface_hub import errors, snapshot_download
 
+    repository, _, revision = name.partition("@")
     for kind in WEIGHT_FILES if weights else [()]:
         try:
-            snapshot = Path(snapshot_download(name, allow_patterns=[*SMALL_FILES, *kind]))
+            snapshot = Path(
+                snapshot_download(repository, revision=revision or None, allow_patterns=[*SMALL_FILES, *kind])
+            )
         except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, errors.HFValidationError) as error:
             raise RankyardError(
                 f"--model is {name}, but that is no folder or run, and the hub did not give it "

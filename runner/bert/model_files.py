@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,15 @@ def folder_reader(folder: Path) -> Reader:
         return path.read_bytes() if path.is_file() else None
 
     return read
+
+
+def used_files(names: Collection[str]) -> list[str]:
+    """The small files and one kind of weights. A checkpoint also holds the optimiser's state, which is larger."""
+    small = [name for name in names if name in SMALL_FILES]
+    for patterns in WEIGHT_FILES:
+        if weights := [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]:
+            return small + weights
+    return small
 
 
 def read_config(read: Reader) -> dict[str, Any]:

@@ -184,6 +184,7 @@ def _in_run(run: StoredModel, part: str, target: Target) -> StoredModel:
 
 def _from_hub(name: str, weights: bool) -> Path:
     snapshot, files = download_model(name, weights=weights)
-    folder = cache_folder() / "models" / name.replace("/", "--") / (snapshot.name + ("" if weights else "-tokenizer"))
+    repository = name.partition("@")[0].replace("/", "--")
+    folder = cache_folder() / "models" / repository / (snapshot.name + ("" if weights else "-tokenizer"))
     link_files(snapshot, files, folder)
     return folder

@@ -28,7 +28,7 @@ def run_checks(job: Job | None, target: Target, *, pool: str | None = None, with
             finding = Finding.refusal("Credentials", message_for(error) or error)
             return Checkup(f"stack {target.stack or target.outputs}", {"Access": [finding]})
         assert stack is not None
-        if stack.service and not (stack.pools or job or with_probe):
+        if stack.all_services and not (stack.pools or job or with_probe):
             return Checkup(f"stack {stack.project}/{stack.stack}", check_stack(subject, target, stack))
         name = stack.pool_name(subject.pool)
         if not job:

@@ -43,7 +43,7 @@ def check_disk(
     pool: PoolOutputs, pool_name: str, image: ImageSize | None, inputs: int | None, checkpoints: CheckpointSize | None
 ) -> list[Finding]:
     root: dict[str, int | None] = {
-        "the system": system_bytes(pool),
+        "the system": system_bytes(pool.node.gpus),
         # While an image is pulled, the disk holds it both packed and unpacked.
         "the unpacked image": image.unpacked if image else None,
         "its download": image.packed if image else 0,
@@ -54,14 +54,14 @@ def check_disk(
     spare = "to spare" if checkpoints else "for checkpoints, whose size no earlier run shows"
     enlarge = f"Raise pools.{pool_name}.rootVolumeGiB to {{}} or more."
     if not pool.scratch_gib:
-        return [_weigh("Disk", pool.disk_gib, root | work, spare, enlarge)]
+        return [weigh("Disk", pool.disk_gib, root | work, spare, enlarge)]
     return [
-        _weigh("Disk", pool.disk_gib, root, "to spare", enlarge),
-        _weigh("Scratch disk", pool.scratch_gib, work, spare, "Use an instance type with {} GiB of NVMe or more."),
+        weigh("Disk", pool.disk_gib, root, "to spare", enlarge),
+        weigh("Scratch disk", pool.scratch_gib, work, spare, "Use an instance type with {} GiB of NVMe or more."),
     ]
 
 
-def _weigh(name: str, gib: int, needs: dict[str, int | None], spare: str, enlarge: str) -> Finding:
+def weigh(name: str, gib: int, needs: dict[str, int | None], spare: str, enlarge: str) -> Finding:
     total = sum(size or 0 for size in needs.values())
     parts = ", ".join(f"{what} {show_bytes(size)}" for what, size in needs.items() if size)
     detail = f"A node needs {show_bytes(total)} of its {gib} GiB" + (f": {parts}." if parts else ".")

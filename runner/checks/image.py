@@ -1,12 +1,14 @@
 """Whether the nodes can pull the job's image and run in it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..contract.system.threads import in_parallel
 from ..errors import RankyardError
 from ..images.contents import architecture_fault, content_faults
 from ..images.engine import local_image
-from ..images.registry import Unreadable, open_repository
+from ..images.registry import Repository, Unreadable, open_repository
 from ..images.resolve import NOT_PUSHED_YET, plan_for_batch
 from ..jobs.job import PROJECT_IMAGE, Job
 from ..outputs import PoolOutputs
@@ -22,6 +24,10 @@ _RESTORE = "Push it again: `pulumi up --stack STACK --replace URN`. `pulumi stac
 class ImageSize:
     packed: int
     unpacked: int
+
+    @classmethod
+    def of(cls, repository: Repository, layers: Sequence[Any]) -> "ImageSize":
+        return cls(sum(each["size"] for each in layers), sum(in_parallel(repository.unpacked_bytes, layers)))
 
 
 def check_image(job: Job, target: Target, pool: PoolOutputs) -> tuple[Finding, ImageSize | None]:
@@ -41,9 +47,7 @@ def check_image(job: Job, target: Target, pool: PoolOutputs) -> tuple[Finding, I
     if not (remote := repository.image(repository.name.version, pool.node.architecture)):
         restore = "Check its name and tag, or push it." if job.image else _RESTORE
         return Finding(_NAME, "fail", f"{name} is not in its registry, so nodes cannot pull it.", restore), None
-    size = ImageSize(
-        sum(each["size"] for each in remote.layers), sum(in_parallel(repository.unpacked_bytes, remote.layers))
-    )
+    size = ImageSize.of(repository, remote.layers)
     if fault := architecture_fault(name, remote.architectures, pool.node):
         return Finding.refusal(_NAME, fault), size if remote.layers else None
     copy = local_image(remote.pinned_name)

@@ -1,11 +1,11 @@
-"""Whether a pool's nodes have a way out of their subnet, to ECS, ECR, CloudWatch Logs and S3."""
+"""Whether a pool's nodes have a way out of their subnet, to the services that the stack uses."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from ..base.aws import Aws
-from ..base.routes import ANYWHERE, SERVICES, route_fault
-from ..outputs import PoolOutputs
+from ..base.routes import ANYWHERE, needed_endpoints, route_fault
+from ..outputs import PoolOutputs, StackOutputs
 from .findings import Finding
 
 _NAME = "Route out"
@@ -19,7 +19,9 @@ def describe(aws: Aws, operation: str, key: str, where: str, values: list[str]) 
     return aws.pages("ec2", operation, key, **{argument: [{"Name": where, "Values": values}]})
 
 
-def check_routes(aws: Aws, pool: PoolOutputs) -> Iterator[Finding]:
+def check_routes(aws: Aws, stack: StackOutputs, pool: PoolOutputs) -> Iterator[Finding]:
+    queues = any(service.queue_url for service in stack.all_services.values())
+    needed = needed_endpoints(queues=queues, shells=bool(pool.shell_policy_arn))
     if not pool.subnet_ids:
         yield Finding(
             _NAME, "unknown", "The stack's outputs name no subnet.", "Run `pulumi up --stack STACK` to renew them."
@@ -29,17 +31,17 @@ def check_routes(aws: Aws, pool: PoolOutputs) -> Iterator[Finding]:
             yield Finding(_NAME, "fail", f"The subnet {subnet_id} no longer exists.", _RESTORE)
             continue
         tables = describe(aws, "describe_route_tables", "RouteTables", "vpc-id", [subnets[0]["VpcId"]])
-        yield from _check_subnet(aws, subnets[0], tables)
+        yield from _check_subnet(aws, subnets[0], tables, needed)
         yield from _check_acl(aws, subnet_id)
 
 
-def _check_subnet(aws: Aws, subnet: Record, tables: list[Record]) -> Iterator[Finding]:
+def _check_subnet(aws: Aws, subnet: Record, tables: list[Record], needed: list[str]) -> Iterator[Finding]:
     subnet_id = subnet["SubnetId"]
     table = _table_of(subnet_id, tables)
     route = _default_route(table)
     target = _target(route)
     served = _services_with_endpoints(aws, subnet["VpcId"], table)
-    missing = [service for service in SERVICES if service not in served]
+    missing = [service for service in needed if service not in served]
     remedy = (
         f"Route {ANYWHERE} in {table.get('RouteTableId', 'its route table')} to a NAT gateway in a public subnet, "
         f"or add VPC endpoints for {', '.join(missing)}. {_RESTORE}"
@@ -52,7 +54,7 @@ def _check_subnet(aws: Aws, subnet: Record, tables: list[Record]) -> Iterator[Fi
         fault = route_fault(subnet_id, target if route else None)
 
     if not missing:
-        yield Finding(_NAME, "pass", f"{subnet_id} has VPC endpoints for {', '.join(SERVICES)}.")
+        yield Finding(_NAME, "pass", f"{subnet_id} has VPC endpoints for {', '.join(needed)}.")
     elif fault:
         yield Finding(_NAME, "fail", f"{fault}, so nodes cannot pull the image or reach AWS.", remedy)
     elif not target.startswith("nat-"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from ..backends.batch.planning import fit
 from ..backends.batch.planning.account import AccountFacts, account_problems
@@ -24,16 +25,20 @@ from .firewall import check_security_groups
 from .image import ImageSize, check_image
 from .plan_state import check_account_plan
 from .routes import check_routes
-from .service import check_alerts, check_service
+from .service import check_alerts, check_service, check_service_disk
 
 _Check = Callable[[], Finding | Iterable[Finding]]
 
 
 def check_stack(job: Job, target: Target, stack: StackOutputs) -> dict[str, list[Finding]]:
     """The findings, by section. A stack that has only a service has no job to check."""
-    checks = _job_checks(job, target, stack) if stack.pools or not stack.service else {}
-    if stack.service:
-        checks["Service"] = {"Tasks": lambda: check_service(DeployedService.of(target))}
+    checks = _job_checks(job, target, stack) if stack.pools or not stack.all_services else {}
+    for name in stack.all_services:
+        service = DeployedService.of(target, name)
+        checks["Service" if stack.service else f"Service {name}"] = {
+            "Tasks": partial(check_service, service),
+            "Disk": partial(check_service_disk, service),
+        }
     if controller := stack.controller:
         checks["Controller"] = {"Controller": lambda: check_controller(target.aws, controller, stack.log_group)}
     if topic := stack.alerts_topic_arn:
@@ -61,7 +66,7 @@ def _job_checks(job: Job, target: Target, stack: StackOutputs) -> dict[str, dict
             "vCPU quota": lambda: capacity.check_quota(aws, pool, job.min_nodes or job.nodes),
         },
         "Network": {
-            "Route out": lambda: check_routes(aws, pool),
+            "Route out": lambda: check_routes(aws, stack, pool),
             "Node to node": lambda: check_security_groups(aws, pool),
         },
         "Job": {"Disk": lambda: _check_job(job, target, stack)},

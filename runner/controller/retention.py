@@ -12,6 +12,7 @@ from ..contract.control.retention import (
     Use,
     blobs_of_run,
     delete_files,
+    services_of,
     spare_checkpoint_files,
     stacks_in,
     uses_by_run,
@@ -49,9 +50,9 @@ def handle(event: object, context: object) -> None:
 
 def expire(plan: RetentionPlan, bucket: S3Store, now: float) -> None:
     stacks = stacks_in(bucket)
-    for stack in stacks:
-        results = (stack.get("service") or {}).get("resultsPrefix")
-        if plan.results and results and f"{stack['project']}/{stack['stack']}" == plan.stack:
+    ours = [stack for stack in stacks if f"{stack['project']}/{stack['stack']}" == plan.stack]
+    for results in (service.get("resultsPrefix") for stack in ours for service in services_of(stack)):
+        if plan.results and results:
             _delete_results(bucket, results.removeprefix(f"s3://{plan.bucket}/"), now - plan.results)
     if not (plan.runs or plan.checkpoints or plan.blobs or plan.prepared):
         return

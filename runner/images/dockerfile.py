@@ -6,13 +6,15 @@ import posixpath
 import re
 import string
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 
 @dataclass
 class Copy:
     sources: list[str]
     destination: str
-    read_later: bool = False  # A later step of the build may read these files.
+    read_later: bool = False  # A later step of the build may read these files, or a variable leads to them.
+    is_in_workdir: bool = False  # They go where the image's program runs, as the project's own code does.
 
 
 @dataclass
@@ -55,7 +57,7 @@ def _bind_mounts(flags: list[str]) -> list[Copy]:
 def parse_stages(text: str) -> list[Stage]:
     stages: list[Stage] = []
     defaults: dict[str, str] = {}
-    folder = "/"
+    folder, variables = "/", ""
     for keyword, rest in _instructions(text):
         flags, words = _split(rest)
         if not words:
@@ -74,6 +76,8 @@ def parse_stages(text: str) -> list[Stage]:
                 defaults |= {name: value.strip("\"'") for name, value in named.items()}
         elif not stages:
             continue
+        elif keyword == "ENV":
+            variables += f" {rest}"
         elif keyword == "WORKDIR":
             folder = posixpath.join(folder, words[0])
         elif keyword in ("COPY", "ADD") and not any(flag.startswith("--from=") for flag in flags):
@@ -83,6 +87,11 @@ def parse_stages(text: str) -> list[Stage]:
             stages[-1].copies += _bind_mounts(flags)
             for copy in stages[-1].copies:
                 copy.read_later = True
+    paths = [PurePosixPath(path) for path in re.findall(r"""(?<=[\s=:"'])/[^\s:"']+""", variables)]
+    for copy in stages[-1].copies if stages else ():
+        place = PurePosixPath(copy.destination)
+        copy.is_in_workdir = folder != "/" and place.is_relative_to(posixpath.normpath(folder))
+        copy.read_later |= any(path.is_relative_to(place) for path in paths) and not copy.is_in_workdir
     return stages
 
 

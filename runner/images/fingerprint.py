@@ -64,14 +64,15 @@ def _input_patterns(copy: Copy, command: Sequence[str]) -> list[str]:
     """The sources of a COPY that the image depends on.
 
     A copy of the program is not among them, since newer code travels with the run, unless a later step of the build
-    or the job's command uses that copy.
+    or the job's command uses that copy. A Python file that goes anywhere but the working folder is a library.
     """
     patterns = _sources(copy)
     has_variable = any("$" in source for source in copy.sources)
     if has_variable or copy.read_later or any(copy.destination in word for word in command):
         return patterns
     is_installed = "-packages" in copy.destination or "bin" in copy.destination.split("/")
-    return [pattern for pattern in patterns if is_installed or not (pattern == "." or pattern.endswith(".py"))]
+    program = [each for each in patterns if each == "." or (each.endswith(".py") and copy.is_in_workdir)]
+    return [pattern for pattern in patterns if is_installed or pattern not in program]
 
 
 def ignored_by_docker(context: Path, dockerfile: Path) -> GitIgnoreSpec:

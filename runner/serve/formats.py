@@ -1,6 +1,8 @@
 """The formats of requests and results, which are the same over HTTP and through the queue."""
 
+import contextlib
 import json
+import re
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -9,6 +11,7 @@ RESULT_FORMAT = 1
 MAX_BODY_BYTES = 1024**2  # The size of the largest SQS message.
 MAX_INPUTS = 256
 MAX_TAGGED_TOKENS = MAX_INPUTS * 512  # A text to tag is never cut. This is as much work as any other request can be.
+_ID = "[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 
 Prediction = dict[str, Any]
 
@@ -51,9 +54,7 @@ class PredictRequest(StrictBody):
     )
     threshold: float | None = Field(None, ge=0, le=1, description="For multilabel: the score that chooses a label.")
     truncate: bool = Field(True, description="Cut a text that is longer than the model reads. Else it is refused.")
-    id: str | None = Field(
-        None, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$", description="Returned as it is. It names a queued result."
-    )
+    id: str | None = Field(None, pattern=f"^{_ID}$", description="Returned as it is. It names a queued result.")
 
     @property
     def characters(self) -> int:
@@ -81,3 +82,15 @@ def parse_body(kind: type[Body], body: bytes, example: str) -> Body:
 def result_json(request_id: str | None, model: str, task: str, predictions: list[Prediction]) -> bytes:
     result = {"format": RESULT_FORMAT, "id": request_id, "model": model, "task": task, "predictions": predictions}
     return json.dumps(result, separators=(",", ":")).encode()
+
+
+def id_in(body: bytes) -> str | None:
+    """The id of a request that is faulty in some other way."""
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        if found := re.fullmatch(_ID, json.loads(body)["id"]):
+            return found[0]
+    return None
+
+
+def error_json(request_id: str, error: str) -> bytes:
+    return json.dumps({"format": RESULT_FORMAT, "id": request_id, "error": error}, separators=(",", ":")).encode()

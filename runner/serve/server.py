@@ -10,6 +10,7 @@ import threading
 import uvicorn
 from fastapi import FastAPI
 
+from ..contract.serving import TOKEN_VARIABLE
 from ..errors import RankyardError
 from .batching import Batcher
 from .connections import TimedProtocol
@@ -39,8 +40,8 @@ def serve(
     """
     logging.basicConfig(format="%(message)s")
     logging.getLogger(__package__).setLevel(logging.INFO)
+    app = create_app(_token())
     listener = _listen(host, port)
-    app = create_app()
     web = web_server(app)
     # Off the main thread, uvicorn leaves signals to us, and answers health checks while the model loads.
     web_thread = threading.Thread(target=web.run, args=([listener],), name="web", daemon=True)
@@ -73,6 +74,13 @@ def serve(
     batcher.close()
     if batcher.broken:
         raise RankyardError("The model now fails on every request, as after a GPU fault. Start the server again.")
+
+
+def _token() -> str | None:
+    token = os.environ.get(TOKEN_VARIABLE)
+    if token is not None and not token.strip():
+        raise RankyardError(f"${TOKEN_VARIABLE} is empty, which would admit anyone. Give it a value, or unset it.")
+    return token and token.strip()  # A secret that was read from a file ends in a newline.
 
 
 def web_server(app: FastAPI) -> uvicorn.Server:

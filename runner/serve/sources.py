@@ -3,7 +3,6 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,13 @@ import boto3
 from botocore.exceptions import BotoCoreError, ClientError
 
 from ..bert.hub import download_model
-from ..bert.model_files import SMALL_FILES, WEIGHT_FILES
+from ..bert.model_files import SMALL_FILES, used_files
+from ..contract.records import decode
+from ..contract.run.layout import RECORD_NAME
+from ..contract.serving import ORIGIN, Origin
+from ..contract.storage.files import scan, sha256_of
 from ..contract.storage.transfers import transfer_config
+from ..contract.text import some_of
 from ..errors import RankyardError
 
 _SUBFOLDERS = sorted({name.rpartition("/")[0] + "/" for name in SMALL_FILES if "/" in name})
@@ -47,14 +51,20 @@ def fetched(model: str, s3: Any = None) -> Iterator[Path]:
 
 def _download(s3: Any, address: str, folder: Path) -> None:
     bucket, given = split_address(address)
-    for prefix in (given, f"{given}model/"):
+    places = [given, f"{given}model/"]
+    if RECORD_NAME in _file_names(s3, bucket, given):  # A run's own config.json may be its script's.
+        places.reverse()
+    for prefix in places:
         names = _file_names(s3, bucket, prefix)
         if "config.json" in names:
             for subfolder in _SUBFOLDERS:
                 names += [subfolder + name for name in _file_names(s3, bucket, prefix + subfolder)]
-            for name in _needed(names):
+            for name in used_files(names):
                 (folder / name).parent.mkdir(exist_ok=True)
                 s3.download_file(bucket, prefix + name, str(folder / name), Config=transfer_config())
+            if ORIGIN in names:
+                origin = s3.get_object(Bucket=bucket, Key=prefix + ORIGIN)["Body"].read()
+                _verify(folder, decode(Origin, origin, f"The {ORIGIN} of {address}"), address)
             return
     raise RankyardError(
         f"{address} holds no config.json, so it is not a model. Name a finished run, a checkpoint or a model's folder."
@@ -66,10 +76,9 @@ def _file_names(s3: Any, bucket: str, prefix: str) -> list[str]:
     return [item["Key"].removeprefix(prefix) for page in pages for item in page.get("Contents", [])]
 
 
-def _needed(names: list[str]) -> list[str]:
-    """The small files and one kind of weights. A checkpoint also holds the optimiser's state, which is larger."""
-    small = [name for name in names if name in SMALL_FILES]
-    for patterns in WEIGHT_FILES:
-        if weights := [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]:
-            return small + weights
-    return small
+def _verify(folder: Path, origin: Origin, address: str) -> None:
+    found = {name: sha256_of(folder / name) for name in scan(folder).files}
+    if changed := {name for name in {*found, *origin.files} if found.get(name) != origin.files.get(name)}:
+        raise RankyardError(
+            f"{address} is not as it was deployed: {some_of(changed)} changed. Run `rankyard service deploy` again."
+        )

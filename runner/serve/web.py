@@ -1,6 +1,7 @@
 """The HTTP side: GET /, POST /predict and POST /v1/embeddings."""
 
 import asyncio
+import hmac
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
@@ -16,10 +17,13 @@ BODY_SECONDS = 30
 _RETRY_HEADERS = {"Retry-After": "1"}
 
 
-def create_app() -> FastAPI:
-    """Create the web application, which answers 503 until `app.state.batcher` is set."""
+def create_app(token: str | None = None) -> FastAPI:
+    """Create the web application, which answers 503 until `app.state.batcher` is set.
+
+    With a token, a request must bear it. Only the health check need not, as a load balancer's cannot.
+    """
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers={HTTPException: _error_response})
-    app.state.batcher = None
+    app.state.batcher, app.state.token = None, token
     # Plain routes: the body is parsed as a queue message is, so there is nothing for FastAPI to inject.
     for prefix in ("", "/{prefix:path}"):  # A shared load balancer passes on the path that its rule matched.
         app.add_route(f"{prefix}/", _health, ["GET"])
@@ -30,7 +34,14 @@ def create_app() -> FastAPI:
 
 async def _health(request: Request) -> Response:
     model = _ready(request).model
-    return JSONResponse({"model": model.name, "task": model.task})
+    return JSONResponse({"model": model.name, "task": model.task} if _is_admitted(request) else {})
+
+
+def _is_admitted(request: Request) -> bool:
+    if (token := request.app.state.token) is None:
+        return True
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode("latin-1"), token.encode())
 
 
 async def _predict(request: Request) -> Response:
@@ -96,6 +107,9 @@ async def _answer(request: Request, parsed: PredictRequest) -> list[Prediction]:
 
 
 async def _read_body(request: Request) -> bytes:
+    if not _is_admitted(request):
+        headers = {"WWW-Authenticate": "Bearer", "Connection": "close"}
+        raise HTTPException(401, "This server needs its token, in the header Authorization: Bearer TOKEN.", headers)
     too_large = f"The body is over {MAX_BODY_BYTES} bytes. Split it into several requests."
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise HTTPException(413, too_large)

@@ -14,7 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from ..errors import RankyardError
 from .batching import Batcher
-from .formats import BadRequest, parse_request, result_json
+from .formats import BadRequest, error_json, id_in, parse_request, result_json
 from .sources import split_address
 
 log = logging.getLogger(__name__)
@@ -108,19 +108,25 @@ class Worker:
 
     def _handle(self, message: Any) -> None:
         """Answer one message. If that fails, SQS delivers it again, and finally moves it to the dead-letter queue."""
-        model = self._batcher.model
         try:
-            request = parse_request(message["Body"].encode())
-            name = request.id or message["MessageId"]
-            predictions = self._batcher.submit(request).result()
+            name, result = self._result_of(message)
             self._strike_off(message, self._unanswered)
-            result = result_json(name, model.name, model.task, predictions)
             key = f"{self._prefix}{name}.json"
             self._s3.put_object(Bucket=self._bucket, Key=key, Body=result, ContentType="application/json")
             self._sqs.delete_message(QueueUrl=self._queue_url, ReceiptHandle=message["ReceiptHandle"])
-        except BadRequest as error:
-            log.warning("Message %s is not a valid request: %a", message["MessageId"], str(error))
         except Exception as error:
             log.error("Message %s stays on the queue: %s", message["MessageId"], error)
         finally:
             self._strike_off(message, self._unanswered, self._in_hand)
+
+    def _result_of(self, message: Any) -> tuple[str, bytes]:
+        """Its name and its content. A request that no retry would help has an error as its result."""
+        model, body = self._batcher.model, message["Body"].encode()
+        try:
+            request = parse_request(body)
+            name = request.id or message["MessageId"]
+            return name, result_json(name, model.name, model.task, self._batcher.submit(request).result())
+        except BadRequest as error:
+            log.warning("Message %s is not a valid request: %a", message["MessageId"], str(error))
+            name = id_in(body) or message["MessageId"]
+            return name, error_json(name, str(error))

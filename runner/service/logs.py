@@ -25,7 +25,7 @@ def service_lines(service: DeployedService, since_seconds: float, *, follow: boo
     while True:
         asked_at = int(aws_time() * 1000)
         for page in pages.paginate(
-            logGroupName=service.stack.log_group, logStreamNamePrefix="service/", startTime=start
+            logGroupName=service.stack.log_group, logStreamNamePrefix=f"{service.outputs.key}/", startTime=start
         ):
             for event in page["events"]:
                 if event["eventId"] not in seen:

@@ -1,6 +1,7 @@
 """Sends the service a request, by HTTP or by its queue, and sends dead letters round again."""
 
 import json
+import os
 import time
 import urllib.error
 import urllib.request
@@ -8,8 +9,10 @@ import uuid
 from typing import Any
 
 from ..base.terminal import say
+from ..contract.serving import TOKEN_VARIABLE
 from ..contract.storage.stores import S3Store
 from ..errors import RankyardError
+from ..outputs import NO_MODEL
 from .handle import DeployedService
 from .status import queue_depth
 
@@ -22,6 +25,8 @@ def ask(service: DeployedService, request: dict[str, Any], via: str | None, seco
     ways = [way for way, address in (("queue", outputs.queue_url), ("http", outputs.url)) if address]
     if not ways:
         raise RankyardError("The service takes no requests. Give it `queue: {}` or `loadBalancer: {}`.")
+    if outputs.version and outputs.version.model == NO_MODEL:
+        raise RankyardError("The service has no model yet. Give it one with `rankyard service deploy MODEL`.")
     if via not in (None, *ways):
         raise RankyardError(f"--via is {via}, but this service is reached by {' or '.join(ways)}.")
     if (via or ways[0]) == "http":
@@ -32,15 +37,21 @@ def ask(service: DeployedService, request: dict[str, Any], via: str | None, seco
 def _by_http(url: str, request: dict[str, Any], seconds: float, *, has_queue: bool) -> Any:
     say(f"Sending it to {url}.")
     sent = urllib.request.Request(url, json.dumps(request).encode(), {"Content-Type": "application/json"})
+    if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+        sent.add_unredirected_header("Authorization", f"Bearer {token}")
     try:
         with urllib.request.urlopen(sent, timeout=seconds) as reply:
             return json.load(reply)
     except urllib.error.HTTPError as error:
         said = error.read(1000).decode(errors="replace").strip()
         advice = "" if error.code in (400, 413, 422) else " See `rankyard service status`."
+        if error.code == 401:
+            advice = f" Set ${TOKEN_VARIABLE} to it."
         raise RankyardError(f"The service answered {error.code}: {said}{advice}") from None
     except ValueError:
-        raise RankyardError(f"{url} did not answer with JSON, so it is not rankyard's server.") from None
+        raise RankyardError(
+            f"{url} did not answer with JSON, so it wants a sign-in, or is not rankyard's server."
+        ) from None
     except OSError as error:
         or_queue = ", or pass --via queue" if has_queue else ""
         raise RankyardError(
@@ -62,10 +73,13 @@ def _by_queue(service: DeployedService, request: dict[str, Any], seconds: float)
         if time.monotonic() > deadline:
             raise RankyardError(
                 f"There is no result after {seconds:g} s. The request stays queued. `rankyard service status` shows "
-                "whether a task runs, and `rankyard service logs` whether it refused the request."
+                "whether a task runs."
             )
         time.sleep(_POLL_SECONDS)
-    return json.loads(content)
+    result = json.loads(content)
+    if isinstance(result, dict) and "error" in result:
+        raise RankyardError(f"The service refused the request: {result['error']}")
+    return result
 
 
 def redrive(service: DeployedService) -> int:

@@ -37,10 +37,12 @@ class ServiceStatus:
     in_flight: int | None = None
     dead_letters: int | None = None
     causes: list[str] = field(default_factory=list)
+    is_checked: bool = True  # Whether anything tells when a task has loaded. Your own program may have no check.
 
     @property
     def ready(self) -> int:
-        return sum(task.state == "running" and task.health in ("healthy", "unknown") for task in self.tasks)
+        good = ("healthy",) if self.is_checked else ("healthy", "unknown")
+        return sum(task.state == "running" and task.health in good for task in self.tasks)
 
     @property
     def is_healthy(self) -> bool:
@@ -76,6 +78,7 @@ def service_status(service: DeployedService) -> ServiceStatus:
         wanted=described["desiredCount"],
         running=described["runningCount"],
         rollout=rollout,
+        is_checked=bool(outputs.target_group_arn or (version and version.model)),
     )
     health = _target_health(service)
     status.tasks = [_task(task, health, described["taskDefinition"]) for task in _tasks(service, "RUNNING")]
@@ -156,7 +159,8 @@ def _why_it_stopped(service: DeployedService, task: Any) -> str:
 
 
 def _last_line(service: DeployedService, task: Any, container: Any) -> str | None:
-    request = {"logGroupName": service.stack.log_group, "logStreamName": f"service/{container['name']}/{_id_of(task)}"}
+    stream = f"{service.outputs.key}/{container['name']}/{_id_of(task)}"
+    request = {"logGroupName": service.stack.log_group, "logStreamName": stream}
     for _ in range(_MOST_EMPTY_PAGES):
         try:
             reply = service.aws.client("logs").get_log_events(**request, startFromHead=False, limit=1)

@@ -11,7 +11,18 @@ from .changes import Change
 from .idle_cost import Cost
 from .listing import StackSummary, list_stacks
 from .scaffold import init_project, update_project
+from .service_versions import deploy_model
 from .stack import Stack
 from .state import Kept
 
-__all__ = ["Change", "Cost", "Kept", "Stack", "StackSummary", "init_project", "list_stacks", "update_project"]
+__all__ = [
+    "Change",
+    "Cost",
+    "Kept",
+    "Stack",
+    "StackSummary",
+    "deploy_model",
+    "init_project",
+    "list_stacks",
+    "update_project",
+]

@@ -6,6 +6,7 @@ from typing import Any
 
 from pulumi.automation import DiagnosticEvent, EngineEvent, StepEventMetadata
 
+from .idle_cost import NAME
 from .urns import Urn
 
 _DOING = {"create": "creating", "update": "updating", "replace": "replacing", "delete": "deleting", "keep": "keeping"}
@@ -50,6 +51,7 @@ class EventRecorder:
         self.changes: list[Change] = []
         self.errors: list[str] = []
         self.planned: list[tuple[str, Mapping[str, Any]]] = []  # The type and inputs of all that the program has.
+        self.finished: list[StepEventMetadata] = []
         self._warnings: set[str] = set()
         self._progress = progress
         self._planning = planning
@@ -64,13 +66,14 @@ class EventRecorder:
 
     def _on_step_start(self, step: StepEventMetadata) -> None:
         if step.new and step.op.value in ("same", "create", "update", "replace"):
-            self.planned.append((step.type, step.new.inputs or {}))
+            self.planned.append((step.type, {**(step.new.inputs or {}), NAME: Urn.parse(step.urn).name}))
         if change := _change(step):
             self.changes.append(change)
             if not self._planning:
                 self._progress(f"{_DOING[change.operation]} {change.resource}")
 
     def _on_step_end(self, step: StepEventMetadata) -> None:
+        self.finished.append(step)
         if self._planning:
             return
         if change := _change(step):

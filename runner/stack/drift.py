@@ -1,27 +1,25 @@
 """What a refresh found to differ on AWS from what was deployed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from pulumi.automation import StepEventMetadata
+
 from .changes import Change
-from .state import State
 
-_SET_BY_AWS = ("desiredCount", "desiredCapacity")  # Scaling moves these.
+_SET_BY_AWS = ("desiredCount", "desiredCapacity", "minCapacity", "maxCapacity")  # Scaling moves these.
 
 
-def drift(before: State, after: State) -> list[Change]:
-    now = {resource["urn"]: resource for resource in after.resources}
+def drift(steps: Sequence[StepEventMetadata]) -> list[Change]:
     found = []
-    for resource in before.resources:
-        if not resource.get("custom") or resource["type"].startswith(("pulumi:", "docker:")):
+    for step in steps:
+        if not (step.old and step.old.custom) or step.type.startswith(("pulumi:", "docker:")):
             continue
-        if resource["urn"] not in now:
-            found.append(Change("delete", resource["urn"]))
-        elif paths := list(
-            _changed(resource.get("inputs"), resource.get("outputs"), now[resource["urn"]].get("outputs"))
-        ):
-            found.append(Change("update", resource["urn"], tuple(paths)))
-    return found
+        if step.new is None or step.op.value == "delete":
+            found.append(Change("delete", step.urn))
+        elif paths := list(_changed(step.old.inputs, step.old.outputs, step.new.outputs)):
+            found.append(Change("update", step.urn, tuple(paths)))
+    return sorted(found, key=lambda change: change.urn)
 
 
 def _changed(inputs: Any, before: Any, after: Any, prefix: str = "") -> Iterator[str]:

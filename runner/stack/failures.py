@@ -45,6 +45,9 @@ _KNOWN_FAILURES = {
     r"ImageTagAlreadyExists|cannot be overwritten because the (repository|tag) is immutable": (
         "The repository's tags are immutable, and it has this image's tag already. Set another with image.tag."
     ),
+    r"(?i:because it is protected|marked for protection)": (
+        "Stack {stack} is protected, and this would delete what it guards. To go on, first deploy protect: false."
+    ),
     r"Cannot connect to the Docker daemon|failed to connect to any docker daemon": (
         "The stack builds images, but Docker does not answer. Start it, or name ready images with image.name."
     ),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+NAME = "__name"  # Among the inputs, the resource's own name. A service and its scaling target have the same.
 Planned = Sequence[tuple[str, Mapping[str, Any]]]  # Each resource's type and inputs.
 _HOURS = 730
 # List prices in us-east-1, in dollars a month.
@@ -13,9 +14,12 @@ _EACH = {
     "LoadBalancer": ("load balancer", 0.0225 * _HOURS),
     "MetricAlarm": ("alarm", 0.1),
     "Function": ("function of the controller", 0.3),
+    "Dashboard": ("dashboard, unless it is one of the account's first three", 3),
+    "Key": ("KMS key", 1),
     "Cluster": ("cluster's Container Insights, at about 13 metrics", 13 * 0.3),
     "Service": ("service's Container Insights, at about 25 metrics", 25 * 0.3),
 }
+_ENDPOINT_IN_A_ZONE = 0.01 * _HOURS
 _EACH_GIB = {"gp3": 0.08, "gp2": 0.1, "io1": 0.125, "io2": 0.125}
 
 
@@ -40,6 +44,9 @@ def idle_cost(
     for kind, (what, dollars) in _EACH.items():
         if count := sum(each == kind for each, _ in ours):
             costs.append(Cost(f"{count} x {what}", count * dollars))
+    if endpoints := [inputs for _, inputs in ours if inputs.get("vpcEndpointType") == "Interface"]:
+        zones = [len(ids) if isinstance(ids := each.get("subnetIds"), list) else 2 for each in endpoints]
+        costs.append(Cost(f"{len(zones)} x VPC endpoint, in {max(zones)} zones", sum(zones) * _ENDPOINT_IN_A_ZONE))
     return [*costs, *_warm_costs(ours, price_per_hour, vcpus_of), *_fleet_costs(ours, price_per_hour)]
 
 
@@ -61,8 +68,9 @@ def _fleet_costs(planned: Planned, price_per_hour: Callable[[str], float | None]
         return sum(int(inputs.get(key) or 0) for each, inputs in planned if each == kind)
 
     # With scaling, the count in the state is today's and not the idle one.
-    has_scaling = any(kind == "Target" for kind, _ in planned)
-    tasks = total("Target", "minCapacity") if has_scaling else total("Service", "desiredCount")
+    counts = {inputs.get(NAME): inputs.get("desiredCount") for kind, inputs in planned if kind == "Service"}
+    counts |= {inputs.get(NAME): inputs.get("minCapacity") for kind, inputs in planned if kind == "Target"}
+    tasks = sum(int(each or 0) for each in counts.values())
     count = min(max(total("Group", "minSize"), tasks), total("Group", "maxSize"))
     templates = [inputs for kind, inputs in planned if kind == "LaunchTemplate" and inputs.get("instanceType")]
     if not count or not templates:

@@ -1,11 +1,14 @@
 """The things in Batch that Pulumi does not manage: jobs that a change would kill, and derived job definitions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ..base.aws import Aws
+from ..contract.control.dependencies import stored_outcome
+from ..contract.control.plan import OF_A_SWEEP, ControlPlan
+from ..contract.storage.stores import S3Store
 from ..errors import RankyardError
 from .changes import Change
-from .state import Queue, State
+from .state import Controller, Queue, State
 from .urns import Urn
 
 _STARTED = ("STARTING", "RUNNING")
@@ -13,6 +16,34 @@ _UNFINISHED = ("SUBMITTED", "PENDING", "RUNNABLE", *_STARTED)
 _SHARED_BY_POOLS = {"Network", "Storage", "Registry", "SharedFolder"}
 # Batch replaces the instances for any other change to a compute environment.
 _SCALING_ONLY = ("computeResources.maxVcpus", "computeResources.minVcpus", "tags", "updatePolicy")
+
+
+def jobs_at_risk(state: State, changes: Sequence[Change] | None, profile: str | None) -> list[str]:
+    """A line for each job or run that the changes would kill or strand. None stands for a destroy."""
+    risks = {each: _UNFINISHED if changes is None else states_at_risk(each, changes, state) for each in state.queues()}
+    jobs = [line for queue, states in risks.items() for line in jobs_in(queue, profile, states)]
+    if not (controller := state.controller()):
+        return jobs
+    is_going = changes is None or any((each.urn, each.operation) == (controller.urn, "delete") for each in changes)
+    lost = {queue.name for queue, states in risks.items() if is_going or states == _UNFINISHED}
+    held = _held_runs(controller, lost, profile) if lost else []
+    return jobs + [f"{run} (held by the controller)" for run in held if not any(job.startswith(run) for job in jobs)]
+
+
+def _held_runs(controller: Controller, queues: Collection[str], profile: str | None) -> list[str]:
+    """The unfinished runs that may yet use one of these queues. Batch does not know of one that waits its turn."""
+    s3 = Aws(profile, controller.region).client("s3")
+    folder = S3Store(controller.plans, s3)
+    try:
+        contents = [folder.read(name) for name in folder.list() if not name.endswith(OF_A_SWEEP)]
+    except s3.exceptions.NoSuchBucket:  # Someone deleted it by hand.
+        return []
+    return [
+        plan.run_id
+        for plan in map(ControlPlan.from_json, filter(None, contents))
+        if any(pool.request.get("jobQueue") in queues for pool in plan.pools)
+        and not stored_outcome(S3Store(plan.store, s3))
+    ]
 
 
 def states_at_risk(queue: Queue, changes: Sequence[Change], state: State) -> tuple[str, ...]:
@@ -48,12 +79,11 @@ def jobs_in(queue: Queue, profile: str | None, states: Sequence[str] = _UNFINISH
         )
     if not aws.pages("batch", "describe_job_queues", "jobQueues", jobQueues=[queue.arn]):
         return []  # Someone deleted it by hand.
-    queue_name = queue.arn.rpartition("/")[2]
     lines = {}
     # States come in the order in which a job passes them, so one that moves meanwhile is seen twice, and never missed.
     for state in states:
         for job in aws.pages("batch", "list_jobs", "jobSummaryList", jobQueue=queue.arn, jobStatus=state):
-            lines[job["jobId"]] = f"{job['jobName']} ({state}, in {queue_name})"
+            lines[job["jobId"]] = f"{job['jobName']} ({state}, in {queue.name})"
     return list(lines.values())
 
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from .project import configured_stacks, find_project
+from ..base.stack_files import ProjectFiles
+from .project import find_project
 from .workspace import explaining_errors, open_workspace
 
 
@@ -36,7 +37,7 @@ def list_stacks(folder: str | Path | None = None) -> list[StackSummary]:
         RankyardError: There is no project, or the Pulumi CLI is missing or fails.
     """
     project = find_project(folder)
-    stacks = {name: StackSummary(name, 0, None) for name in configured_stacks(project)}
+    stacks = {name: StackSummary(name, 0, None) for name in ProjectFiles(project).stacks()}
     with explaining_errors("NAME", project):
         for found in open_workspace(project, None).list_stacks():
             stacks[found.name] = StackSummary(found.name, found.resource_count or 0, found.last_update)

@@ -24,6 +24,6 @@ def refuse_anothers(aws: Aws, project: str, stack: str) -> None:
         return
     raise RankyardError(
         f"This account already has a stack {stack} of this project in {aws.region}, deployed from "
-        "another Pulumi state. To share it, `pulumi login` to that state. For one of your own, copy its file to "
-        f"another name. If it is gone, delete the SSM parameter {parameter}."
+        "another Pulumi state. To share it, `pulumi login` to that state. For one of your own, run `rankyard stack "
+        f"create NAME --like {stack}`. If it is gone, delete the SSM parameter {parameter}."
     )

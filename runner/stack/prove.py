@@ -19,6 +19,7 @@ from typing import Any
 import yaml
 
 from ..base.aws import Aws
+from ..base.stack_files import merged
 from ..base.terminal import say
 from ..base.units import show_seconds
 from ..contract.run.layout import SUMMARY
@@ -44,7 +45,7 @@ def prove(
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise RankyardError(f"{folder} is not an empty folder. Name a new one with --dir.")
     own = {"deleteData": True, "pools": {_STACK: {"instanceType": instance_type, "maxNodes": 2}}}
-    wanted = _merged(own, _read_settings(settings) if settings else {})
+    wanted = merged(own, _read_settings(settings) if settings else {})
     if not shutil.which("pulumi"):
         raise RankyardError(NO_CLI)
     require_docker("Building the stack's image")
@@ -79,12 +80,6 @@ def _read_settings(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict) or any(":" in str(key) or key == "config" for key in values):
         raise RankyardError(f"{path} must hold a stack's keys with no prefix, like `permissionsBoundary: ARN`.")
     return values
-
-
-def _merged(ours: Any, theirs: Any) -> Any:
-    if not (isinstance(ours, dict) and isinstance(theirs, dict)):
-        return theirs
-    return ours | {key: _merged(ours.get(key), value) for key, value in theirs.items()}
 
 
 class _Proof:

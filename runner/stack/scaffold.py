@@ -9,9 +9,10 @@ from pathlib import Path
 
 import yaml
 
+from ..base.stack_files import ProjectFiles
 from ..errors import RankyardError
 from .origin import requirement_files
-from .project import REQUIREMENTS, REQUIREMENTS_APART, find_project, project_name
+from .project import REQUIREMENTS, REQUIREMENTS_APART, find_project
 
 _TEMPLATE = Path(__file__).parent / "template"
 _SCHEMA = "stack.schema.json"
@@ -52,8 +53,7 @@ def init_project(
             f"The project's name is {name!r}, but it must be up to 60 letters, digits and _.-, "
             "and not aws, docker or pulumi. Pass another with --name."
         )
-    if region and not re.fullmatch(r"[a-z]+(-[a-z]+)+-\d+", region):
-        raise RankyardError(f"The region is {region!r}, but a region is named like us-east-1. Pass one with --region.")
+    require_region(region)
 
     files = {"Pulumi.yaml": _project_file(name), **_generated(name, folder)}
     for template in sorted(_TEMPLATE.glob("Pulumi.*.yaml")):
@@ -67,6 +67,11 @@ def init_project(
     if taken and not force:
         raise RankyardError(f"{folder} already has {', '.join(taken)}. Choose another folder, or pass --force.")
     return _write(folder, files, name)
+
+
+def require_region(region: str | None) -> None:
+    if region and not re.fullmatch(r"[a-z]+(-[a-z]+)+-\d+", region):
+        raise RankyardError(f"The region is {region!r}, but a region is named like us-east-1. Pass one with --region.")
 
 
 def update_project(folder: str | Path | None = None) -> list[Path]:
@@ -84,7 +89,7 @@ def update_project(folder: str | Path | None = None) -> list[Path]:
     project = find_project(folder)
     if (project / "runner/stack/template").is_dir():
         raise RankyardError(f"{project} is rankyard's own clone, which git renews. Name your project with --dir.")
-    name = project_name(project)
+    name = ProjectFiles(project).name
     files = _generated(name, project)
     program = project / "__main__.py"
     written = program.read_bytes().replace(b"\r\n", b"\n") if program.exists() else files["__main__.py"]
@@ -107,12 +112,12 @@ def _generated(name: str, folder: Path) -> dict[str, bytes]:
     """The files that follow rankyard's release."""
     return {
         "__main__.py": (_TEMPLATE / "main.py.txt").read_bytes(),
-        _SCHEMA: _schema(name),
+        _SCHEMA: stack_schema(name),
         **requirement_files(folder),
     }
 
 
-def _schema(name: str) -> bytes:
+def stack_schema(name: str) -> bytes:
     # In a process of its own, since the components rest on the runner and not the other way round.
     command = [sys.executable, "-P", "-m", "rankyard.components.config.schema", name]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout

@@ -1,53 +1,91 @@
-"""Gives the service another model, or the one before: by editing the stack's file, and running `up`."""
+"""Gives a service another model, or the one before: by editing the stack's file, and running `up`."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 
+from ..base.stack_files import ProjectFiles
 from ..base.terminal import say
 from ..bert.model_files import NOTES_KEY, require_known_head, task_of, tokenizer_fingerprint
 from ..bert.sentence_files import read_pooling
-from ..bert_jobs.models import resolve_model
+from ..bert_jobs.models import StoredModel, resolve_model
 from ..errors import RankyardError
-from ..outputs import StackOutputs
+from ..outputs import ServiceOutputs
 from ..service.handle import DeployedService
 from ..target import Target
 from .changes import Change
+from .promotion import promote
 from .stack import Stack
 
 Confirm = Callable[[list[Change]], object] | None
 
 
-def deploy_model(stack: Stack, name: str, task: str | None, confirm: Confirm) -> StackOutputs:
+def deploy_model(
+    stack: Stack,
+    model: str,
+    *,
+    source: Target | None = None,
+    service: str | None = None,
+    task: str | None = None,
+    confirm: Confirm = None,
+) -> ServiceOutputs:
+    """Copy a model into a stack's bucket, point the stack's file at the copy, and update the stack.
+
+    Args:
+        stack: The deployed stack that is to serve it.
+        model: A run, a checkpoint, a folder, an s3:// prefix or a name on the hub.
+        source: The stack that has the run, with the profile that reads it. Default: `stack`.
+        service: Which of the stack's `services`. Default: its only one.
+        task: `embed` serves any encoder's vectors. Default: the model's own task.
+        confirm: As for `Stack.up`.
+
+    Returns:
+        The service's outputs.
+
+    Raises:
+        RankyardError: The server could not serve the model, or the update fails. The file is then as it was.
+    """
     target = Target(outputs=stack.outputs(), profile=stack.aws_profile())
-    service = DeployedService.of(target)
-    changes = {"model": _servable(name, task, target, service.stack.bucket), "modelTask": task}
+    deployed = DeployedService.of(target, service)
+    if stack.get_config(f"{deployed.outputs.key}.command"):
+        raise RankyardError(f"{deployed.outputs.key}.command runs your own program, which takes no model. Remove it.")
+    stored = resolve_model(model, source or target)
+    _require_servable(stored, model, task)
+    other = source.stack_outputs if source else None
+    address = promote(stored, deployed.aws, deployed.stack.bucket, f"{other.project}/{other.stack}" if other else None)
+    changes = {"model": address, "modelTask": task}
     if task != "embed":
         changes["modelPooling"] = None
-    return _up_with(stack, changes, confirm)
+    return _up_with(stack, deployed, changes, confirm)
 
 
-def roll_back(stack: Stack, confirm: Confirm) -> StackOutputs:
-    service = DeployedService.of(Target(outputs=stack.outputs(), profile=stack.aws_profile())).outputs
-    now, before = service.version, service.previous_version
+def source_stack(
+    stack: Stack, name: str | None, profile: str | None, region: str | None, *, usual: str | None
+) -> Target:
+    """What --from names. A stack of the same project has its region, and perhaps its profile, in its file."""
+    project = ProjectFiles(stack.folder)
+    if name:
+        profile = profile or project.provider_setting(name, "aws:profile")
+        region = region or project.provider_setting(name, "aws:region")
+        name = f"{project.name}/{name}" if name in project.stacks() else name
+    return Target(stack=name, profile=profile or usual, region=region)
+
+
+def roll_back(stack: Stack, service_name: str | None, confirm: Confirm) -> ServiceOutputs:
+    service = DeployedService.of(Target(outputs=stack.outputs(), profile=stack.aws_profile()), service_name)
+    now, before = service.outputs.version, service.outputs.previous_version
     if not (now and before):
         raise RankyardError(
             "The stack knows of no earlier model or image. Name a model with `rankyard service deploy MODEL`."
         )
-    changes = {"model": before.model, "modelTask": before.model_task, "modelPooling": before.model_pooling}
+    model = f"{before.model}@{before.model_revision}" if before.model_revision else before.model
+    changes = {"model": model, "modelTask": before.model_task, "modelPooling": before.model_pooling}
     if before.image != now.image:
-        changes["image"] = before.image
-    return _up_with(stack, changes, confirm)
+        changes["pinnedImage"] = before.image
+    return _up_with(stack, service, changes, confirm)
 
 
-def _servable(name: str, task: str | None, target: Target, bucket: str) -> str:
-    """Refuse a model that the server would, and return it as `service.model` names it."""
-    model = resolve_model(name, target)
-    is_in_s3 = model.location.startswith("s3://")
-    if not is_in_s3 and not model.is_from_hub:
-        raise RankyardError(
-            f"{name} is on this machine, at {model.location}, where the service cannot read it. "
-            f"Copy it with `aws s3 sync`, and deploy that s3:// prefix."
-        )
+def _require_servable(model: StoredModel, name: str, task: str | None) -> None:
+    """Refuse a model that the server would."""
     if not model.config or not model.has_weights:
         raise RankyardError(f"{name} lacks a config.json or weights. Name a finished run, or a checkpoint.")
     if model.config.get(NOTES_KEY, {}).get("model_def"):
@@ -59,24 +97,15 @@ def _servable(name: str, task: str | None, target: Target, bucket: str) -> str:
         raise RankyardError(f"--task is {task}, but the model's is {task_of(model.read) or 'not named'}. Leave it out.")
     else:
         require_known_head(model.read)
-    if not is_in_s3:
-        return name
-    runs = f"s3://{bucket}/runs/"
-    return (
-        model.location.removeprefix(runs).rstrip("/").removesuffix("/model")
-        if model.location.startswith(runs)
-        else model.location
-    )
 
 
-def _up_with(stack: Stack, changes: Mapping[str, str | None], confirm: Confirm) -> StackOutputs:
+def _up_with(
+    stack: Stack, service: DeployedService, changes: Mapping[str, str | None], confirm: Confirm
+) -> ServiceOutputs:
     with _restored_on_failure(stack):
         for key, value in changes.items():
-            if value is None or key == "image":  # An image's settings may be a map, which a name cannot be set on.
-                stack.remove_config(f"service.{key}")
-            if value is not None:
-                stack.set_config(f"service.{key}", value)
-        return stack.up(confirm=confirm)
+            stack.set_config(f"{service.outputs.key}.{key}", value)
+        return stack.up(confirm=confirm).all_services[service.name]
 
 
 @contextlib.contextmanager

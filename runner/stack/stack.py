@@ -1,9 +1,8 @@
 """One stack of a Pulumi project, driven through the Automation API."""
 
 import contextlib
-import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +10,19 @@ from pulumi import automation
 
 from ..backends.batch.planning.price import on_demand_price
 from ..base.aws import Aws
-from ..errors import RankyardError, did_you_mean
+from ..base.stack_files import STACK_NAME, ProjectFiles, decoded
+from ..errors import RankyardError, did_you_mean, refuse
 from ..outputs import StackOutputs
 from .changes import Change, EventRecorder
+from .config_file import editing, steps_of, value_at
 from .data_guard import refuse_to_lose
 from .docker import without_images
 from .drift import drift
 from .idle_cost import Cost, Planned, idle_cost
-from .jobs import deregister_derived, jobs_in, refuse_to_kill, states_at_risk
+from .jobs import deregister_derived, jobs_at_risk, refuse_to_kill
 from .names import refuse_anothers, refuse_renamed
-from .project import configured_stacks, find_project, number_warnings, project_name, require_environment
+from .new_stack import write_stack_file
+from .project import find_project, require_environment
 from .state import Kept, State
 from .workspace import explaining_errors, letting_pulumi_finish, open_workspace
 
@@ -39,6 +41,7 @@ class Stack:
         name: The stack's name.
         folder: The project that was found.
         file: The stack's configuration file.
+        changed: What the latest `up` changed.
 
     Raises:
         RankyardError: The name is not valid, there is no project, or the Pulumi CLI is missing.
@@ -52,12 +55,14 @@ class Stack:
         profile: str | None = None,
         progress: Callable[[str], None] | None = None,
     ) -> None:
-        if not re.fullmatch(r"(\w[\w.-]*/){0,2}\w[\w.-]*", name, re.ASCII):
+        if not re.fullmatch(rf"({STACK_NAME}/){{0,2}}{STACK_NAME}", name, re.ASCII):
             raise RankyardError(f"The stack is {name!r}, but a stack's name is letters, digits and _.-, like dev.")
         self.folder = find_project(folder)
+        self._project = ProjectFiles(self.folder)
         # Pulumi would take the project for an organization.
-        self.name = name.removeprefix(f"{project_name(self.folder)}/") if name.count("/") == 1 else name
-        self.file = self.folder / f"Pulumi.{self._short_name}.yaml"
+        self.name = name.removeprefix(f"{self._project.name}/") if name.count("/") == 1 else name
+        self.file = self._project.file(self._short_name)
+        self.changed: list[Change] = []
         self._planned: Planned | None = None
         self._profile = profile
         self._progress = progress or (lambda line: None)
@@ -67,30 +72,90 @@ class Stack:
     def _short_name(self) -> str:
         return self.name.rpartition("/")[2]
 
-    def set_config(self, path: str, value: str) -> None:
-        """Set one value in the stack's configuration file, as `pulumi config set --path` does.
+    @classmethod
+    def create(
+        cls,
+        name: str,
+        *,
+        like: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        region: str | None = None,
+        folder: str | Path | None = None,
+        profile: str | None = None,
+        progress: Callable[[str], None] | None = None,
+    ) -> "Stack":
+        """Write a new stack's file. Nothing is made on AWS until `up`.
 
         Args:
-            path: The key, such as pools.gpu.maxNodes.
-            value: The value as text, such as "4".
+            name: The new stack's name, such as pr-7.
+            like: The stack that it extends. It also gets a copy of that one's other keys, such as aws:region.
+            settings: Its own settings, which merge over those of `like` key by key. None removes a key.
+            region: Its AWS region. Default: that of `like`, and else as for the aws command.
+            folder: As for `Stack`.
+            profile: As for `Stack`.
+            progress: As for `Stack`.
+
+        Returns:
+            The stack.
 
         Raises:
-            RankyardError: The project has no such stack, or Pulumi fails.
+            RankyardError: A stack has that name already, or `like` does not exist.
         """
-        with explaining_errors(self.name, self.folder):
-            self._select(create=True).set_config(path, automation.ConfigValue(value), path=True)
+        stack = cls(name, folder, profile=profile, progress=progress)
+        for key in write_stack_file(stack._project, stack._short_name, like, settings or {}, region):
+            stack._select(create=True)
+            with explaining_errors(stack.name, stack.folder):
+                stack._workspace.copy_secret(key, str(like), stack.name)
+        return stack
+
+    def get_config(self, path: str | None = None) -> Any:
+        """Read a setting as the program gets it: from the stack's file, the stack that it extends, or the project.
+
+        Args:
+            path: The key, such as pools.gpu.maxNodes or aws:region. Default: all of the project's keys.
+
+        Returns:
+            The value: text, a number, a boolean, a list or a dictionary. None if it is not set.
+
+        Raises:
+            RankyardError: The project has no such stack, or a file cannot be read.
+        """
+        self._require_file()
+        project, steps = self._project, steps_of(path.removeprefix(f"{self._project.name}:")) if path else []
+        if steps and ":" in str(steps[0]):
+            return value_at(project.config(self._short_name), steps)
+        return value_at(project.settings(self._short_name), steps)
+
+    def set_config(self, path: str, value: Any) -> None:
+        """Set one value in the stack's file. Its comments stay.
+
+        Args:
+            path: The key, as `pulumi config set --path` takes it, such as pools.gpu.maxNodes.
+            value: Text, a number, a boolean, a list or a dictionary. None unsets it, even if it is inherited.
+
+        Raises:
+            RankyardError: The project has no such stack, or the path leads through a value that is no map.
+        """
+        if value is None:
+            self.remove_config(path)
+            if self.get_config(path) is None:
+                return
+        self._require_file()
+        with editing(self.file, self._project.name) as file:
+            file.set(steps_of(path), value)
 
     def remove_config(self, path: str) -> None:
-        """Remove one value from the stack's configuration file, as `pulumi config rm --path` does.
+        """Remove one value from the stack's file. One that the stack inherits then counts again.
 
         Args:
             path: The key, such as pools.gpu.maxNodes. It need not be there.
 
         Raises:
-            RankyardError: The project has no such stack, or Pulumi fails.
+            RankyardError: The project has no such stack.
         """
-        with explaining_errors(self.name, self.folder):
-            self._select(create=True).remove_config(path, path=True)
+        self._require_file()
+        with editing(self.file, self._project.name) as file:
+            file.remove(steps_of(path))
 
     def preview(self) -> list[Change]:
         """Work out what `up` would do, and change nothing on AWS.
@@ -102,7 +167,14 @@ class Stack:
             RankyardError: There is no such stack, its configuration cannot work or would lose data, or Pulumi fails.
         """
         stack = self._select(create=True)
-        return self._guarded_preview(stack, self._state(stack))
+        state = self._state(stack)
+        changes = self._guarded_preview(stack, state)
+        try:
+            if jobs := self._jobs(state, changes):
+                self._progress("\n  ".join(["`up` would refuse this change, as it would kill these jobs:", *jobs]))
+        except RankyardError as error:
+            self._progress(str(error))
+        return changes
 
     def idle_cost(self) -> list[Cost]:
         """Estimate what the stack costs a month with no jobs and no requests, as the latest preview planned it.
@@ -145,12 +217,15 @@ class Stack:
             confirm(changes)
             if not force:  # A job may have started while the user was deciding.
                 refuse_to_kill(self._jobs(before, changes), "This change")
-        self._run(stack.up)
+        self.changed = self._run(stack.up).changes
         self._deregister(before.job_definitions() - self._state(stack).job_definitions())
         return self._outputs(stack)
 
-    def refresh(self) -> list[Change]:
+    def refresh(self, *, check: bool = False) -> list[Change]:
         """Bring Pulumi's state into line with what is on AWS, and change nothing there.
+
+        Args:
+            check: Only look, and leave the state too as it is, so that the next check finds the same.
 
         Returns:
             What had drifted: each resource that was updated or deleted outside Pulumi.
@@ -159,9 +234,7 @@ class Stack:
             RankyardError: The stack is not deployed, or Pulumi fails.
         """
         stack = self._select()
-        before = self._state(stack)
-        self._run(stack.refresh, planning=True)
-        return drift(before, self._state(stack))
+        return drift(self._run(stack.preview_refresh if check else stack.refresh, planning=True).finished)
 
     def outputs(self) -> StackOutputs:
         """Read the outputs of the last update.
@@ -174,10 +247,13 @@ class Stack:
         """
         return self._outputs(self._select())
 
-    def destroy(self, *, force: bool = False, confirm: Callable[[list[Kept]], object] | None = None) -> list[Kept]:
+    def destroy(
+        self, *, remove: bool = False, force: bool = False, confirm: Callable[[list[Kept]], object] | None = None
+    ) -> list[Kept]:
         """Delete the stack's resources. Its runs, images and other data are kept, unless it has deleteData.
 
         Args:
+            remove: Whether to remove its state and its file too, so that the project no longer has it.
             force: Whether to go on even if jobs are waiting or running.
             confirm: Called with what would be kept, before anything is deleted. It stops the destroy by raising.
 
@@ -185,11 +261,15 @@ class Stack:
             The data that was kept.
 
         Raises:
-            RankyardError: The stack is not deployed, it has unfinished jobs, a change to deleteData has not been
-                deployed, or Pulumi fails.
+            RankyardError: The stack is not deployed, is protected or has unfinished jobs; a change to deleteData has
+                not been deployed; another stack extends one that is to be removed; or Pulumi fails.
         """
-        stack = self._select()
+        if remove and (heirs := self._project.heirs(self._short_name)):
+            raise RankyardError(f"{', '.join(heirs)} extend(s) {self.name}, so its file must stay. Remove those first.")
+        stack = self._select(create=remove)
         state = self._state(stack)
+        if state.is_protected():
+            raise RankyardError(f"Stack {self.name} is protected. To destroy it, first deploy protect: false.")
         self._require_delete_data_deployed(state)
         if not force:
             refuse_to_kill(self._jobs(state), "Destroying the stack")
@@ -201,16 +281,21 @@ class Stack:
         self._deregister(state.job_definitions())
         self._forget_images(stack)
         self._run(stack.destroy)
+        if remove:
+            with explaining_errors(self.name, self.folder):
+                self._workspace.remove_stack(self.name)
+            self.file.unlink(missing_ok=True)
         return state.data(kept=True)
 
     def _guarded_preview(self, stack: automation.Stack, state: State) -> list[Change]:
         settings = self._own_settings()
         refuse_renamed(state, self._short_name, settings.get("renamedFrom"))
         if not state.published_as():
-            refuse_anothers(self._aws(), project_name(self.folder), self._short_name)
+            refuse_anothers(self._aws(), self._project.name, self._short_name)
         recorder = self._run(stack.preview, planning=True)
         stores = [settings.get(key) or {} for key in ("storage", "registry")]
-        stores.append((settings.get("service") or {}).get("queue") or {})
+        services = [settings.get("service"), *(settings.get("services") or {}).values()]
+        stores += [(service or {}).get("queue") or {} for service in services]
         refuse_to_lose(
             recorder.changes,
             state,
@@ -228,24 +313,25 @@ class Stack:
                 stack.import_stack(automation.Deployment(exported.version, deployment))
 
     def _select(self, *, create: bool = False) -> automation.Stack:
-        short_name = self._short_name
-        configured = configured_stacks(self.folder)
         with explaining_errors(self.name, self.folder):
             if create:
-                for warning in number_warnings(self.file):  # Before Pulumi rewrites the file with its own reading.
-                    self._progress(warning)
+                # Before Pulumi rewrites the file with its own reading.
+                refuse(list(self._project.number_problems(self._short_name)))
                 options = getattr(self._workspace.project_settings().runtime, "options", None) or {}
                 require_environment(self.folder, options.get("virtualenv"), self._progress)
             with contextlib.suppress(automation.StackNotFoundError):
                 return automation.Stack.select(self.name, self._workspace)
-            if short_name not in configured:
-                raise RankyardError(
-                    f"{self.folder} has no stack {self.name}. {did_you_mean(short_name, configured)} "
-                    f"For a new one, copy a stack's file to Pulumi.{short_name}.yaml."
-                )
+            self._require_file()
             if not create:
                 raise RankyardError(f"Stack {self.name} is not deployed. Run `rankyard stack up {self.name}`.")
             return automation.Stack.create(self.name, self._workspace)
+
+    def _require_file(self) -> None:
+        if not self.file.is_file():
+            raise RankyardError(
+                f"{self.folder} has no stack {self.name}. {did_you_mean(self._short_name, self._project.stacks())} "
+                f"For a new one, run `rankyard stack create {self._short_name} --like STACK`."
+            )
 
     def _run(self, operation: Callable[..., Any], *, planning: bool = False) -> EventRecorder:
         recorder = EventRecorder(self._progress, planning=planning)
@@ -271,17 +357,14 @@ class Stack:
         return found.value if found else None
 
     def _own_settings(self) -> dict[str, Any]:
-        """The project's keys in the stack's configuration, with maps and lists decoded."""
+        """As the program gets them, so with those of an ESC environment too, which no file has."""
         with explaining_errors(self.name, self.folder):
             everything = self._workspace.get_all_config(self.name)
-        settings: dict[str, Any] = {}
-        for key, found in everything.items():
-            namespace, _, name = key.partition(":")
-            if namespace == project_name(self.folder):
-                settings[name] = found.value
-                with contextlib.suppress(ValueError):
-                    settings[name] = json.loads(found.value) if found.value.startswith(("{", "[")) else found.value
-        return settings
+        prefix = f"{self._project.name}:"
+        given = {
+            key.removeprefix(prefix): decoded(each.value) for key, each in everything.items() if key.startswith(prefix)
+        }
+        return self._project.settings(self._short_name, given)
 
     def _aws(self) -> Aws:
         return Aws(self.aws_profile(), self._setting("aws:region"))
@@ -292,15 +375,7 @@ class Stack:
 
     def _jobs(self, state: State, changes: Sequence[Change] | None = None) -> list[str]:
         """The jobs that these changes would kill; without changes, all that are unfinished."""
-        queues = state.queues()
-        profile = self.aws_profile() if queues else None
-        jobs = []
-        for queue in queues:
-            if changes is None:
-                jobs += jobs_in(queue, profile)
-            else:
-                jobs += jobs_in(queue, profile, states_at_risk(queue, changes, state))
-        return jobs
+        return jobs_at_risk(state, changes, self.aws_profile()) if state.queues() else []
 
     def _deregister(self, definitions: set[tuple[str, str]]) -> None:
         if not definitions:

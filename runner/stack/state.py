@@ -13,6 +13,7 @@ DATA_KINDS = {
     "aws:ecr/repository:Repository": "repository",
     "aws:efs/fileSystem:FileSystem": "EFS file system",
     "aws:sqs/queue:Queue": "queue",
+    "aws:kms/key:Key": "KMS key",
 }
 
 
@@ -21,8 +22,8 @@ class Kept:
     """A store of data that outlives its stack. What it holds goes on being billed.
 
     Attributes:
-        kind: "bucket", "repository", "EFS file system" or "queue".
-        name: Its name, or the file system's id.
+        kind: "bucket", "repository", "EFS file system", "queue" or "KMS key".
+        name: Its name, or else its id.
     """
 
     kind: str
@@ -34,6 +35,8 @@ class Kept:
 
 def store_of(resource: Mapping[str, Any]) -> Kept:
     kind = DATA_KINDS[resource["type"]]
+    if kind == "KMS key":  # As settings name it.
+        return Kept(kind, resource["outputs"]["arn"])
     return Kept(kind, resource["id"].rpartition("/")[2] if kind == "queue" else resource["id"])  # Its id is its URL.
 
 
@@ -45,12 +48,23 @@ class Queue:
     pool_urn: str
 
     @property
+    def name(self) -> str:
+        return self.arn.rpartition("/")[2]
+
+    @property
     def region(self) -> str:
         return self.arn.split(":")[3]
 
     @property
     def account(self) -> str:
         return self.arn.split(":")[4]
+
+
+@dataclass(frozen=True)
+class Controller:
+    urn: str
+    region: str
+    plans: str  # The s3:// folder with a file for each run that it looks after.
 
 
 @dataclass(frozen=True)
@@ -63,6 +77,18 @@ class State:
         return [
             Queue(queue["outputs"]["arn"], queue["parent"]) for queue in self._of_type("aws:batch/jobQueue:JobQueue")
         ]
+
+    def controller(self) -> Controller | None:
+        for function in self._of_type("aws:lambda/function:Function"):
+            variables = (function["inputs"].get("environment") or {}).get("variables") or {}
+            if "RANKYARD_PLANS" in variables:
+                return Controller(
+                    function["urn"], function["outputs"]["arn"].split(":")[3], variables["RANKYARD_PLANS"]
+                )
+        return None
+
+    def is_protected(self) -> bool:
+        return any(resource.get("protect") for resource in self.resources)
 
     def job_definitions(self) -> set[tuple[str, str]]:
         """The region and name of each pool's job definition."""

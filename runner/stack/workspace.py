@@ -16,7 +16,7 @@ from .failures import NO_CLI, explain
 from .profiles import profile_variables
 
 
-class _Workspace(automation.LocalWorkspace):
+class Workspace(automation.LocalWorkspace):
     """Leaves the selected stack alone, as a bare `pulumi destroy` goes by it. Each of our calls names its stack."""
 
     def select_stack(self, stack_name: str) -> None:
@@ -25,15 +25,18 @@ class _Workspace(automation.LocalWorkspace):
     def create_stack(self, stack_name: str) -> None:
         self._run_pulumi_cmd_sync(["stack", "init", stack_name, "--no-select"])
 
+    def copy_secret(self, key: str, source: str, destination: str) -> None:
+        self._run_pulumi_cmd_sync(["config", "cp", key, "--stack", source, "--dest", destination])
 
-def open_workspace(folder: Path, profile: str | None) -> automation.LocalWorkspace:
+
+def open_workspace(folder: Path, profile: str | None) -> Workspace:
     if not shutil.which("pulumi"):
         raise RankyardError(NO_CLI)
     # Pulumi uses this Python only when Pulumi.yaml names no virtualenv.
     variables = {"PULUMI_PYTHON_CMD": sys.executable, **docker_variables()}
     if profile:
         variables |= profile_variables(profile)
-    return _Workspace(work_dir=str(folder), env_vars=variables)
+    return Workspace(work_dir=str(folder), env_vars=variables)
 
 
 @contextlib.contextmanager

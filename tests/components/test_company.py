@@ -30,6 +30,7 @@ JOB = f"arn:aws:batch:{REGION}:{ACCOUNT}:job/1"
 @pytest.fixture(scope="module")
 def company():
     config = committed_config("prod") | {
+        "service": committed_config("prod")["service"] | {"model": None},
         "permissionsBoundary": BOUNDARY,
         "rolePath": "/ml/",
         "tags": {"team": "search"},
@@ -156,7 +157,7 @@ def test_a_second_pool_with_no_default_is_pointed_out_and_is_made_after_the_firs
 
 
 def test_a_small_type_works_with_no_placement_group_and_more_security_groups():
-    deployed = pool(instanceType="t3.large", placementGroup=False, securityGroupIds=["sg-0c"])
+    deployed = pool(instanceType="m7i-flex.large", placementGroup=False, securityGroupIds=["sg-0c"])
     resources = deployed.one("ComputeEnvironment")["computeResources"]
     assert "placementGroup" not in resources and not deployed.all("PlacementGroup")
     assert (

@@ -9,7 +9,7 @@ import pytest
 from pulumi.runtime.rpc import is_rpc_secret
 
 from rankyard import components as ry
-from rankyard.components.vpc.network import subnet_ranges
+from rankyard.components.vpc.network_settings import subnet_ranges
 from tests.support.pulumi_mocks import DIGEST, ECR_HOST, OWN_VPC, ZONES, deploy
 
 
@@ -142,7 +142,7 @@ def test_a_build_is_the_same_in_any_folder_and_with_any_umask_and_its_tag_follow
         return inputs, {path: path.stat().st_mode for path in Path(".rankyard/images").rglob("*")}
 
     mine, theirs, edited = build_in("mine", 0o022), build_in("a/teammate", 0o002), build_in("edited", 0o022, "new")
-    assert mine == theirs and mine[1][Path(".rankyard/images/i/context/run.sh")] & 0o777 == 0o755
+    assert mine == theirs and mine[1][Path(mine[0][1]["build"]["context"], "run.sh")] & 0o777 == 0o755
     assert [one["imageName"] == other["imageName"] for one, other in zip(mine[0], edited[0], strict=True)] == [
         True,
         False,

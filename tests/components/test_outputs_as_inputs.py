@@ -16,7 +16,7 @@ POLICY = f"arn:aws:iam::{ACCOUNT}:policy/mine"
 
 def whole_program(given, subnets):
     roles = ry.RoleSettings(permissions_boundary=given(POLICY), role_path=given("/ml/"))
-    tags, vpc_id = {"team": given("ml")}, given(OWN_VPC)
+    tags, vpc_id = given({"team": "ml"}), given(OWN_VPC)
     network = ry.Network("n", ry.NetworkSettings(vpc_id=vpc_id, private_subnet_ids=subnets))
     registry = ry.Registry("r", ry.RegistrySettings(name=given("mine"), existing=True))
     storage = ry.Storage("s", ry.StorageSettings(name=given("my-runs"), existing=True, kms_key=given(KEY)))
@@ -40,7 +40,9 @@ def whole_program(given, subnets):
     )
     pool = ry.BatchPool("p", pool_settings, secrets_prefix=given("ml/"), file_system_id=folder.file_system_id, **shared)
     fleet = ry.FleetSettings(**disks)
-    cluster = ry.Cluster("c", fleet, vpc_id=network.vpc_id, subnets=network.private_subnets, roles=roles, tags=tags)
+    cluster = ry.Cluster(
+        "c", fleet, vpc_id=network.vpc_id, subnets=network.private_subnets, roles=roles, tags={"a": given("b")}
+    )
     settings = ry.ServiceSettings(
         model=given("s3://theirs/model/"),
         environment=given({"A": "b"}),
@@ -72,8 +74,7 @@ def whole_program(given, subnets):
 
 def made(program):
     deployed = deploy(program, look_ups=LOOK_UPS)
-    # An attachment is named after its policy only where that is known.
-    named = [(each.type, "" if "Attachment" in each.type else each.name, each.inputs) for each in deployed.resources]
+    named = [(each.type, each.name, each.inputs) for each in deployed.resources]
     return sorted((each for each in named if not each[0].startswith("rankyard")), key=repr), deployed.result
 
 

@@ -27,15 +27,60 @@ def on_aws(deployed):
 
 
 @pytest.mark.parametrize("name", ["dev", "prod"])
-def test_the_urns_are_those_that_were_promised(stacks, name):
+def test_the_urns_are_those_that_were_promised(name):
+    config = committed_config(name)
+    if "service" in config:  # With a model it also has its scaling.
+        config["service"]["model"] = None
     promised = Path(__file__).with_name(f"urns-{name}.txt").read_text().splitlines()
-    assert sorted(resource.urn for resource in stacks[name].resources) == promised
+    assert sorted(resource.urn for resource in deploy_stack(config, stack=name).resources) == promised
+
+
+def test_the_load_balancer_answers_to_the_urns_that_it_had_in_its_service(stacks):
+    former = {
+        urn for each in on_aws(stacks["prod"]) if "http" in each.name for urn in each.former_urns if urn != each.urn
+    }
+    within = "urn:pulumi:prod::rankyard::rankyard:index:Service$rankyard:index:LoadBalancer$aws:"
+    kinds = ("ec2/securityGroup:SecurityGroup", "lb/listener:Listener", "lb/loadBalancer:LoadBalancer")
+    assert former == {f"{within}{kind}::rankyard-prod-service-http" for kind in kinds}
+
+
+def test_aws_is_asked_each_thing_once(stacks):
+    asked = [json.dumps(each, sort_keys=True) for each in stacks["prod"].look_ups]
+    assert len(asked) == len(set(asked)) <= 25
+
+
+def test_components_register_their_inputs_and_no_code_stands_in_the_state(stacks):
+    pool = stacks["prod"].one("BatchPool", "gpu")
+    assert pool["settings"]["instanceType"] == "g5.12xlarge" and pool["tags"]["rankyard:stack"] == "prod"
+    assert [
+        each.name for each in stacks["prod"].resources if each.type.startswith("rankyard") and not each.inputs
+    ] == []
+    code = [each for each in stacks["prod"].all("BucketObjectv2") if not each["key"].endswith(".json")]
+    assert [each.inputs.keys() & {"source", "content", "contentBase64"} for each in code] == [{"source"}] * 2
+
+
+def test_prod_is_safe_as_shipped_and_starts_no_instance_until_it_has_a_model(stacks):
+    prod, outputs = stacks["prod"], StackOutputs.parse(stacks["prod"].result, "the exports")
+    assert prod.one("Bucket").request.protect and outputs.limits.timeout.max and outputs.alerts_topic_arn
+    assert (prod.one("ecs/service:Service")["desiredCount"], prod.one("Group")["minSize"]) == (0, 0)
+    assert prod.all("Target") == [] and stacks["dev"].result["limits"]["timeout"]["max"]
 
 
 @pytest.mark.parametrize("release", ["0.1", "0.2"])
-def test_the_long_program_of_an_earlier_release_makes_the_same_resources(stacks, release):
-    long = deploy_stack(committed_config("dev"), Path(__file__).parents[1] / f"promises/{release}/main.py.txt")
-    assert {each.urn: each.inputs for each in long.resources} == {r.urn: r.inputs for r in stacks["dev"].resources}
+def test_the_long_program_of_an_earlier_release_makes_the_same_resources(release):
+    config = {key: value for key, value in committed_config("dev").items() if key != "limits"}
+    long = deploy_stack(config, Path(__file__).parents[1] / f"promises/{release}/main.py.txt")
+    short = deploy_stack(config)
+    assert long.result | {"network": short.result["network"]} == short.result
+    for made in (long, short):
+        next(each for each in made.all("BucketObjectv2") if "content" in each.inputs).inputs.pop("content")
+    assert {each.urn: each.inputs for each in long.resources} == {each.urn: each.inputs for each in short.resources}
+
+
+@pytest.mark.parametrize("setting", [{"protect": True}, {"hardened": True}, {"network": {"nat": "none"}}])
+def test_a_long_program_refuses_what_it_would_ignore(setting):
+    with pytest.raises(SettingsError, match="would ignore it"):
+        deploy_stack(setting, Path(__file__).parents[1] / "promises/0.2/main.py.txt")
 
 
 def test_the_exports_and_the_published_outputs_are_the_same(stacks):
@@ -91,7 +136,7 @@ def test_identical_images_are_built_once():
 def test_another_zone_changes_only_that_pools_compute_environment(stacks):
     before = {resource.urn: resource.inputs for resource in stacks["dev"].resources}
     moved = dev_with(gpu=committed_config("dev")["pools"]["gpu"] | {"zone": "us-east-1c"})
-    changed = {(r.type.rpartition(":")[2], r.name) for r in moved.resources if r.inputs != before[r.urn]}
+    changed = {(r.type.rpartition(":")[2], r.name) for r in on_aws(moved) if r.inputs != before[r.urn]}
     assert changed == {("ComputeEnvironment", "rankyard-dev-gpu"), ("BucketObjectv2", "rankyard-dev")}
 
 
@@ -109,7 +154,13 @@ def test_a_submitter_cannot_delete_or_overwrite_results(stacks):
     policy = stacks["dev"].one("Policy", "submitter").json("policy")
     bucket = f"arn:aws:s3:::{stacks['dev'].result['bucket']}"
     assert allows(policy, "s3:PutObject", f"{bucket}/runs/a/run.json")
-    for key in ("runs/a/model/model.safetensors", "runs/a/checkpoints/step-1/run.json", "stack/x", "prepared/x"):
+    for key in (
+        "runs/a/model/model.safetensors",
+        "runs/a/checkpoints/step-1/run.json",
+        "stack/x",
+        "prepared/x",
+        "models/x/y",
+    ):
         assert allows(policy, "s3:GetObject", f"{bucket}/{key}")
         assert not any(allows(policy, f"s3:{verb}Object", f"{bucket}/{key}") for verb in ("Put", "Delete"))
     assert not allows(policy, "batch:SubmitJob", f"arn:aws:batch:{REGION}:{ACCOUNT}:job-queue/another")

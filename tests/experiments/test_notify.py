@@ -38,7 +38,11 @@ def test_passes_that_race_send_one_message_with_the_verdict_cause_metric_and_cos
         "Estimated cost: $1.50",
         f"Files: {store.address}",
     ]
-    assert (message["state"], message["cost"], message["metric"]) == ("failed", 1.5, {"name": "loss", "value": 0.25})
+    assert (message["state"], message["cost"], message["metric"]) == (
+        "failed",
+        1.5,
+        {"name": "loss", "value": 0.25, "ranks": None},
+    )
     assert Deliveries.require(store).warnings == []
 
 

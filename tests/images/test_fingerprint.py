@@ -34,7 +34,9 @@ def inputs_of(folder, dockerfile, ignore="", command=()):
     [
         ("RUN pip install boto3", set()),
         ("COPY requirements.txt /tmp/\nRUN pip install -r /tmp/requirements.txt\nCOPY . /code", {"requirements.txt"}),
-        ("COPY train.py /code/", set()),
+        ("WORKDIR /code\nCOPY train.py .", set()),
+        ("WORKDIR /code\nCOPY train.py /opt/lib/", {"train.py"}),
+        ("ENV PYTHONPATH=/a:/src/lib\nCOPY . /src", set(FILES[:-1])),
         ("COPY train.py /usr/local/bin/train", {"train.py"}),
         ("COPY train.py /code/\nRUN python3 /code/train.py --download", {"train.py"}),
         ('copy --chown=1:1 ["conf", "/etc/app"]', {"conf/app.json", "conf/notes.md"}),

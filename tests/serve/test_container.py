@@ -1,13 +1,10 @@
 """A model trained on two nodes of Batch, its service on the real provider, and the container as ECS would start it."""
 
-import contextlib
 import itertools
 import json
 import os
 import shutil
-import subprocess
 import sys
-import uuid
 from pathlib import Path
 
 import boto3
@@ -16,15 +13,12 @@ import openai
 import pytest
 
 from rankyard.runner.contract.system.ports import free_port
+from tests.serve.tasks import run, started_task
 from tests.support.bert import TOPICS, RunFolder, write_csv
 from tests.support.rig import rankyard, wait_until
 from tests.support.tiny_model import make_tiny_model
 
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout.strip()
+SECRETS = {"arn:aws:ssm:us-east-1:123456789012:parameter/team/token": "unused"}
 
 
 class Stack:
@@ -78,30 +72,6 @@ def test_an_empty_variable_a_secret_and_volumes_leave_the_second_preview_empty(s
     stack.pulumi("preview", "--refresh", "--expect-no-changes")
 
 
-@contextlib.contextmanager
-def started_task(stack):
-    """Only the address of AWS and the credentials, which ECS would supply, are added to the definition."""
-    definition = boto3.client("ecs").describe_task_definition(taskDefinition=stack.service["task_definition"])
-    [container] = definition["taskDefinition"]["containerDefinitions"]
-    variables = [f"{item['name']}={item['value']}" for item in container["environment"]]
-    variables += ["AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_EC2_METADATA_DISABLED"]
-    name = f"rankyard-test-service-{uuid.uuid4().hex[:8]}"
-    options = ["--detach", "--init", "--network=host", f"--name={name}", *(f"--env={item}" for item in variables)]
-
-    def healthy():
-        assert run("docker", "inspect", "--format={{.State.Running}}", name) == "true", run("docker", "logs", name)
-        with contextlib.suppress(httpx.TransportError):
-            return httpx.get(f"http://127.0.0.1:{stack.settings['service']['port']}").status_code == 200
-
-    run("docker", "run", *options, container["image"], *container["command"])
-    try:
-        wait_until(healthy, 180, "a healthy container")
-        run("docker", "exec", name, *container["healthCheck"]["command"][1:])
-        yield name
-    finally:
-        run("docker", "rm", "--force", name)
-
-
 def test_the_container_answers_both_ways_and_a_kill_loses_no_message(stack, trained_run):
     from sentence_transformers import SentenceTransformer
 
@@ -124,7 +94,7 @@ def test_the_container_answers_both_ways_and_a_kill_loses_no_message(stack, trai
         key = f"ApproximateNumberOfMessages{kind}"
         return int(sqs.get_queue_attributes(QueueUrl=queue, AttributeNames=[key])["Attributes"][key])
 
-    with started_task(stack) as task:
+    with started_task(stack.service["task_definition"], SECRETS) as task:
         assert vectors(httpx.post(f"{url}/predict", json={"inputs": texts}, timeout=60).json()) == expected
         with openai.OpenAI(base_url=f"{url}/v1", api_key="unused") as client:
             assert [each.embedding for each in client.embeddings.create(model="any", input=texts).data] == expected
@@ -138,7 +108,7 @@ def test_the_container_answers_both_ways_and_a_kill_loses_no_message(stack, trai
         run("docker", "kill", task)
     assert len(stored()) < len(names)
 
-    with started_task(stack) as task:
+    with started_task(stack.service["task_definition"], SECRETS) as task:
         wait_until(lambda: count("") + count("NotVisible") == 0, 180, "an empty queue")
         run("docker", "stop", "--time=120", task)
         assert run("docker", "inspect", "--format={{.State.ExitCode}}", task) == "0"

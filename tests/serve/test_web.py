@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from rankyard.runner.serve import web
+from rankyard.runner.errors import RankyardError
+from rankyard.runner.serve import server, web
 from rankyard.runner.serve.formats import MAX_BODY_BYTES, MAX_INPUTS, PredictRequest
 from tests.serve.models import LABELS
 from tests.support.rig import wait_until
@@ -31,6 +32,24 @@ def test_nothing_is_healthy_until_the_model_is_loaded(url, app, batcher):
     assert (client.get(url).status_code, post(url, inputs="a").status_code) == (503, 503)
     app.state.batcher = batcher
     assert client.get(url).json() == {"model": batcher.model.name, "task": "classify"}
+
+
+def test_with_a_token_only_the_health_check_is_open_and_it_tells_nothing(url, app):
+    app.state.token = "sésame"
+    assert (client.get(url).status_code, client.get(url).json()) == (200, {})
+    for route in ("predict", "v1/embeddings", "any/prefix/predict"):
+        for header in (b"", b"Bearer", b"Bearer other", "Basic sésame".encode(), b"Bearer \xff"):
+            reply = client.post(f"{url}/{route}", json={"inputs": "a"}, headers={"Authorization": header})
+            assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
+    bearing = {"Authorization": "bearer sésame".encode()}
+    assert client.post(f"{url}/predict", json={"inputs": "a"}, headers=bearing).status_code == 200
+    assert client.get(url, headers=bearing).json()["task"] == "classify"
+
+
+def test_an_empty_token_does_not_leave_the_server_open(monkeypatch):
+    monkeypatch.setenv("RANKYARD_TOKEN", "\n")
+    with pytest.raises(RankyardError, match="would admit anyone"):
+        server.serve("any", "127.0.0.1", 0)
 
 
 def test_a_result_has_the_documented_form(url, batcher):

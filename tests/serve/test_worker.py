@@ -7,7 +7,7 @@ import time
 import boto3
 import pytest
 
-from rankyard.components.ecs.server_bundle import model_address
+from rankyard.components.ecs.served_model import model_address
 from rankyard.components.ecs.service_policies import results_prefix, task_statements
 from rankyard.components.ecs.service_settings import ServiceSettings
 from rankyard.components.iam.policies import Account
@@ -31,12 +31,16 @@ def test_results_are_named_by_the_requests_id_or_else_the_messages(mailbox, batc
 
 
 @pytest.mark.slow
-def test_bad_messages_reach_the_dead_letter_queue_and_hold_up_no_others(mailbox, batcher):
-    for body in ("not JSON", {"inputs": "a", "id": "../../stack/x"}, {"inputs": "poison"}, {"inputs": "a", "id": "ok"}):
+def test_an_invalid_request_gets_an_error_at_once_and_only_one_that_fails_is_a_dead_letter(mailbox, batcher):
+    invalid = ["not JSON", {"inputs": "a", "id": "../../stack/x"}, {"inputs": [], "id": "empty"}]
+    for body in (*invalid, {"inputs": "poison"}, {"inputs": "a", "id": "ok"}):
         mailbox.send(body)
     with working(mailbox, batcher):
-        wait_until(lambda: mailbox.count(mailbox.dead) == 3)
-    assert (mailbox.count(), list(mailbox.results())) == (0, ["results/ok.json"])
+        wait_until(lambda: mailbox.count(mailbox.dead) == 1)
+    results = mailbox.results()
+    assert (mailbox.count(), len(results), sum("error" in each for each in results.values())) == (0, 4, 3)
+    assert "predictions" in results["results/ok.json"] and "inputs" in results["results/empty.json"]["error"]
+    assert all(key.startswith("results/") and ".." not in key for key in results)
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ REQUEST = {"inputs": ["the card is lost", "caf\N{LATIN SMALL LETTER E WITH ACUTE
 def service_with(log_group="logs", **outputs):
     made = ServiceOutputs(cluster="cluster", name="serving", task_definition="serving:1", task_role_arn="", **outputs)
     stack = example_outputs().model_copy(update={"service": made, "log_group": log_group})
-    return DeployedService(Aws(region="us-east-1"), stack, made)
+    return DeployedService(Aws(region="us-east-1"), stack, made, "service")
 
 
 @pytest.fixture

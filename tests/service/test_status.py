@@ -10,9 +10,11 @@ from rankyard.components.iam.policies import Account
 from rankyard.components.iam.user_policies import operator_statements, submitter_statements
 from rankyard.runner.base.aws import Aws
 from rankyard.runner.checks.service import check_service
+from rankyard.runner.errors import RankyardError
 from rankyard.runner.outputs import ClusterOutputs, ServiceOutputs, ServiceVersion
 from rankyard.runner.service.handle import DeployedService
 from rankyard.runner.service.status import service_status
+from rankyard.runner.target import Target
 from tests.support.account import example_outputs
 from tests.support.iam import allows
 
@@ -74,7 +76,7 @@ def deployed():
         if launch:
             activity = {"ActivityId": "1", "AutoScalingGroupName": "fleet", "Cause": "ECS", "StartTime": NOW}
             reply("autoscaling", "describe_scaling_activities", Activities=[activity | launch])
-        return DeployedService(aws, STACK, SERVICE)
+        return DeployedService(aws, STACK, SERVICE, "service")
 
     with ExitStack() as closing:
         names = ("ecs", "elbv2", "sqs", "logs", "autoscaling")
@@ -94,6 +96,19 @@ def test_a_healthy_service_shows_its_model_tasks_and_queue(deployed):
         "one  running  healthy",
     ):
         assert said in status.as_text()
+
+
+def test_a_task_that_is_still_loading_is_not_ready(deployed):
+    status = service_status(deployed([task("one", "RUNNING", healthStatus="UNKNOWN")], []))
+    assert "0 of 1 task(s) ready" in status.as_text() and not status.is_healthy
+
+
+def test_one_of_several_services_is_chosen_by_its_name():
+    target = Target(outputs=example_outputs().model_copy(update={"services": {"embed": SERVICE, "rerank": SERVICE}}))
+    assert DeployedService.of(target, "rerank").name == "rerank"
+    for name, message in ((None, "name one with --service"), ("embd", "Did you mean embed")):
+        with pytest.raises(RankyardError, match=message):
+            DeployedService.of(target, name)
 
 
 def test_a_task_that_keeps_stopping_gives_its_exit_code_and_last_line(deployed):

@@ -1,12 +1,18 @@
 """The examples, run as their users would, on the emulator."""
 
+import functools
 import json
 import shutil
 import subprocess
 import sys
 
 import boto3
+import httpx
 
+from rankyard.runner.contract.storage.stores import S3Store
+from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.stack import Stack, list_stacks
+from tests.serve.tasks import started_task
 from tests.stack.projects import built_on, inventory
 from tests.support.rig import ROOT
 from tests.support.tiny_model import make_tiny_model
@@ -18,24 +24,39 @@ def run(*command, cwd):
     return done.stdout
 
 
-def test_a_script_creates_a_stack_trains_fetches_the_model_and_leaves_nothing(
+def test_a_script_trains_in_dev_promotes_to_prod_in_another_region_and_removes_a_pull_requests_stack(
     pulumi_cli, base_image, cpu_image, tmp_path
 ):
-    from transformers import AutoModelForMaskedLM, AutoTokenizer
-
-    before = inventory()
-    settings = [f"--set=pools.cpu.image.{key}={value}" for key, value in built_on(base_image).items()]
-    settings.append(f"--set=pools.gpu.image=unused@sha256:{'0' * 64}")
-    flags = ["--data", ROOT / "examples" / "demo.txt", "--model", make_tiny_model(tmp_path / "tiny"), "--output", "out"]
-    run(sys.executable, ROOT / "examples" / "train_on_a_new_stack.py", *flags, *settings, cwd=tmp_path)
-
-    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
-    assert (summary["steps"], summary["world_size"]) == (30, 2)
-    model, tokenizer = (
-        kind.from_pretrained(tmp_path / "out" / "model") for kind in (AutoModelForMaskedLM, AutoTokenizer)
+    port, image = free_port(), built_on(base_image)
+    # One pool, and a fleet of CPUs. The emulator runs no tasks to wait for, and takes minutes to delete a queue.
+    settings = {
+        "dev": {"pools.cpu.image": image, "pools.gpu": None},
+        "prod": {"pools": None, "defaultPool": None, "fleet": {"instanceType": "m6i.large"}},
+    }
+    settings["prod"] |= {"service.image": image, "service.wait": False, "service.port": port}
+    settings["prod"] |= {"service.queue": None, "service.scaling": None}
+    flags = ["--data", ROOT / "examples" / "demo.txt", "--model", make_tiny_model(tmp_path / "tiny")]
+    said = run(
+        sys.executable, ROOT / "examples/dev_to_prod.py", *flags, "--settings", json.dumps(settings), cwd=tmp_path
     )
-    assert model(**tokenizer("the cat", return_tensors="pt")).logits.isfinite().all()
-    assert inventory() == before
+
+    folder = tmp_path / "rankyard-example"
+    dev, prod = (Stack(name, folder).outputs() for name in ("dev", "prod"))
+    assert (dev.region, prod.region) == ("us-east-1", "eu-west-1")
+    assert S3Store(f"s3://{dev.bucket}/runs").list() == {} and prod.service.version.model.startswith(
+        f"s3://{prod.bucket}/"
+    )
+    assert "created JobQueue rankyard-pr-7-cpu" in said and "Vpc rankyard-pr-7" not in said
+    assert [each.name for each in list_stacks(folder)] == ["dev", "prod"]
+    assert [name for name in inventory() if "pr-7" in name] == []
+
+    token = boto3.client("ssm", prod.region).get_parameter(Name="/rankyard-example/token", WithDecryption=True)
+    with started_task(prod.service.task_definition, {token["Parameter"]["ARN"]: token["Parameter"]["Value"]}):
+        ask = functools.partial(
+            httpx.post, f"http://127.0.0.1:{port}/predict", json={"inputs": "the [MASK]"}, timeout=60
+        )
+        assert ask().status_code == ask(headers={"Authorization": "Bearer other"}).status_code == 401
+        assert ask(headers={"Authorization": f"Bearer {token['Parameter']['Value']}"}).json()["predictions"]
 
 
 def test_a_program_uses_one_component_alone(pulumi_cli, tmp_path):

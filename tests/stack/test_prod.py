@@ -6,6 +6,7 @@ import boto3
 import pytest
 import yaml
 
+from rankyard.runner.errors import RankyardError
 from rankyard.runner.stack import Stack
 from tests.stack.calls import check_allowed, managed_statements, recorded_calls
 from tests.stack.projects import Project, inventory
@@ -21,7 +22,7 @@ def prod(pulumi_cli, cpu_image, tmp_path_factory):
     (project.folder / "app").mkdir()
     (project.folder / "app" / "Dockerfile").write_text(f"FROM {cpu_image}\nCOPY note.txt /\n")
     (project.folder / "app" / "note.txt").write_text("first")
-    own = {"context": "app", "tag": "v1"}
+    own = {"context": "app"}
     project.configure(
         {
             "pools.cpu.image": own,
@@ -29,7 +30,9 @@ def prod(pulumi_cli, cpu_image, tmp_path_factory):
             "pools.spot": {"instanceType": "m6i.large", "spot": True, "fallback": ["cpu"], "image": own},
             "service.image": own,
             "service.wait": False,  # The emulator runs no tasks.
-            "deleteData": True,
+            "service.model": "google-bert/bert-base-uncased",
+            "service.scaling.schedule": [{"at": "20:00", "maxTasks": 0}, {"at": "07:00", "days": "MON-FRI"}],
+            "hardened": True,
             "permissionsBoundary": "arn:aws:iam::aws:policy/PowerUserAccess",
             "rolePath": "/ml/",
             "limits": {"timeout": {"max": "1d"}},
@@ -108,6 +111,7 @@ def test_an_operator_needs_only_the_two_policies(prod, emulator):
     assert "wrote nothing" in service(prod, "logs", **operator).stderr
     assert service(prod, "redrive", **operator).stdout == "There are no dead letters.\n"
     checked = rankyard("check", "--stack=prod", **operator).stdout
+    assert "GiB for the model" in checked
     assert "0 of 3 task(s) are ready" in checked and "Nobody is subscribed" in checked, checked
     policies = (prod.deployed.submitter_policy_arn, prod.deployed.operator_policy_arn)
     statements = [statement for arn in policies for statement in managed_statements(arn)]
@@ -115,25 +119,30 @@ def test_an_operator_needs_only_the_two_policies(prod, emulator):
     check_allowed(recorded_calls(emulator, "recorded-operator"), statements, expected)
 
 
-def test_deploy_names_the_run_in_the_stacks_file_and_rollback_returns_to_the_model_and_image_before(prod):
+def test_deploy_names_a_copy_of_the_runs_model_in_the_stacks_file_and_rollback_returns_to_the_model_and_image_before(
+    prod,
+):
     def configured():
         return yaml.safe_load(prod.api.file.read_text())["config"]["rankyard:service"]
 
     record = json.loads((STORED_RUN / "run.json").read_text())
     record |= {"backend": "batch", "batch": {"log_group": "runs", "pool": prod.deployed.pools["cpu"].model_dump()}}
     run, s3, bucket = record["id"], boto3.client("s3"), prod.deployed.bucket
-    before, first = prod.api.file.read_bytes(), prod.api.outputs().service.version
-    assert "on this machine" in service(prod, "deploy", STORED_RUN, "--yes", code=1).stderr
-    assert prod.api.file.read_bytes() == before
+    first = prod.api.outputs().service.version
     for path in filter(lambda path: path.is_file(), STORED_RUN.rglob("*")):
         s3.upload_file(path, bucket, f"runs/{run}/{path.relative_to(STORED_RUN)}")
     s3.put_object(Bucket=bucket, Key=f"runs/{run}/run.json", Body=json.dumps(record))
     (prod.folder / "app" / "note.txt").write_text("third")
 
     deployed = json.loads(service(prod, "deploy", run, "--yes", "--json").stdout)["version"]
-    assert deployed["model"] == configured()["model"] == run and deployed["image"] != first.image
+    assert deployed["model"] == configured()["model"] and deployed["image"] != first.image
+    assert deployed["model"].startswith(f"s3://{bucket}/models/{run}-")
     assert first.model in service(prod, "rollback", "--yes").stdout
-    assert (configured()["model"], configured()["image"]) == (first.model, first.image)
+    assert (configured()["model"], configured()["pinnedImage"]) == (
+        f"{first.model}@{first.model_revision}",
+        first.image,
+    )
+    assert configured()["image"] == {"context": "app"}
     assert images_in_use(prod.api.outputs()) == {first.image, deployed["image"]}  # The service's, and the pool's.
 
 
@@ -152,6 +161,10 @@ def test_destroy_leaves_nothing_when_permitted_even_with_protected_instances_and
     instances = [found["InstanceId"] for found in groups.describe_auto_scaling_instances()["AutoScalingInstances"]]
     assert instances
     groups.set_instance_protection(AutoScalingGroupName=name, InstanceIds=instances, ProtectedFromScaleIn=True)
+    with pytest.raises(RankyardError, match="is protected"):
+        prod.api.destroy(force=True)
+    prod.configure({"protect": False, "deleteData": True})
+    prod.pulumi("up", "--yes", "--skip-preview")
     # The provider watches a deleted queue for over two minutes, but not one that is gone. So these go by hand.
     state = json.loads(prod.pulumi("stack", "export"))["deployment"]["resources"]
     queues = [each for each in state if each["type"] == "aws:sqs/queue:Queue"]

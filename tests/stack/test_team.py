@@ -98,7 +98,9 @@ def test_another_state_cannot_deploy_the_same_stack_into_the_account(team, tmp_p
 
 def test_refresh_names_what_drifted(team):
     boto3.client("logs").put_retention_policy(logGroupName=team.first["logGroup"], retentionInDays=1)
+    checked = stack("refresh", "dev", "--check", "--json", project=team, code=1).stdout
     drifted = json.loads(stack("refresh", "dev", "--json", project=team).stdout)
+    assert json.loads(checked) == drifted
     assert [(each["urn"].split("$")[-1], each["properties"]) for each in drifted] == [
         ("aws:cloudwatch/logGroup:LogGroup::rankyard-dev", ["retentionInDays"])
     ]
@@ -118,7 +120,7 @@ def test_handing_the_bucket_and_the_repository_over_keeps_them(team):
     team.configure({key: {"name": name, "existing": True} for key, name in stores.items()})
     team.pulumi("up", "--yes", "--skip-preview")
     said = stack("up", "dev", "--yes", project=team).stderr
-    assert "kept Bucket" in said and "kept Repository" in said and "deleted" not in said
+    assert "kept Bucket" in said and "kept Repository" in said and "deleted Bucket" not in said
     assert_data_is_there(team)
     assert boto3.client("s3").get_public_access_block(Bucket=team.bucket)["PublicAccessBlockConfiguration"][
         "BlockPublicAcls"

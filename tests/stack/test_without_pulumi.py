@@ -1,15 +1,17 @@
 """The parts of `rankyard stack` that go by a state or a plan alone."""
 
+from types import SimpleNamespace
+
 import pytest
+from pulumi.automation import OpType
 
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.stack import Change, Kept, docker
 from rankyard.runner.stack.data_guard import refuse_to_lose
 from rankyard.runner.stack.drift import drift
 from rankyard.runner.stack.failures import explain
-from rankyard.runner.stack.idle_cost import cost_lines, idle_cost
+from rankyard.runner.stack.idle_cost import NAME, cost_lines, idle_cost
 from rankyard.runner.stack.names import refuse_renamed
-from rankyard.runner.stack.project import number_warnings
 from rankyard.runner.stack.state import State
 from tests.support.pulumi_mocks import INSTANCE_TYPES, OWN_VPC, committed_config, committed_stack, deploy_stack
 
@@ -77,15 +79,6 @@ def test_a_renamed_stack_must_say_what_it_was_called():
     refuse_renamed(state, "dev", None)
 
 
-def test_text_that_pulumi_would_read_as_another_number_is_warned_of(tmp_path):
-    (file := tmp_path / "Pulumi.dev.yaml").write_text(
-        "config:\n  p:tags: {centre: 0042, quoted: '0042', floor: 10, release: 1.1}\n"
-        "  p:pools: {cpu: {pricePerHour: 0.50, image: {buildArgs: {PYTHON: 3.10}}}}\n"
-    )
-    said = [warning.partition(" has ")[2].partition(",")[0] for warning in number_warnings(file)]
-    assert said == ["tags.centre: 0042", "buildArgs.PYTHON: 3.10"]
-
-
 def test_drift_is_what_changed_among_what_the_program_sets():
     def state(most, tags, **more):
         outputs = {
@@ -94,10 +87,12 @@ def test_drift_is_what_changed_among_what_the_program_sets():
         inputs = {"computeResources": {"maxVcpus": 4, "subnets": ["a", "b"]}, "tags": {}}
         return resource("aws:batch:Environment", "a", inputs=inputs, outputs=outputs | {"tags": tags} | more)
 
-    gone = resource("aws:sqs/queue:Queue", "b")
-    before = State([state(4, None), gone])
-    assert drift(before, State([state(4, {}, status="UPDATING"), gone])) == []
-    found = drift(before, State([state(8, {"by": "hand"})]))
+    def step(old, new):
+        before, after = SimpleNamespace(**old), new and SimpleNamespace(**new)
+        return SimpleNamespace(urn=old["urn"], type=old["type"], op=OpType.REFRESH, old=before, new=after)
+
+    assert drift([step(state(4, None), state(4, {}, status="UPDATING"))]) == []
+    found = drift([step(state(4, None), state(8, {"by": "hand"})), step(resource(SQS, "b"), None)])
     assert [(each.operation, each.properties) for each in found] == [
         ("update", ("computeResources.maxVcpus", "tags")),
         ("delete", ()),
@@ -107,7 +102,7 @@ def test_drift_is_what_changed_among_what_the_program_sets():
 def test_the_idle_cost_follows_the_plan_and_an_unknown_price_is_not_zero():
     def lines(stack, price, **changes):
         deployed = deploy_stack(committed_config(stack) | changes, stack=stack) if changes else committed_stack(stack)
-        planned = [(each.type, each.inputs) for each in deployed.resources]
+        planned = [(each.type, each.inputs | {NAME: each.name}) for each in deployed.resources]
         return "\n".join(cost_lines(idle_cost(planned, lambda _: price, lambda name: INSTANCE_TYPES[name].vcpus)))
 
     assert "about $37 a month" in lines("dev", None)
@@ -115,8 +110,12 @@ def test_the_idle_cost_follows_the_plan_and_an_unknown_price_is_not_zero():
     assert "$146.00  2 x m6i.large kept warm for rankyard-dev-cpu" in warm
     own = {"vpcId": OWN_VPC, "privateSubnetIds": ["subnet-0a"]}
     assert "about $0.50 a month" in lines("dev", None, network=own)
-    assert "about $465 a month" in lines("prod", 0.526)
-    assert "at least $81 a month" in (unknown := lines("prod", None)) and "unknown  1 x g4dn.xlarge" in unknown
+    assert "$98.55  3 x NAT gateway" in lines("dev", None, network={"nat": "perZone"})
+    assert "$131.40  9 x VPC endpoint, in 2 zones" in lines("dev", None, network={"nat": "none"})
+    assert "about $68 a month" in lines("prod", 0.526)
+    serving = {"service": committed_config("prod")["service"] | {"model": None}}
+    assert "about $468 a month" in lines("prod", 0.526, **serving)
+    assert "at least $84" in (unknown := lines("prod", None, **serving)) and "unknown  1 x g4dn.xlarge" in unknown
 
 
 def test_a_destroy_is_given_a_state_with_nothing_of_dockers():

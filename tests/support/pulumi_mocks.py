@@ -51,7 +51,7 @@ INSTANCE_TYPES = {
     "m7g.large": Type(2, 8, architecture="arm64"),
     "g6f.large": Type(2, 8, maker="a part of NVIDIA"),
     "p6-b300.48xlarge": Type(192, 4096, 8, 16),
-    "t3.large": Type(2, 8, strategies=("spread",)),
+    "m7i-flex.large": Type(2, 8, strategies=("spread",)),
     "g4dn.xlarge": Type(4, 16, 1, nvme_gb=125),
     "g4dn.2xlarge": Type(8, 32, 1, nvme_gb=225),
     "g4dn.12xlarge": Type(48, 192, 4, 1, 900),
@@ -102,10 +102,10 @@ def _ami(args):
     return {"rootDeviceName": device, "architecture": architecture, "blockDeviceMappings": disks}
 
 
-def _bucket(args):
-    if args["bucket"] != "my-runs":
+def _bucket(args, more=()):
+    if args["bucket"] not in ("my-runs", *more):
         raise LookupError("couldn't find resource")
-    return args
+    return args | {"bucketRegion": REGION}
 
 
 LOOK_UPS = {
@@ -152,15 +152,25 @@ class Resource:
     def json(self, key):
         return json.loads(self.inputs[key])
 
+    @property
+    def former_urns(self):
+        """What its aliases stand for."""
+        head, _, name = self.urn.rpartition("::")
+        for spec in (alias.spec for alias in self.request.aliases):
+            parent = spec.parentUrn.rpartition("::")[0]
+            yield f"{f'{parent}${self.type}' if parent else head}::{spec.name or name}"
+
 
 @dataclass
 class Deployment:
     resources: list = field(default_factory=list)
     result: object = None
+    look_ups: list = field(default_factory=list)  # The name and the arguments of each that was made.
 
     def all(self, kind, name=""):
         """`kind` is a class's name, like LaunchTemplate; `name` is any part of the resource's name."""
-        return [r for r in self.resources if r.type.endswith(f":{kind}") and name in r.name]
+        found = [r for r in self.resources if r.type.endswith(f":{kind}") and name in r.name]
+        return [r for r in found if r.request.custom] or found  # A component may be named as what it holds.
 
     def one(self, kind, name=""):
         found = self.all(kind, name)
@@ -169,11 +179,12 @@ class Deployment:
 
 
 class _Mocks(pulumi.runtime.Mocks):
-    def __init__(self, look_ups, outputs):
-        self.look_ups, self.outputs = LOOK_UPS | look_ups, outputs
+    def __init__(self, look_ups, outputs, asked):
+        self.look_ups, self.outputs, self.asked = LOOK_UPS | look_ups, outputs, asked
 
     def call(self, args):
-        answer = self.look_ups[args.token.rpartition(":")[2]]
+        answer = self.look_ups[name := args.token.rpartition(":")[2]]
+        self.asked.append((name, args.args, args.provider))
         try:
             return answer(args.args)
         except LookupError as error:  # As a provider reports it: the look-up fails, and the program may go on.
@@ -190,7 +201,8 @@ class _Mocks(pulumi.runtime.Mocks):
             "Image": {"repoDigest": f"{str(args.inputs.get('imageName')).rpartition(':')[0]}@{DIGEST}"},
             "ComputeEnvironment": {"ecsClusterArn": f"arn:aws:ecs:{REGION}:{ACCOUNT}:cluster/AWSBatch-{name}"},
             "LaunchTemplate": {"latestVersion": 3},
-            "LoadBalancer": {"dnsName": f"{name}.elb.amazonaws.com"},
+            "LoadBalancer": {"dnsName": f"{name}.elb.amazonaws.com", "arnSuffix": f"app/{name}/1"},
+            "TargetGroup": {"arnSuffix": f"targetgroup/{name}/1"},
             "Queue": {"url": f"https://sqs.{REGION}.amazonaws.com/{ACCOUNT}/{name}"},
         }.get(kind, {})
         return f"{args.name}-id", args.inputs | made | self.outputs.get(kind, {})
@@ -212,16 +224,19 @@ class _Monitor(mocks.MockMonitor):
         reply = super().RegisterResource(request)
         assert all(other.urn != reply.urn for other in self.deployment.resources), f"duplicate URN {reply.urn}"
         inputs = rpc.deserialize_properties(request.object)
+        if isinstance(asset := inputs.get("source"), pulumi.FileAsset):
+            inputs["source"] = Path(asset.path).read_bytes()
         self.deployment.resources.append(Resource(request.type, request.name, inputs, reply.urn, request))
         return reply
 
 
-def deploy(program, *, config=None, stack="dev", secret_keys=(), look_ups=None, outputs=None):
+def deploy(program, *, config=None, stack="dev", secret_keys=(), look_ups=None, outputs=None, preview=False):
     """Run `program` to the end. Its return value, with Outputs resolved, is the deployment's `result`.
 
     `look_ups` adds answers by function name, like {"getListener": lambda args: {...}}; `outputs` adds by class name.
     """
-    deployment, answers = Deployment(), _Mocks(look_ups or {}, outputs or {})
+    deployment = Deployment()
+    answers = _Mocks(look_ups or {}, outputs or {}, deployment.look_ups)
     texts = {}
     for key, value in (config or {}).items():
         full_key = key if ":" in key else f"rankyard:{key}"
@@ -231,7 +246,7 @@ def deploy(program, *, config=None, stack="dev", secret_keys=(), look_ups=None, 
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))  # More would only wait for the GIL.
         settings.SETTINGS.outputs.clear()  # A program that raised leaves some, which belong to a closed loop.
         settings.set_root_resource(None)
-        pulumi.runtime.set_mocks(answers, "rankyard", stack, preview=False, monitor=_Monitor(answers, deployment))
+        pulumi.runtime.set_mocks(answers, "rankyard", stack, preview=preview, monitor=_Monitor(answers, deployment))
         pulumi.runtime.set_all_config(texts, list(secret_keys))
         try:
             deployment.result = await pulumi.Output.from_input(program()).future()
@@ -263,6 +278,7 @@ def as_deployed(before):
         "getParametersByPath": by_path,
         "getObject": lambda args: {"body": objects[args["key"]]},
         "getObjects": lambda args: {"keys": [args["prefix"]]},
+        "getBucket": lambda args: _bucket(args, [each["bucket"] for each in before.all("BucketObjectv2")]),
     }
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ...outputs import StackOutputs
     from ...stack import Change, Kept, Stack
 
+_MOST_LISTED = 30
 _TINY_MODEL = "google/bert_uncased_L-2_H-128_A-2"
 
 StackName = Annotated[str, typer.Argument(metavar="NAME", help="The stack: NAME or PROJECT/NAME.")]
@@ -51,6 +52,51 @@ def init(
     say("Next, in that folder: look over Pulumi.dev.yaml, then run `rankyard stack up dev`.")
 
 
+def create(
+    name: StackName,
+    like: Annotated[str | None, typer.Option(metavar="STACK", help="The stack whose settings it extends.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting, as for `config`. Repeatable.")
+    ] = None,
+    region: Annotated[str | None, typer.Option(help="Default: that of --like, else as for the aws command.")] = None,
+    folder: Folder = None,
+) -> None:
+    """Write the file of a new stack."""
+    from ...base.terminal import printable, say
+    from ...errors import RankyardError
+    from ...stack import Stack
+    from ...stack.config_file import typed
+
+    if faulty := [each for each in settings or [] if "=" not in each]:
+        raise RankyardError(f"--set is {faulty[0]}, which has no value. Write it like pools.gpu.maxNodes=4.")
+    values = {key: typed(text) for key, _, text in (each.partition("=") for each in settings or [])}
+    print(printable(str(Stack.create(name, like=like, settings=values, region=region, folder=folder).file)))
+    say(f"Next: rankyard stack up {name}")
+
+
+def config(
+    name: StackName,
+    key: Annotated[str | None, typer.Argument(help="Like pools.gpu.maxNodes. Default: all settings.")] = None,
+    value: Annotated[str | None, typer.Argument(help="Text, or JSON for a map or a list. null unsets it.")] = None,
+    folder: Folder = None,
+) -> None:
+    """Print a stack's settings, with those that it inherits, or set one."""
+    import json
+
+    from ...base.terminal import printable
+    from ...errors import RankyardError
+    from ...stack import Stack
+    from ...stack.config_file import typed
+
+    stack = Stack(name, folder)
+    if key and value is not None:
+        stack.set_config(key, typed(value))
+    elif (found := stack.get_config(key)) is None:
+        raise RankyardError(f"Stack {name} does not set {key}.")
+    else:
+        print(printable(found if isinstance(found, str) else json.dumps(found, indent=2, ensure_ascii=False)))
+
+
 def list_(folder: Folder = None, as_json: Json = False) -> None:
     """List the project's stacks."""
     import json
@@ -85,20 +131,31 @@ def preview(name: StackName, folder: Folder = None, profile: Profile = None, as_
     say("\n".join(cost_lines(stack.idle_cost())))
 
 
-def refresh(name: StackName, folder: Folder = None, profile: Profile = None, as_json: Json = False) -> None:
+def refresh(
+    name: StackName,
+    check: Annotated[bool, typer.Option("--check", help="Only look, and exit with 1 if anything has drifted.")] = False,
+    folder: Folder = None,
+    profile: Profile = None,
+    as_json: Json = False,
+) -> None:
     """Read the stack's resources from AWS again, and say what was changed outside Pulumi."""
     import dataclasses
     import json
 
     from ...base.terminal import printable, say
+    from ...stack.state import DATA_KINDS
 
-    drifted = open_stack(name, folder, profile).refresh()
+    drifted = open_stack(name, folder, profile).refresh(check=check)
     words = {"update": "changed", "delete": "deleted"}
     lines = [words[each.operation] + str(each).removeprefix(f"{each.operation:<6}") for each in drifted]
     text = printable("\n".join(lines)) or "Nothing has drifted."
     print(json.dumps([dataclasses.asdict(each) for each in drifted], indent=2) if as_json else text)
-    if drifted:
-        say(f"`rankyard stack up {name}` puts that back.")
+    if lost := [each.resource for each in drifted if each.operation == "delete" and each.kind in DATA_KINDS]:
+        say(f"What was stored in {', '.join(lost)} is gone, and no `up` brings it back.")
+    elif drifted:
+        say(f"{'A refresh without --check, and then ' if check else ''}`rankyard stack up {name}` puts that back.")
+    if drifted and check:
+        raise typer.Exit(1)
 
 
 def up(
@@ -114,7 +171,10 @@ def up(
 
     stack = open_stack(name, folder, profile)
     deployed = stack.up(force=force, confirm=confirming(stack, yes))
-    _show(deployed, as_json)
+    print(deployed.model_dump_json(indent=2, exclude_none=True) if as_json else _summary(stack.changed))
+    for service, each in deployed.all_services.items():
+        if each.url:
+            say(f"{service} answers at {each.url}")
     say(f"Submit with --stack {deployed.project}/{deployed.stack} in {deployed.region}.")
 
 
@@ -149,6 +209,7 @@ def destroy(
     profile: Profile = None,
     yes: Yes = False,
     force: Force = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Remove its state and its file too.")] = False,
     as_json: Json = False,
 ) -> None:
     """Delete a stack's resources. Its runs and images are kept, unless deleteData is true."""
@@ -157,9 +218,9 @@ def destroy(
 
     def confirm(kept: "list[Kept]") -> None:
         data = ", ".join(f"the {store}" for store in kept) or "no runs, images or other data of its own"
-        ask(f"Destroy {name}? This deletes its log group, and keeps {data}.")
+        ask(f"Destroy {name}? This deletes its log group{' and its file' if remove else ''}, and keeps {data}.")
 
-    kept = open_stack(name, folder, profile).destroy(force=force, confirm=None if yes else confirm)
+    kept = open_stack(name, folder, profile).destroy(remove=remove, force=force, confirm=None if yes else confirm)
     if as_json:
         print(json.dumps({"kept": [dataclasses.asdict(store) for store in kept]}, indent=2))
     elif kept:
@@ -226,6 +287,15 @@ def _listed(changes: "list[Change]") -> str:
     return printable("\n".join(map(str, changes))) or "No changes."
 
 
+def _summary(changes: "list[Change]") -> str:
+    """A first deploy makes too many to list."""
+    from collections import Counter
+
+    counts = ", ".join(f"{operation} {count}" for operation, count in Counter(c.operation for c in changes).items())
+    listed = f"{_listed(changes)}\n" if len(changes) <= _MOST_LISTED else ""
+    return f"{listed}Done: {counts}." if changes else "Nothing changed."
+
+
 def _show(deployed: "StackOutputs", as_json: bool) -> None:
     import yaml
 
@@ -235,4 +305,4 @@ def _show(deployed: "StackOutputs", as_json: bool) -> None:
         print(yaml.safe_dump(deployed.model_dump(exclude_none=True), sort_keys=False, width=200), end="")
 
 
-COMMANDS = (init, list_, preview, up, refresh, outputs, destroy, prove)
+COMMANDS = (init, create, config, list_, preview, up, refresh, outputs, destroy, prove)

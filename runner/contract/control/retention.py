@@ -74,12 +74,14 @@ def stacks_in(bucket: S3Store) -> list[dict[str, Any]]:
     return [json.loads(bucket.read(name) or b"{}") for name in bucket.list("stack/") if _STACK_OUTPUTS.fullmatch(name)]
 
 
+def services_of(stack: dict[str, Any]) -> list[dict[str, Any]]:
+    return [stack["service"]] if stack.get("service") else list((stack.get("services") or {}).values())
+
+
 def uses_by_services(stacks: list[dict[str, Any]], bucket: str) -> list[Use]:
     """The runs that services serve, and those that a rollback would return to."""
     found, runs = [], f"s3://{bucket}/runs/"
-    for stack in stacks:
-        if not (service := stack.get("service")):
-            continue
+    for stack, service in ((each, service) for each in stacks for service in services_of(each)):
         if "version" not in service:
             raise RankyardError(
                 f"The service of stack {stack['stack']} does not say which model it serves, so nothing may be "

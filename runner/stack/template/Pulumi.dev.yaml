@@ -10,3 +10,5 @@ config:
     gpu:
       instanceType: g4dn.xlarge
       maxNodes: 2
+  rankyard:limits: # For a run that names none. It may ask for more, up to max.
+    timeout: {default: 12h, max: 3d}

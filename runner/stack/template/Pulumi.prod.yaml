@@ -1,7 +1,12 @@
 # The whole shape: training pools, and a GPU service behind a load balancer that scales with its queue.
-# The service keeps one GPU instance running. Every key is in docs/configuration.md.
+# Once a model is deployed, it keeps one GPU instance running. Every key is in docs/configuration.md.
 config:
   aws:region: us-east-1
+  rankyard:protect: true
+  rankyard:limits: # For a run that names none. It may ask for more, up to max.
+    timeout: {default: 1d, max: 7d}
+  rankyard:alerts:
+    emails: [] # Add who is to be told of trouble.
   rankyard:defaultPool: gpu
   rankyard:pools:
     cpu: # For `rankyard prepare`.
@@ -22,7 +27,7 @@ config:
     rootVolumeGiB: 200
     nvme: docker
   rankyard:service:
-    model: google-bert/bert-base-uncased # After training: a run's id.
+    model: none # `rankyard service deploy RUN --from dev --stack prod` sets it.
     loadBalancer:
       public: false
     queue:

@@ -30,6 +30,7 @@ def test_a_spot_pool_runs_one_node_jobs_that_fit_its_smallest_type_and_stands_ap
     resources = stack.one("ComputeEnvironment", "spot")["computeResources"]
     assert (resources["type"], resources["allocationStrategy"]) == ("SPOT", "SPOT_PRICE_CAPACITY_OPTIMIZED")
     assert resources["instanceTypes"] == ["g5.2xlarge", "g4dn.xlarge"] and "placementGroup" not in resources
+    assert resources["maxVcpus"] == 2 * 4, "two nodes, even of the smaller type"
     container = stack.one("JobDefinition", "spot").json("containerProperties")
     assert "instanceType" not in container and {"type": "VCPU", "value": "4"} in container["resourceRequirements"]
     assert container["volumes"][-1] == {"name": "host", "host": {"sourcePath": spot_host.ON_HOST}}

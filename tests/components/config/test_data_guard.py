@@ -6,7 +6,7 @@ import pytest
 
 from rankyard import components as ry
 from rankyard.components import SettingsError
-from rankyard.components.config.data_guard import data_problems
+from rankyard.components.config.data_guard import data_problems, with_unrecorded
 from rankyard.components.config.deployed import DataRecord
 from rankyard.components.config.stack_settings import parse_settings
 from rankyard.runner.outputs import StackOutputs
@@ -174,5 +174,6 @@ def test_runs_under_an_earlier_key_must_stay_readable():
 def test_a_stack_of_the_first_release_is_judged_by_its_outputs():
     outputs = StackOutputs.parse(edit(None, SHARING).result, "")
     for config, refused in ((SHARING, False), (NOT_SHARING, True), (SHARING | {"registry": {"name": "two"}}, True)):
-        found = data_problems(parse_settings(config)[0], [], outputs, "rankyard-dev")
+        settings = parse_settings(config)[0]
+        found = data_problems(settings, with_unrecorded(settings, [], outputs, "rankyard-dev"), outputs, "rankyard-dev")
         assert [("first deploy this release once" in each) for each in found] == [True] * refused

@@ -9,7 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from rankyard.components.ecs.queue_scaling import QueueScaling, ScalingSettings
+from rankyard.components.ecs.scaling import QueueScaling
+from rankyard.components.ecs.scaling_settings import ScalingSettings
 from tests.support.pulumi_mocks import deploy
 
 BREACHES = {"LessThanThreshold": operator.lt, "GreaterThanOrEqualToThreshold": operator.ge}

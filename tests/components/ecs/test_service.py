@@ -1,6 +1,5 @@
 """The service with its load balancer and queue, in a whole stack on Pulumi's mocks."""
 
-import base64
 import hashlib
 import json
 
@@ -46,7 +45,7 @@ def service_of(deployment):
 def stored(deployment, address):
     [found] = [o for o in deployment.all("BucketObjectv2") if address == f"s3://{o['bucket']}/{o['key']}"]
     assert found.request.retainOnDelete, "a rollback starts from the bundle before"
-    return base64.b64decode(found["contentBase64"])
+    return found.inputs.get("source") or found["content"].encode()
 
 
 def spec(deployment):
@@ -68,7 +67,7 @@ def test_the_default_task_is_our_server_on_one_gpu(whole):
     assert {"name": "AWS_DEFAULT_REGION", "value": REGION} in task["environment"]
     assert whole.one("TaskDefinition")["networkMode"] == "awsvpc"
     given = spec(whole)
-    assert given["model"] == "google-bert/bert-base-uncased"
+    assert given["model"] == "google-bert/bert-base-uncased@86b5e0934494bd15c9632b12f734a8a67f723594"
     assert (given["queue_url"], given["results_prefix"]) == (exported["queueUrl"], exported["resultsPrefix"])
     assert hashlib.sha256(stored(whole, given["code"]["address"])).hexdigest() == given["code"]["sha256"]
 
@@ -110,11 +109,11 @@ def test_the_task_count_is_left_to_scaling_only_when_there_is_some(whole):
     assert (fixed["desiredCount"], list(fixed.request.ignoreChanges)) == (3, [])
 
 
-def test_ecs_exec_has_its_permissions(whole):
-    policy = whole.one("RolePolicy", "task").json("policy")
-    assert service_of(whole)["enableExecuteCommand"]
-    for action in ("CreateControlChannel", "CreateDataChannel", "OpenControlChannel", "OpenDataChannel"):
-        assert allows(policy, f"ssmmessages:{action}", "*")
+def test_ecs_exec_and_its_permissions_are_there_only_if_asked_for(whole):
+    for made, is_on in ((whole, False), (stack(shell=True), True)):
+        assert service_of(made)["enableExecuteCommand"] == is_on
+        for action in ("CreateControlChannel", "CreateDataChannel", "OpenControlChannel", "OpenDataChannel"):
+            assert allows(made.one("RolePolicy", "task").json("policy"), f"ssmmessages:{action}", "*") == is_on
 
 
 def test_a_new_load_balancer_is_internal_and_reaches_tasks_only_by_its_rule(whole):
@@ -216,15 +215,18 @@ FEW_INTERFACES = {
     "getInstanceType": lambda args: mocks.LOOK_UPS["getInstanceType"](args) | {"maximumNetworkInterfaces": 3}
 }
 OWN_LISTENER = {"listenerArn": LISTENER, "hostNames": ["a.example.com"]}
-PUBLIC = {"public": True, "certificateArn": CERTIFICATE, "sourceRanges": ["0.0.0.0/0"]}
+PUBLIC = {"public": True, "certificateArn": CERTIFICATE, "sourceRanges": ["203.0.113.0/24"]}
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"fleet": {"maxInstances": 1}}, "fleet.maxInstances is 1, but a rollout runs 1 old and 1 new"),
+        ({"fleet": {"maxInstances": 1}}, "fleet.maxInstances is 1, but a rollout runs 2 tasks at once"),
         ({"fleet": {"maxInstances": 7}, "queue": {}, "scaling": STEPS}, "Raise it to 8"),
-        ({"gpus": 0, "vcpus": 0.25, "memoryMiB": 512, "tasks": 9, "look_ups": FEW_INTERFACES}, "2 to an instance"),
+        (
+            {"gpus": 0, "vcpus": 0.25, "memoryMiB": 512, "tasks": 9, "look_ups": FEW_INTERFACES},
+            "18 tasks at once, which need 9",
+        ),
         ({"memoryMiB": 16384}, "service.memoryMiB is 16384, but a task on g4dn.xlarge can have 14745"),
         ({"gpus": 2, "vcpus": 8}, "2 problems"),
         ({"memoryMiB": 1024, "sharedMemoryMiB": 2048}, "sharedMemoryMiB is 2048"),
@@ -233,8 +235,10 @@ PUBLIC = {"public": True, "certificateArn": CERTIFICATE, "sourceRanges": ["0.0.0
         ({"modelTask": "embedding"}, "a model's task is one of mlm, "),
         ({"modelTask": "tag", "modelPooling": "cls"}, "modelPooling is for embed"),
         ({"model": "last"}, "a run's whole id"),
-        ({"model": "./model"}, "Upload a folder to S3"),
+        ({"model": "./model"}, "For a folder, use `rankyard service deploy`"),
         ({"secrets": {"A": "secretsmanager:tok"}}, "no such secret"),
+        ({"token": "secretsmanager:tok"}, "service.token is secretsmanager:tok, but there is no such secret"),
+        ({"token": "hunter2"}, "a secret is named, not written here"),
         ({"scaling": STEPS}, "there is no queue"),
         ({"queue": {"name": "min", "existing": True}}, "no such queue"),
         ({"loadBalancer": {"public": True, "certificateArn": CERTIFICATE}}, "Set both certificateArn and sourceRanges"),

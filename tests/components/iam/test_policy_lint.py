@@ -22,6 +22,7 @@ EVERYTHING = {
     "service": {
         "image": IMAGE,
         "queue": {},
+        "shell": True,
         "access": ACCESS,
         "secrets": {"A": "ssm:/a", "B": f"arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:b-AbCdEf"},
         "volumes": [{"path": "/data", "fileSystemId": "fs-0a"}],
@@ -64,7 +65,7 @@ def faults(statement):
     keys = {key for tests in statement.get("Condition", {}).values() for key in tests} - GLOBAL_KEYS
     unused = set(resources) - {"*"}
     for action in listed(statement["Action"]):
-        if statement["Effect"] == "Deny" and action.endswith("*"):
+        if (statement["Effect"] == "Deny" or "Principal" in statement) and action.endswith("*"):
             unused.clear()
             continue
         if not AWS.actions.action_exists(*action.split(":")):
@@ -85,7 +86,8 @@ def faults(statement):
 @pytest.fixture(scope="module")
 def statements():
     found = []
-    for resource in deploy_stack(EVERYTHING).resources:
+    guarded = EVERYTHING | {"storage": {}, "protect": True, "hardened": True}
+    for resource in (*deploy_stack(EVERYTHING).resources, *deploy_stack(guarded).resources):
         for key in {"policy", "assumeRolePolicy"} & resource.inputs.keys():
             found += [(resource.name, each) for each in resource.json(key).get("Statement", [])]
     return found

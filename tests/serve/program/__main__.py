@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pulumi
 
+from rankyard.components import Network, NetworkSettings
 from rankyard.components.ecs.cluster import Cluster
 from rankyard.components.ecs.fleet import FleetSettings
 from rankyard.components.ecs.service import Service
 from rankyard.components.ecs.service_settings import ServiceSettings
-from rankyard.components.vpc.network import Network, NetworkSettings
 
 given = json.loads(Path("settings.json").read_text())
 tags = {"team": "search"}

@@ -19,9 +19,9 @@ class InputSize:
     unprepared: tuple[str, ...] = ()  # Those of them that are not whole yet, in the order in which they are filled.
 
 
-def system_bytes(pool: PoolOutputs) -> int:
+def system_bytes(gpus: int) -> int:
     """The room that the operating system takes on the root volume. NVIDIA's driver doubles it."""
-    return (10 if pool.node.gpus else 5) * GIB
+    return (10 if gpus else 5) * GIB
 
 
 def usual_image_bytes(pool: PoolOutputs) -> int:
@@ -33,7 +33,7 @@ def room_for_work(pool: PoolOutputs) -> int:
     """The bytes that a node has for inputs and checkpoints: its NVMe, or else the rest of its root volume."""
     if pool.scratch_gib:
         return pool.scratch_gib * GIB
-    return max(pool.disk_gib * GIB - system_bytes(pool) - usual_image_bytes(pool), 0)
+    return max(pool.disk_gib * GIB - system_bytes(pool.node.gpus) - usual_image_bytes(pool), 0)
 
 
 def to_prepare(job: Job, sizes: dict[str, InputSize]) -> list[InputSize]:

@@ -7,6 +7,7 @@ from ....base.units import GIB, parse_mebibytes
 from ....contract.control.notifications import webhook_prefix
 from ....contract.job.secrets import parse_reference
 from ....contract.job.variables import names_in
+from ....contract.serving import MODELS
 from ....contract.storage.listings import WILDCARD
 from ....contract.text import show_bytes
 from ....jobs.command import texts_of
@@ -67,7 +68,7 @@ def shape_problems(job: Job, outputs: StackOutputs) -> list[str]:
 
 
 def is_granted(address: str, outputs: StackOutputs, pool: str) -> bool:
-    own = [f"s3://{outputs.bucket}/{folder}/" for folder in ("blobs", "prepared", "runs")]
+    own = [f"s3://{outputs.bucket}/{folder}/" for folder in ("blobs", "prepared", "runs", MODELS)]
     wildcard = WILDCARD.search(address)
     fixed = address[: wildcard.start()] if wildcard else address + "/"
     return any(fixed.startswith(granted_prefix(grant)) for grant in own + outputs.pools[pool].readable)

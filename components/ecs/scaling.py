@@ -1,49 +1,15 @@
-"""Sets a service's task count from the number of messages on a queue, by absolute steps."""
+"""Sets a service's task count from the messages on its queue, its requests, or the time of day."""
 
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import pulumi
 import pulumi_aws as aws
-from pydantic import Field, field_validator
 
 from ..component import Component, Tags
-from ..config.settings import ComponentSettings, Seconds
-
-
-class Step(ComponentSettings):
-    """One step of `ScalingSettings`: how many tasks run once the queue holds so many messages."""
-
-    messages: int = Field(ge=0, description="From this many messages, waiting plus in flight.")
-    tasks: int = Field(ge=0, le=5000, description="Run this many tasks.")
-
-
-class ScalingSettings(ComponentSettings):
-    """Configures how the service's task count follows the number of messages on its queue."""
-
-    # A policy takes 20 steps, and the first of ours has a policy to itself.
-    steps: list[Step] = Field(min_length=2, max_length=21, description="Task counts, the first from 0 messages.")
-    cooldown: Seconds = Field(300, ge=0, description="The least time between two steps down.")
-
-    @field_validator("steps")
-    @classmethod
-    def _cover_every_count_once(cls, steps: list[Step]) -> list[Step]:
-        steps = sorted(steps, key=lambda step: step.messages)
-        if steps[0].messages:
-            raise ValueError(f"no step covers fewer than {steps[0].messages} messages. Add one with messages: 0")
-        for lower, higher in pairwise(steps):
-            if lower.messages == higher.messages:
-                raise ValueError(f"two steps start at {lower.messages} messages. Remove one")
-            if lower.tasks >= higher.tasks:
-                raise ValueError(
-                    f"the step at {higher.messages} messages must add tasks. Give it more than {lower.tasks}"
-                )
-        if steps[0].tasks == 0 and steps[1].messages > 1:
-            raise ValueError(
-                f"{steps[1].messages - 1} messages would wait for ever with no task. Add a step at messages: 1"
-            )
-        return steps
+from ..config.errors import refuse
+from .fleet import WARM_UP_SECONDS
+from .scaling_settings import ScalingSettings
 
 
 @dataclass(frozen=True)
@@ -81,16 +47,17 @@ def alarms(settings: ScalingSettings) -> tuple[Alarm, Alarm]:
 
 
 class QueueScaling(Component):
-    """Alarms and step-scaling policies that set an ECS service's task count from the messages on an SQS queue.
+    """Sets an ECS service's task count from the messages on an SQS queue or from its requests, and by a schedule.
 
     Create the service with `ignore_changes=["desiredCount"]`, so that an update does not undo the scaling.
 
     Args:
         name: The prefix of the resources' names.
-        settings: The task count for each number of messages.
+        settings: What to scale by, and within which bounds.
         cluster_name: The service's ECS cluster.
         service_name: The service to scale.
-        queue_name: The queue whose waiting and in-flight messages are counted.
+        queue_name: The queue whose waiting and in-flight messages are counted, for `steps`.
+        request_label: For `requests_per_minute`: `LoadBalancer.request_label`.
         tags: Tags for every resource that takes them.
         opts: Pulumi's resource options.
 
@@ -105,20 +72,69 @@ class QueueScaling(Component):
         *,
         cluster_name: pulumi.Input[str],
         service_name: pulumi.Input[str],
-        queue_name: pulumi.Input[str],
+        queue_name: pulumi.Input[str] | None = None,
+        request_label: pulumi.Input[str] | None = None,
         tags: Tags | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("QueueScaling", name, tags, opts)
+        super().__init__("QueueScaling", name, tags, opts, settings=settings, service_name=service_name)
+        least, most = settings.bounds()
         self.target = aws.appautoscaling.Target(
             name,
             service_namespace="ecs",
             scalable_dimension="ecs:service:DesiredCount",
             resource_id=pulumi.Output.concat("service/", cluster_name, "/", service_name),
-            min_capacity=settings.steps[0].tasks,
-            max_capacity=settings.steps[-1].tasks,
+            min_capacity=least,
+            max_capacity=most,
+            # A schedule moves these, and an `up` at night should not start the service.
+            opts=self.child(ignore_changes=["minCapacity", "maxCapacity"] if settings.schedule else None),
+        )
+        self._scaled: dict[str, Any] = {
+            "service_namespace": self.target.service_namespace,
+            "scalable_dimension": self.target.scalable_dimension,
+            "resource_id": self.target.resource_id,
+        }
+        if (settings.steps and queue_name is None) or (settings.requests_per_minute and request_label is None):
+            refuse([f"{name} has nothing to count. Pass queue_name for steps, or request_label for requests."])
+        if settings.steps and queue_name:
+            self._follow_queue(name, settings, queue_name)
+        if settings.requests_per_minute:
+            self._follow_requests(name, settings.requests_per_minute, settings.cooldown, request_label)
+        self._follow_schedule(name, settings)
+        self.register_outputs({})
+
+    def _follow_requests(self, name: str, per_task: int, cooldown: int, label: pulumi.Input[str] | None) -> None:
+        aws.appautoscaling.Policy(
+            f"{name}-requests",
+            policy_type="TargetTrackingScaling",
+            **self._scaled,
+            target_tracking_scaling_policy_configuration={
+                "predefined_metric_specification": {
+                    "predefined_metric_type": "ALBRequestCountPerTarget",
+                    "resource_label": label,
+                },
+                "target_value": per_task,
+                "scale_in_cooldown": cooldown,
+                "scale_out_cooldown": WARM_UP_SECONDS,  # Or it would ask again while the first instance boots.
+            },
             opts=self.child(),
         )
+
+    def _follow_schedule(self, name: str, settings: ScalingSettings) -> None:
+        earlier: list[pulumi.Resource] = []  # AWS refuses two changes to one target at once.
+        for index, entry in enumerate(settings.schedule):
+            (hour, minute), (least, most) = map(int, entry.at.split(":")), settings.bounds(entry)
+            action = aws.appautoscaling.ScheduledAction(
+                f"{name}-schedule-{index}",
+                **self._scaled,
+                schedule=f"cron({minute} {hour} ? * {entry.days or '*'} *)",
+                timezone=settings.timezone,
+                scalable_target_action={"min_capacity": least, "max_capacity": most},
+                opts=self.child(depends_on=earlier),
+            )
+            earlier = [action]
+
+    def _follow_queue(self, name: str, settings: ScalingSettings, queue_name: pulumi.Input[str]) -> None:
         for alarm in alarms(settings):
             label = f"{name}-{alarm.name}"
             aws.cloudwatch.MetricAlarm(
@@ -133,15 +149,12 @@ class QueueScaling(Component):
                 alarm_actions=[self._policy(label, alarm, settings.cooldown).arn],
                 opts=self.child(),
             )
-        self.register_outputs({})
 
     def _policy(self, name: str, alarm: Alarm, cooldown: int) -> aws.appautoscaling.Policy:
         return aws.appautoscaling.Policy(
             name,
             policy_type="StepScaling",
-            service_namespace=self.target.service_namespace,
-            scalable_dimension=self.target.scalable_dimension,
-            resource_id=self.target.resource_id,
+            **self._scaled,
             step_scaling_policy_configuration={
                 "adjustment_type": "ExactCapacity",
                 "metric_aggregation_type": "Maximum",
