@@ -53,7 +53,7 @@ def a_day_of_experiments(emulator, image, webhook, folder, model, data, unlabell
     sweep = open_sweep(sweep)
     best = max(sweep.trials(), key=lambda trial: trial.metric().value)
     assert sweep.winner().id == best.id == webhook.received[1]["winner"]["id"] and len(sweep.trials()) == 3
-    assert webhook.received[1]["metric"] == {"name": "eval/accuracy", "value": best.metric().value}
+    assert webhook.received[1]["metric"] == {"name": "eval/accuracy", "value": best.metric().value, "ranks": None}
     assert all("Input data: 1 of 1 files are already prepared" in log_text(trial) for trial in sweep.trials())
     assert open_run(predict).read("predictions.jsonl")
     assert not [name for name in bucket.list() if b"hush" in bucket.read(name) and name.endswith(".json")]

@@ -157,9 +157,8 @@ def test_a_pools_folder_is_refused_where_there_is_none(tmp_path):
 @pytest.mark.slow
 def test_every_rank_has_its_own_task_in_one_tensorflow_cluster(tmp_path, servers, tasks):
     # The chief's end stops the others, so all wait for each other.
-    program = (
-        SHOW + "Path(f\"{os.environ['RANK']}.here\").touch()\nwhile len([*Path().glob('*.here')]) < 4: time.sleep(0.1)"
-    )
+    program = SHOW + f"met = Path({str(tmp_path)!r})\n(met / (os.environ['RANK'] + '.here')).touch()\n"
+    program += "while len([*met.glob('*.here')]) < 4: time.sleep(0.1)"
     run = start(tmp_path, "python3", "-c", program, ranks_per_node=2, parameter_servers=servers)
 
     configs = [json.loads(shown(run, rank)[1]["TF_CONFIG"]) for rank in range(4)]

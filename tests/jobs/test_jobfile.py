@@ -159,6 +159,9 @@ def test_any_text_is_a_job_or_a_message(tmp_path_factory, text, after_a_command)
 _GOOD = {
     "command": ["python3", "p.py"],
     "name": "fuzz",
+    "restore": "checkpoint",
+    "mounts": {"data/mounted": "data.txt"},
+    "exclude": ["*.log"],
     "notify": ["topic"],
     "nodes": "3",
     "ranks_per_node": "1",

@@ -142,7 +142,7 @@ def test_ads_parameter_servers_reach_the_job_file(tmp_path):
 @pytest.mark.slow
 def test_ads_dask_runs_the_program_once_beside_a_cluster_and_ends_as_it_does(converted, tmp_path, code):
     """With stand-ins for Dask's commands. tests/frameworks/extra has the real ones."""
-    (tmp_path / "dask").write_text('#!/bin/sh\necho "$1 $RANK $DASK_SCHEDULER_ADDRESS" >> started\n')
+    (tmp_path / "dask").write_text(f'#!/bin/sh\necho "$1 $RANK $DASK_SCHEDULER_ADDRESS" >> {tmp_path}/started\n')
     (tmp_path / "dask").chmod(0o755)
     (tmp_path / "distributed.py").write_text("from unittest.mock import Mock as Client")
     (tmp_path / "src").mkdir()

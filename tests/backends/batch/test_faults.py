@@ -30,7 +30,7 @@ def start(folder, program, **job):
     return submit(load_job(project(folder, program, **job)), Target(stack="dev"))
 
 
-def test_files_in_the_source_are_kept_or_named_and_a_bad_name_holds_up_no_other(tmp_path):
+def test_files_in_the_source_are_kept_and_a_bad_name_holds_up_no_other(tmp_path):
     program = """
     for name in ("out/model.bin", "forgotten.bin", run_dir / "logs", run_dir / "x", run_dir / os.fsdecode(b"caf\\xe9")):
         Path(name).write_text("weights")
@@ -40,8 +40,8 @@ def test_files_in_the_source_are_kept_or_named_and_a_bad_name_holds_up_no_other(
     done = rankyard("run", "-f", file, "--stack", "dev", "-o", tmp_path / "got")
 
     assert done.returncode == 1 and r"could not store caf\xe9. S3 takes only names in UTF-8" in done.stderr
-    assert "forgotten.bin (1 file(s), 7 B). They are gone with the nodes." in done.stderr
-    assert [(tmp_path / "got" / name).read_text() for name in ("out/model.bin", "program/logs", "x")] == ["weights"] * 3
+    kept = ("out/model.bin", "forgotten.bin", "program/logs", "x")
+    assert [(tmp_path / "got" / name).read_text() for name in kept] == ["weights"] * 4
     assert "Attempt 1 failed" in (tmp_path / "got/logs/attempt-1/node-0.log").read_text()
 
 

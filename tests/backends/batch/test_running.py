@@ -89,7 +89,7 @@ def test_a_job_finds_nothing_of_the_last_one_on_a_warm_instance(tmp_path):
     """
     for _ in range(2):
         run = submit(load_job(project(tmp_path, program)), Target(stack="dev"))
-        assert run.wait(180).state == "succeeded" and "found 0 among 1" in log_text(run)
+        assert run.wait(180).state == "succeeded" and "found 0 among 0" in log_text(run)
 
 
 def test_a_queued_job_that_starts_although_it_was_cancelled_does_not_run_its_program(tmp_path, emulator):

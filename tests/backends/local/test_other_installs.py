@@ -30,7 +30,7 @@ def test_open_mpi_serves_from_a_path_with_a_space(tmp_path, version):
         copy = Path(packages, file).resolve()
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file.locate(), copy)
-    program = "print(os.environ['OMPI_COMM_WORLD_LOCAL_SIZE'], 'OMPI_MCA_orte_hnp_uri' in os.environ)"
+    program = "print(os.environ['OMPI_COMM_WORLD_LOCAL_SIZE'], 'PRTE_LAUNCHED' in os.environ)"
     project(tmp_path / "my project", program, nodes=3, ranks_per_node=2)
 
     command = [home / "bin/python", "-c", "from rankyard.runner.cli.main import main; main()", "run"]
@@ -38,4 +38,4 @@ def test_open_mpi_serves_from_a_path_with_a_space(tmp_path, version):
     done = subprocess.run(command, cwd=tmp_path / "my project", env=environment, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f"[node 2 rank 5] 2 {version == 4}" in done.stdout
+    assert f"[node 2 rank 5] 2 {version == 5}" in done.stdout

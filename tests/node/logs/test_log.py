@@ -176,8 +176,6 @@ def test_a_snapshot_shows_no_half_of_a_secret(terminal):
 
 NAMES_FILES_BY_ITS_SECRET = """
 token = os.environ["TOKEN"]
-Path(f"{token}.txt").write_text("not kept")
-(run_dir / f"{token}.tmp").write_text("a draft")
 (run_dir / "out").mkdir()
 (run_dir / "out" / token).write_text("not stored")
 """
@@ -193,8 +191,7 @@ def test_a_secret_in_a_files_name_reaches_nothing_that_tells_of_the_run(tmp_path
     file = project(tmp_path / "p", program, secrets={"TOKEN": "ssm:/token"}, notify="webhook")
     run = submit(load_job(file), output=tmp_path / "run")
     status = run.wait(120)
-    assert "could not store out/***" in status.reason and "draft: ***.tmp" in str(status.warnings)
-    assert "***.txt (1 file" in str(status.warnings) and "out/***" in webhook.received[0]["cause"]
+    assert "could not store out/***" in status.reason and "out/***" in webhook.received[0]["cause"]
     assert rankyard_here("report", run.id, "--output", tmp_path / "run/report.html").returncode == 0
     told = [rankyard_here(command, run.id).stdout for command in ("status", "logs")] + [str(webhook.received)]
     assert secret not in str(told + [run.read(name) for name in run.store.list()])

@@ -61,23 +61,24 @@ class Cluster:
         self.folder, self.source, self.wheels = folder, folder / "source", folder / "source/wheels"
         self.wheels.mkdir(parents=True)
         self.variables = {"PATH": f"{image}/bin:/usr/bin:/bin", "PIP_CONFIG_FILE": os.devnull, "PIP_RETRIES": "0"}
-        self.secrets, self.cache, self.kept = {}, "s3://bucket/prepared", None
+        self.secrets, self.cache, self.elastic_node = {}, "s3://bucket/prepared", None
 
     def require(self, text, index="--no-index\n--find-links wheels\n"):
         (self.source / "requirements.txt").write_text(index + text)
 
     def node(self, run):
-        scratch = Path(tempfile.mkdtemp(dir=self.folder, prefix="a node "))
-        shutil.copytree(self.source, scratch / "source")
+        scratch = self.elastic_node or Path(tempfile.mkdtemp(dir=self.folder, prefix="a node "))
+        shutil.copytree(self.source, scratch / "source", dirs_exist_ok=True)
         spec = Spec(
             *(run, ["p"], 2, 1, str(self.folder / run), ""),
             source=Blob("", ""),
             requirements="requirements.txt",
             prepared_store=self.cache,
             environment=self.variables,
+            min_nodes=1 if self.elastic_node else None,
             secrets=dict.fromkeys(self.secrets, "ssm:/token"),
         )
-        return Packages(spec, scratch, scratch / "source", self.secrets, Log(), self.kept)
+        return Packages(spec, scratch, scratch / "source", self.secrets, Log())
 
     def resolve(self, run="run"):
         return self.node(run).resolve(FolderStore(self.folder / run))
@@ -163,7 +164,7 @@ def test_on_a_stack_nothing_that_a_job_may_write_says_what_is_executed(cluster, 
 
 def test_a_node_of_an_elastic_run_keeps_what_it_was_given(cluster, publish, tmp_path):
     first = cluster.resolve()
-    cluster.kept = tmp_path / "kept"
+    cluster.elastic_node = tmp_path / "kept"
     cluster.node("run").copy(first, FolderStore(tmp_path / "run"))
     shutil.rmtree(tmp_path / "index")
     assert cluster.resolve() == first  # Now it is the main node.
