@@ -42,7 +42,7 @@ def evaluate(settings: Settings, world: World) -> int:
     evaluation = evaluate_dataset(forward, rows, world, session.micro_batch_size, threading.Event())
     assert evaluation is not None  # Nothing sets that event.
     session.write_mistakes(evaluation.mistakes)
-    session.write_summary(task=task.name, eval=evaluation.figures)
+    session.write_summary(session.summary(task=task.name, eval=evaluation.figures))
     world.log(format_figures(evaluation.figures))
     return 0
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from .model_files import NOTES_KEY, Reader, answering_length, longest_input, read_config, task_of
+from .model_files import NOTES_KEY, Reader, answering_length, embedding_length, longest_input, read_config, task_of
 from .settings import Settings
 
 
@@ -18,7 +18,12 @@ def with_models_defaults(action: str, settings: Settings, given: Mapping[str, An
     if task == "predict" or (action == "evaluate" and task != "mlm"):
         length = answering_length(read)
     else:
-        length = notes.get("max_length") or min(Settings.max_length, longest_input(config) or Settings.max_length)
+        usual = min(Settings.max_length, longest_input(config) or Settings.max_length)
+        length = notes.get("max_length") or embedding_length(read) or usual
+    if settings.rows_task in ("classify", "multilabel"):
+        settings = replace(settings, long_texts=settings.long_texts or notes.get("long_texts"))
+    if settings.rows_task == "tag" and (action == "evaluate" or task == "predict"):
+        settings = replace(settings, tokenizer_words=not notes.get("splits_words"))
     layout = settings.model_layout
     if layout is None and notes and task != "mlm" and notes.get("task") != "mlm":
         layout = notes.get("layout")

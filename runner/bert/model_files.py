@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import RankyardError
-from .sentence_files import SENTENCE_FILES, module_kinds, read_object, sentence_length
+from .sentence_files import SENTENCE_FILES, encoder_folder, module_kinds, read_object, sentence_length
 from .sentence_files import Reader as Reader
 from .tasks import TASKS
 
@@ -26,7 +26,9 @@ TOKENIZER_FILES = (
     "added_tokens.json",
 )
 VOCABULARY_FILES = TOKENIZER_FILES[:6]  # A tokenizer needs one of these.
-SMALL_FILES = ("config.json", *TOKENIZER_FILES, *SENTENCE_FILES)  # All that is read of a model but its weights.
+_ADAPTER = "adapter_config.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+SMALL_FILES = ("config.json", _ADAPTER, *TOKENIZER_FILES, *SENTENCE_FILES)  # All that is read but the weights.
 WEIGHT_FILES = (
     ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"),
     ("pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"),
@@ -34,6 +36,17 @@ WEIGHT_FILES = (
 # In a trained model's config.json: {format, task, max_length, model_def, layout}, and what its task adds.
 NOTES_KEY = "rankyard"
 NOTES_FORMAT = 1
+# These count their positions from after the padding's id.
+_LATE_POSITIONS = {
+    "roberta",
+    "roberta-prelayernorm",
+    "xlm-roberta",
+    "xlm-roberta-xl",
+    "camembert",
+    "mpnet",
+    "longformer",
+}
+_LATE_POSITIONS |= {"luke", "ibert", "data2vec-text", "xmod", "esm"}
 
 
 def folder_reader(folder: Path) -> Reader:
@@ -64,6 +77,9 @@ def tokenizer_fingerprint(read: Reader) -> str:
     for name in TOKENIZER_FILES:
         if content := read(name):
             hashes[name] = hashlib.sha256(content).hexdigest()
+    # Its limit changes no token, so data that is prepared for one model also serves those trained from it.
+    settings = {key: value for key, value in read_object(read, TOKENIZER_CONFIG).items() if key != "model_max_length"}
+    hashes[TOKENIZER_CONFIG] = json.dumps(settings, sort_keys=True)
     if not any(name in hashes for name in VOCABULARY_FILES):
         raise RankyardError("The model has no tokenizer.json or vocab.txt. Add them with tokenizer.save_pretrained.")
     # The model's type chooses the tokenizer's class when the files do not name one.
@@ -98,6 +114,26 @@ def head_of(config: Mapping[str, Any]) -> str | None:
     return found[1] if found else ""
 
 
+def require_understood(read: Reader) -> None:
+    """Refuse a model with a file or a key that would change its output in its own library, but not here."""
+    config, tokenizer = read_config(read), read_object(read, TOKENIZER_CONFIG)
+    if read(_ADAPTER) is not None:
+        what = f"has an adapter ({_ADAPTER})"
+        way_out = "Merge it: `PeftModel.from_pretrained(...).merge_and_unload().save_pretrained(NEW_FOLDER)`."
+    elif folder := encoder_folder(read):
+        what = f"keeps its encoder in {folder}, as early releases of sentence-transformers did"
+        way_out = "Save it again: `SentenceTransformer(MODEL).save(NEW_FOLDER)`."
+    elif config.get("auto_map") or tokenizer.get("auto_map"):
+        what, way_out = "has code of its own (auto_map)", "Choose another, or run your script with `rankyard run`."
+    elif config.get("quantization_config"):
+        what, way_out = "is quantised (quantization_config)", "Choose the model that it was made from."
+    elif tokenizer.get("truncation_side", "right") != "right":
+        what, way_out = "cuts long texts at their start (truncation_side)", "If it need not, remove that key."
+    else:
+        return
+    raise RankyardError(f"The model {what}, which rankyard cannot honour. {way_out}")
+
+
 def require_known_head(read: Reader) -> None:
     """Before a model is used as it is: refuse one whose own answers would come from a head that no task has."""
     config = read_config(read)
@@ -122,20 +158,28 @@ def label_names(config: Mapping[str, Any]) -> list[str]:
 def longest_input(config: Mapping[str, Any]) -> int | None:
     """How many tokens the model has positions for."""
     positions: int | None = config.get("max_position_embeddings")
-    if positions and config.get("model_type") in ("roberta", "xlm-roberta", "camembert", "mpnet"):
-        return positions - int(config.get("pad_token_id", 1)) - 1  # These count from after the padding's id.
+    if positions and config.get("model_type") in _LATE_POSITIONS:
+        return positions - int(config.get("pad_token_id", 1)) - 1
     return positions
 
 
 def answering_length(read: Reader) -> int:
     """The tokens that a model reads of a row to answer: as in its training here, else as many as its library would."""
-    config = read_config(read)
-    notes = config.get(NOTES_KEY, {})
-    if notes.get("max_length") and notes.get("task") != "mlm":  # A mask may lie anywhere in a row.
+    notes = read_config(read).get(NOTES_KEY, {})
+    if notes.get("max_length") and notes.get("task") not in ("mlm", "embed"):  # A mask may lie anywhere in a row.
         return int(notes["max_length"])
-    own = sentence_length(read) or read_object(read, "tokenizer_config.json").get("model_max_length")
+    return library_length(read)
+
+
+def library_length(read: Reader) -> int:
+    own = sentence_length(read) or read_object(read, TOKENIZER_CONFIG).get("model_max_length")
     # A tokenizer with no limit of its own says 1e30.
-    return min((int(limit) for limit in (own, longest_input(config)) if limit and limit < 1e9), default=512)
+    return min((int(limit) for limit in (own, longest_input(read_config(read))) if limit and limit < 1e9), default=512)
+
+
+def embedding_length(read: Reader) -> int | None:
+    """The length that is one of an embedding model's own settings. None for any other model."""
+    return library_length(read) if "Pooling" in module_kinds(read) else None
 
 
 def require_length(config: Mapping[str, Any], max_length: int) -> None:

@@ -55,7 +55,9 @@ def predict(settings: Settings, world: World) -> int:
     for reason in ("empty", "bad"):
         if counts[reason]:
             world.log(f"left {counts[reason]:,} {reason} row(s) in their places, with no answer")
-    session.write_summary(task=task.name, predictions=total, unanswered=counts["empty"] + counts["bad"])
+    session.write_summary(
+        session.summary(task=task.name, predictions=total, unanswered=counts["empty"] + counts["bad"])
+    )
     world.log(f"wrote {total:,} predictions to {file_format.name}")
     return 0
 

@@ -1,13 +1,24 @@
 """Reads and writes the files that sentence-transformers keeps beside a model. It needs only the standard library."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..errors import RankyardError
 
 _MODULES, _TRANSFORMER, _LIBRARY = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
-SENTENCE_FILES = (_MODULES, _TRANSFORMER, _LIBRARY, "1_Pooling/config.json")
+_POOLING = "1_Pooling/config.json"
+# Early releases named the encoder's settings after its family.
+_FAMILIES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+_TRANSFORMER_FILES = tuple(f"sentence_{family}_config.json" for family in _FAMILIES)
+SENTENCE_FILES = (_MODULES, *_TRANSFORMER_FILES, _LIBRARY, _POOLING)
+# What the encoder's other settings are, where they are the usual ones.
+_USUAL = {
+    "transformer_task": "feature-extraction",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+    "module_output_name": "token_embeddings",
+}
 # Each way to pool, with its key in files from before release 6, in the order in which their vectors are joined.
 _MODE_KEYS = {
     "cls": "pooling_mode_cls_token",
@@ -37,12 +48,28 @@ def read_object(read: Reader, name: str) -> dict[str, Any]:
         raise RankyardError(f"The model's {name} is not a JSON object ({error}). Mend it.") from None
 
 
-def module_kinds(read: Reader) -> list[str]:
-    """The classes of the model's modules, such as Transformer and Pooling. Empty for a plain transformers model."""
+def _modules(read: Reader) -> list[tuple[str, str]]:
+    """Each one's class and folder. The library's own classes go by their last names."""
     try:
-        return [module["type"].rpartition(".")[2] for module in json.loads(read(_MODULES) or b"[]")]
+        modules = json.loads(read(_MODULES) or b"[]")
+        return [
+            (re.sub(r"^sentence_transformers\.(\w+\.)*", "", each["type"]), each.get("path", "")) for each in modules
+        ]
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise RankyardError(f"The model's {_MODULES} is not a list of modules ({error!r}). Mend it.") from None
+
+
+def module_kinds(read: Reader) -> list[str]:
+    """The classes of the model's modules, such as Transformer and Pooling. Empty for a plain transformers model."""
+    return [kind for kind, _ in _modules(read)]
+
+
+def encoder_folder(read: Reader) -> str:
+    return next((path for kind, path in _modules(read) if kind == "Transformer"), "").strip("./")
+
+
+def _encoder_settings(read: Reader) -> dict[str, Any]:
+    return next((found for name in _TRANSFORMER_FILES if (found := read_object(read, name))), {})
 
 
 def read_pooling(read: Reader) -> Pooling | None:
@@ -52,9 +79,9 @@ def read_pooling(read: Reader) -> Pooling | None:
         return None
     if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
         raise _unknown(f"the modules {', '.join(kinds)}")
-    config, library = read_object(read, SENTENCE_FILES[-1]), read_object(read, _LIBRARY)
-    if not config:
-        raise RankyardError(f"The model's {_MODULES} names a pooling, but it has no {SENTENCE_FILES[-1]}. Add that.")
+    config, library = read_object(read, _POOLING), read_object(read, _LIBRARY)
+    if not config or _modules(read)[1][1] != _POOLING.partition("/")[0]:
+        raise RankyardError(f"The model's {_MODULES} names a pooling, but it has no {_POOLING}. Add that.")
     named = config.get("pooling_mode") or [mode for mode, key in _MODE_KEYS.items() if config.get(key)] or "mean"
     modes = (named,) if isinstance(named, str) else tuple(named)
     if unknown := [mode for mode in modes if mode not in _MODE_KEYS]:
@@ -64,8 +91,10 @@ def read_pooling(read: Reader) -> Pooling | None:
     if library.get("truncate_dim"):
         raise _unknown("truncate_dim")
     lowers_itself = read_object(read, "tokenizer_config.json").get("do_lower_case")
-    if read_object(read, _TRANSFORMER).get("do_lower_case") and not lowers_itself:
-        raise _unknown("do_lower_case outside its tokenizer")
+    for key, value in _encoder_settings(read).items():
+        is_honoured = key == "max_seq_length" or (key == "do_lower_case" and lowers_itself)
+        if value and value != _USUAL.get(key) and not is_honoured:
+            raise _unknown(f"{key} among its encoder's settings")
     return Pooling(modes, "Normalize" in kinds, read(_LIBRARY))
 
 
@@ -92,7 +121,7 @@ def pooling_files(pooling: Pooling, width: int, max_length: int) -> dict[str, by
             for n, (path, kind) in enumerate(modules)
         ],
         _TRANSFORMER: {"max_seq_length": max_length, "do_lower_case": False},
-        SENTENCE_FILES[-1]: config,
+        _POOLING: config,
     }
     files = {name: json.dumps(content, indent=2).encode() for name, content in contents.items()}
     return files | {_LIBRARY: pooling.library_settings} if pooling.library_settings else files
@@ -100,7 +129,7 @@ def pooling_files(pooling: Pooling, width: int, max_length: int) -> dict[str, by
 
 def sentence_length(read: Reader) -> int | None:
     """The number of tokens at which sentence-transformers cuts this model's texts, if its own file says."""
-    return read_object(read, _TRANSFORMER).get("max_seq_length")
+    return _encoder_settings(read).get("max_seq_length")
 
 
 def cross_encoder_activation(read: Reader) -> str | None:

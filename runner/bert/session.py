@@ -15,8 +15,9 @@ from .data.facts import InputFacts
 from .data.vocabulary import Vocabulary
 from .hardware import choose_dtype
 from .model.forward import ForwardPass
-from .model.loading import fit_vocabulary, load_for_training, load_trained
+from .model.loading import Loaded, fit_vocabulary, load_for_training, load_trained
 from .model.selection import select_forward
+from .model.weights import WeightChanges
 from .settings import Settings
 from .tasks.task import Task
 from .world import World
@@ -34,22 +35,33 @@ class Session:
         self.model_folder = checkpoint or Path(os.environ["RANKYARD_INPUT_MODEL"])
         self.vocabulary = Vocabulary(Path(os.environ["RANKYARD_INPUT_MODEL"]))
         self.inputs: list[InputFacts] = []
+        self.changes = WeightChanges()
         self._forward_passes: dict[torch.dtype, ForwardPass] = {}
 
     def open_for_training(self, task: Task) -> Any:
         from_scratch = self.settings.from_scratch and not self.checkpoint
-        return self._placed(load_for_training(self.model_folder, task, self.settings, from_scratch=from_scratch))
+        loaded = load_for_training(self.model_folder, task, self.settings, self.vocabulary if from_scratch else None)
+        return self._placed(loaded)
 
     def open_trained(self, task_name: str | None) -> tuple[Any, Task]:
         """Open the model to evaluate or predict with. Raises if its head for the task would be random."""
-        model, task = load_trained(self.model_folder, task_name, self.settings)
-        return self._placed(model), task
+        loaded = load_trained(self.model_folder, task_name, self.settings)
+        return self._placed(loaded), loaded.task
 
-    def _placed(self, model: Any) -> Any:
+    def _placed(self, loaded: Loaded) -> Any:
+        model, _, self.changes = loaded
+        for line in self.changes.lines():
+            self.world.log(line)
         if notice := fit_vocabulary(model, self.vocabulary.size, from_zoo=bool(self.settings.model_def)):
             self.world.log(notice)
         self.world.broadcast_model(model.to(self.world.device))
         return model
+
+    @property
+    def starts_trained(self) -> bool:
+        """Whether the model that was opened can answer before any step, as it has the task's head."""
+        has_weights = not self.settings.model_def and not self.checkpoint
+        return has_weights and (not self.changes.new or bool(self.changes.kept_labels))
 
     def dtype(self, *, training: bool) -> torch.dtype:
         return choose_dtype(self.settings.precision, self.world.device, training=training)
@@ -71,9 +83,11 @@ class Session:
         self.inputs = inputs
         self.world.log(describe(inputs, self.settings.max_length))
 
-    def write_summary(self, **summary: Any) -> None:
-        content = {"format": SUMMARY_FORMAT, "world_size": self.world.size, **summary, **accounts(self.inputs)}
-        self._write(SUMMARY, json.dumps(content, indent=2) + "\n")
+    def summary(self, **facts: Any) -> dict[str, Any]:
+        return {"format": SUMMARY_FORMAT, "world_size": self.world.size, **facts, **accounts(self.inputs)}
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        self._write(SUMMARY, json.dumps(summary, indent=2) + "\n")
 
     def write_mistakes(self, mistakes: Iterable[dict[str, Any]]) -> None:
         if lines := [json.dumps(mistake, ensure_ascii=False) + "\n" for mistake in mistakes]:

@@ -18,7 +18,7 @@ from .option import ENCODING, NAMES, NOT_NEGATIVE, POSITIVE, Group, Option, Rule
 from .tasks import TASKS
 
 PROGRAM = ("python3", "-m", "rankyard.runner.bert")
-PREPARED_FORMAT = 2
+PREPARED_FORMAT = 3
 DEFAULT_EPOCHS = 3
 KERNELS = ("torch", "compile", "fused")
 _USUAL_LENGTH = 128
@@ -35,6 +35,9 @@ class Settings:
     model_layout: dict[str, Any] | None = None  # How the model's training data was read.
     model_awaited: str | None = None  # The run that had yet to make the model when this job was submitted.
     model_decides: list[str] | None = None  # The settings that the trainer must therefore take from the model.
+    model_name: str | None = None  # What the model that training starts from is called, for the model card.
+    tokenizer_words: bool = False  # To tag: words are the tokenizer's, as the model was not trained on our own.
+    split_seed: int | None = None  # A run of release 0.2 held out single rows, by its seed.
 
     text_column: str | None = option(
         None, Group.TEXT, "The text's column, by name or number. Default: the plain choice.", decides_rows=True
@@ -45,7 +48,7 @@ class Settings:
     max_length: int = option(
         _USUAL_LENGTH,
         Group.TEXT,
-        f"Tokens in a row. Default: as the model was trained here; else {_USUAL_LENGTH} to train, or all it can take.",
+        f"Tokens in a row. Default: the model's own; else {_USUAL_LENGTH} to train, or all it can take.",
         whole(4),
         resume_may_change=True,
     )
@@ -54,6 +57,17 @@ class Settings:
     )
     encoding: str | None = option(
         None, Group.TEXT, "Of text files, such as cp1252 or utf-16. Default: UTF-8.", ENCODING, decides_rows=True
+    )
+    sheet: str | None = option(
+        None, Group.TEXT, "The sheet of a workbook, by name or number. Default: the first.", decides_rows=True
+    )
+    long_texts: str | None = option(
+        None,
+        Group.TEXT,
+        "cut, or windows for a classifier to read all of a long text. Default: as the model was trained, else cut.",
+        one_of("cut", "windows"),
+        tasks=("classify", "multilabel"),
+        decides_rows=True,
     )
     skip_bad_rows: bool = option(
         False, Group.TEXT, "Skip and count faulty rows, instead of refusing the file.", decides_rows=True
@@ -89,6 +103,14 @@ class Settings:
         Group.TRAINING,
         "Take every label for a class, even one like 0.5, 'a,b' or -.",
         tasks=("classify", "multilabel"),
+    )
+    class_weights: str = option(
+        "none",
+        Group.TRAINING,
+        "none, or balanced to make a rare class count as much as a common one.",
+        one_of("none", "balanced"),
+        tasks=("classify", "multilabel"),
+        **_TUNABLE,
     )
     from_scratch: bool = option(
         False, Group.TRAINING, "Take only --model's configuration and tokenizer, not its weights."
@@ -297,7 +319,9 @@ class Settings:
 
     def preparation(self, tokenizer_fingerprint: str) -> str:
         """The cache key of prepared data, apart from the files. Packed text is the same for any length."""
-        key = {name: getattr(self, name) for name in ("task", *READING, "model_task", "model_layout")}
+        key = {
+            name: getattr(self, name) for name in ("task", *READING, "model_task", "model_layout", "tokenizer_words")
+        }
         key |= {"format": PREPARED_FORMAT, "tokenizer": tokenizer_fingerprint}
         key["max_length"] = None if self.task in ("mlm", "predict") else self.max_length
         if self.model_awaited:  # The others are then only foreseen, so no job with another model may share the data.

@@ -8,8 +8,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from ..contract.metrics.rank_times import cheaper_on_one_node, rank_times
 from .data.cache import has_input, prepare_input
 from .data.holdout import Subset
@@ -23,6 +21,7 @@ from .loop.loader import BatchLoader
 from .loop.metrics import MetricsLogger
 from .loop.optimizer import learning_rate
 from .loop.step import TrainStep
+from .model.card import CARD, model_card
 from .model.saving import ModelWriter, snapshot
 from .session import Session
 from .settings import Settings
@@ -31,6 +30,7 @@ from .tasks.task import Task
 from .world import World
 
 _EXIT_STOPPED = 128 + signal.SIGTERM
+_UNFINISHED_MODEL = "model.tmp"
 
 
 def train(settings: Settings, world: World) -> int:
@@ -118,9 +118,9 @@ def train(settings: Settings, world: World) -> int:
     checkpoints.wait()
     ranks = world.all_gather({"rank": world.rank, **metrics.phase_seconds})
     if world.rank == 0:
-        _write_model(writer, (best and best.weights) or snapshot(model.state_dict()), session.folder)
+        writer.write((best and best.weights) or snapshot(model.state_dict()), session.folder / _UNFINISHED_MODEL)
     speed = state.tokens / state.seconds
-    session.write_summary(
+    summary = session.summary(
         task=task.name,
         steps=state.step,
         first_loss=state.first_loss,
@@ -133,6 +133,9 @@ def train(settings: Settings, world: World) -> int:
         **_if_one_node_is_cheaper(ranks),
         **chosen,
     )
+    if world.rank == 0:
+        _finish_model(session.folder, model_card(settings, summary))
+    session.write_summary(summary)
     if first_step > total_steps:
         world.log(f"no step was left to train: the checkpoint is at step {state.step:,} of {total_steps:,}")
         return 0
@@ -152,7 +155,7 @@ def _open_data_and_model(session: Session, task: Task) -> tuple[Subset, EvalData
     model = session.open_for_training(task).train()
     rows, eval_data = training_rows(data, task, vocabulary, settings)
     if for_eval:
-        eval_data = eval_rows(for_eval[0], task, vocabulary, settings)
+        eval_data = eval_rows(for_eval[0], task, vocabulary, settings, trained_on=data)
     session.say_what_was_read([each.facts for each in inputs])
     return rows, eval_data, model
 
@@ -162,7 +165,7 @@ def _if_one_node_is_cheaper(ranks: list[dict[str, Any]]) -> dict[str, Any]:
     return {"on_one_node": asdict(estimate)} if estimate else {}
 
 
-def _write_model(writer: ModelWriter, weights: dict[str, Tensor], run_folder: Path) -> None:
-    writer.write(weights, run_folder / "model.tmp")
+def _finish_model(run_folder: Path, card: str) -> None:
+    (run_folder / _UNFINISHED_MODEL / CARD).write_text(card)
     shutil.rmtree(run_folder / "model", ignore_errors=True)
-    (run_folder / "model.tmp").rename(run_folder / "model")
+    (run_folder / _UNFINISHED_MODEL).rename(run_folder / "model")

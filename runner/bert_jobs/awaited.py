@@ -22,8 +22,13 @@ class Forecast(ReadOnlyStore):
         config: dict[str, Any] = read_config(start.read) if start else {}
         config = {key: value for key, value in config.items() if key not in _OF_THE_HEAD}
         if training:
-            notes = {name: getattr(training, name) for name in ("task", "max_length", "model_def")}
-            config[NOTES_KEY] = {"format": NOTES_FORMAT, **notes, "layout": None}
+            notes = {name: getattr(training, name) for name in ("task", "max_length", "model_def", "long_texts")}
+            config[NOTES_KEY] = {
+                "format": NOTES_FORMAT,
+                **notes,
+                "layout": None,
+                "splits_words": not training.tokenizer_words,
+            }
         self._config = json.dumps(config).encode()
 
     def list(self, prefix: str = "") -> dict[str, Entry]:

@@ -13,7 +13,7 @@ from ..base.memo import once
 from ..base.terminal import say
 from ..bert.input_names import Places, as_inputs, names_of, role_of
 from ..bert.model_defaults import usual_split, with_models_defaults
-from ..bert.model_files import require_known_head, require_length, task_of, tokenizer_fingerprint
+from ..bert.model_files import require_known_head, require_length, require_understood, task_of, tokenizer_fingerprint
 from ..bert.sentence_files import read_pooling
 from ..bert.settings import PROGRAM, READING, Settings
 from ..bert.tasks import HEADS
@@ -23,7 +23,7 @@ from ..target import Target
 from .check_notes import settings_to_check
 from .data_check import check_data, data_files
 from .data_digest import data_digest, listing_digest
-from .models import StoredModel, resolve_model
+from .models import StoredModel, name_of, resolve_model
 from .options import as_words, refuse_unused, require_one_evaluation
 
 AnyPath = str | Path
@@ -73,8 +73,11 @@ def build_job(
         data_read = _checked(action, places, settings, model, fingerprint, target if read_data else None)
     prepare_command = _prepare_command(inputs, str(name), settings, target)
     if model.awaited and not model.is_foreseen:
-        undecided = [each for each in ("max_length", "model_def", "model_layout", "model_task") if each not in given]
+        of_model = ("max_length", "model_def", "model_layout", "model_task", "long_texts")
+        undecided = [each for each in of_model if each not in given]
         settings = replace(settings, model_awaited=model.awaited.id, model_decides=undecided)
+    if action == "train" and not settings.model_name:
+        settings = replace(settings, model_name=name_of(model.location))
     # The zoo travels as the job's source, which leaves out what .gitignore names, and .env files.
     job = BuiltInJob(command=[*PROGRAM, action, *settings.arguments()], source=Path(zoo) if zoo else None)
     all_inputs = inputs | {"model": model.location}
@@ -136,12 +139,13 @@ def _require_usable(action: str, model: StoredModel, name: str, settings: Settin
         return
     if zoo:
         raise RankyardError("--model-zoo needs the function that makes the model. Add --model-def, like a.b.f.")
+    require_understood(model.read)
     if not model.config:
         raise RankyardError(f"--model is {name}, but that has no config.json. Give a folder from save_pretrained.")
     if not settings.from_scratch and not model.has_weights:
         raise RankyardError(f"--model is {name}, but that has no weights. To train new ones, use --from-scratch.")
     require_length(model.config, settings.max_length)
-    if settings.rows_task == "embed":
+    if settings.rows_task == "embed" or (action, settings.task) == ("train", "mlm"):  # Those keep its modules.
         read_pooling(model.read)
     elif action != "train":
         require_known_head(model.read)

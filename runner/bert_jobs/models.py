@@ -134,6 +134,12 @@ def hub_name(folder: str) -> str | None:
     return found[1].replace("--", "/") if found else None
 
 
+def name_of(location: str) -> str:
+    """What people call the model there: its name on the hub, its run's id, or else its folder's name."""
+    run = re.search(RUN_ID, location)
+    return hub_name(location) or (run[0] if run else location.rstrip("/").removesuffix("/model").rpartition("/")[2])
+
+
 def has_model(run: Run) -> bool:
     names = {name.removeprefix("model/") for name in run.store.list("model/")}
     return "config.json" in names and _has_weights(names)

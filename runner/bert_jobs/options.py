@@ -99,6 +99,6 @@ def refuse_unused(given: Mapping[str, Any], task: str) -> None:
         [
             f"{flag(name)} is for {' and '.join(each.tasks)}, but the task is {task}. Leave it out."
             for name, each in OPTIONS.items()
-            if each.tasks and task not in each.tasks and given.get(name, False) is not False
+            if each.tasks and task not in each.tasks and given.get(name) not in (None, getattr(Settings, name))
         ]
     )

@@ -89,7 +89,7 @@ def resolve_sweep(
         folder = Path(output or Path("runs", sweep_id)).expanduser().resolve()
         require_free(folder)
         own = OwnSweep(sweep_id, backend.sweep_location(target, sweep_id, folder))
-        ranking, notices = ranking_for(jobs, asked)
+        ranking, notices = ranking_for(jobs, asked, target)
         notify, submissions = backend.recipients(first.notify, target), []
         for number, each in enumerate(jobs, 1):
             run_id = new_run_id(f"{each.name[:60]}-{number}")

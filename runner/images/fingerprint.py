@@ -9,7 +9,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from ..contract.run.layout import run_in
-from ..contract.storage.files import sha256_of
+from ..contract.storage.files import read_text, sha256_of
 from ..errors import RankyardError
 from .dockerfile import Copy, Stage, parse_stages
 from .settings import FILE, Project
@@ -29,7 +29,7 @@ def read_stages(project: Project) -> list[Stage]:
         raise RankyardError(
             f"The source folder {project.context} does not exist. Name it with `rankyard build --source FOLDER`."
         )
-    return parse_stages(project.dockerfile.read_text(encoding="utf-8-sig", errors="replace"))
+    return parse_stages(read_text(project.dockerfile))
 
 
 def fingerprint(project: Project, command: Sequence[str] = ()) -> str:
@@ -78,7 +78,7 @@ def _input_patterns(copy: Copy, command: Sequence[str]) -> list[str]:
 def ignored_by_docker(context: Path, dockerfile: Path) -> GitIgnoreSpec:
     """Docker's patterns are git's, except that each one starts at the top folder."""
     files = (Path(f"{dockerfile}.dockerignore"), context / ".dockerignore")
-    text = next((file.read_text(encoding="utf-8-sig", errors="replace") for file in files if file.is_file()), "")
+    text = next((read_text(file) for file in files if file.is_file()), "")
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#")]
     patterns = []
     for line in lines:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from ..base.terminal import say
 from ..contract.job.requirements import USUAL_NAME
+from ..contract.storage.files import read_text
 from ..errors import RankyardError
 from ..jobs.job import PROJECT_IMAGE, Job
 from ..outputs import NodeShape
@@ -81,7 +82,7 @@ def uninstalled_requirements(job: Job, target: Target) -> list[str]:
         is_installed = name == job.image
     else:
         dockerfile = Project.holding(job.source).dockerfile
-        is_installed = not dockerfile.is_file() or _INSTALLS.search(dockerfile.read_text(errors="replace")) is not None
+        is_installed = not dockerfile.is_file() or _INSTALLS.search(read_text(dockerfile)) is not None
     if is_installed or not _NOT_A_COMMENT.search((job.source / USUAL_NAME).read_bytes()):
         return []
     return [f"Nothing installs the source's {USUAL_NAME}. If the job needs it, add `requirements: {USUAL_NAME}`."]

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import yaml
 
 from ..base.units import MIB
+from ..contract.storage.files import read_text
 from ..contract.text import show_bytes
 from ..errors import RankyardError
 from . import ads, aws_do_docker
@@ -30,9 +31,7 @@ def convert(path: Path) -> Conversion:
     size = path.stat().st_size
     if size > _MAX_BYTES:
         raise RankyardError(f"{path} is {show_bytes(size)}, but a settings file is at most {show_bytes(_MAX_BYTES)}.")
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise RankyardError(f"{path} is not UTF-8 text. Save it as UTF-8, and try again.")
+    text = read_text(path)
     try:
         return _convert(text)
     except RankyardError as error:

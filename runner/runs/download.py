@@ -6,6 +6,7 @@ import filecmp
 import hashlib
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from ..base.terminal import say, shortened
@@ -14,15 +15,21 @@ from ..contract.run.own_files import OwnFiles, record_own_files
 from ..contract.storage.files import DISPLACED_SUFFIX, DRAFT_SUFFIX, Entry, make_room, sha256_of
 from ..contract.storage.stores import Store
 from ..contract.system.threads import in_parallel
-from ..errors import RankyardError
+from ..errors import RankyardError, did_you_mean
 
 
-def download(store: Store, run_id: str, folder: Path) -> int:
-    """Copy the run's files into the folder, and return how many bytes had to be fetched."""
+class NotInRun(RankyardError):
+    """What was asked for by name."""
+
+
+def download(store: Store, run_id: str, folder: Path, only: Sequence[str] = ()) -> int:
+    """Copy the run's files, or its record and those at or below `only`. Returns how many bytes had to be fetched."""
     require_free(folder, run_id)
     if os.path.realpath(store.address) == os.path.realpath(folder):
         return 0
     files = {name: entry for name, entry in store.list().items() if name.partition("/")[0] not in (WORK, OWN_FILES)}
+    if only:
+        files = _chosen(files, only, run_id)
     own, written = OwnFiles(folder), list[str]()
     try:
         return _fetch_all(store, files, folder, own, written)
@@ -30,6 +37,16 @@ def download(store: Store, run_id: str, folder: Path) -> int:
         if written:
             with contextlib.suppress(OSError):  # Without the record, `delete` asks.
                 record_own_files(folder, written)
+
+
+def _chosen(files: dict[str, Entry], only: Sequence[str], run_id: str) -> dict[str, Entry]:
+    chosen = {RECORD_NAME: files[RECORD_NAME]}
+    for path in only:
+        if not (found := {name: each for name, each in files.items() if PurePosixPath(name).is_relative_to(path)}):
+            tops = {name.partition("/")[0] for name in files}
+            raise NotInRun(f"--only is {path}, but run {run_id} has no such file or folder. {did_you_mean(path, tops)}")
+        chosen |= found
+    return chosen
 
 
 def _fetch_all(store: Store, files: dict[str, Entry], folder: Path, own: OwnFiles, written: list[str]) -> int:

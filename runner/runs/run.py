@@ -300,11 +300,12 @@ class Run(Submitted):
         lists = [digest for what, digest in self.record.digests.items() if what.startswith(FOLDERS_DIGEST)]
         return frozenset(folder for digest in lists for folder in parse_folders(blobs.read(digest) or b""))
 
-    def download(self, folder: Path | str) -> Path:
+    def download(self, folder: Path | str, *, only: Sequence[str] = ()) -> Path:
         """Copy the run's folder to this machine. Called again, it fetches only what is missing or has changed.
 
         Args:
             folder: A new or empty folder, or one that holds this run already.
+            only: The files and folders to fetch, such as model. Default: all.
 
         Returns:
             That folder.
@@ -313,5 +314,5 @@ class Run(Submitted):
             RankyardError: The folder holds something else; or a file does not match its hash, cannot be written or
                 would overwrite one of yours, in which case all others have been fetched.
         """
-        download(self.store, self.id, Path(folder))
+        download(self.store, self.id, Path(folder), only)
         return Path(folder)

@@ -1,6 +1,7 @@
 """What a run and a sweep have in common: both are found, waited for, cancelled, fetched and deleted alike."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -47,7 +48,7 @@ class Submitted(ABC):
     def cancel(self, force: bool = False) -> None: ...
 
     @abstractmethod
-    def download(self, folder: Path | str) -> Path: ...
+    def download(self, folder: Path | str, *, only: Sequence[str] = ()) -> Path: ...
 
     @abstractmethod
     def runs(self) -> "list[Run]":

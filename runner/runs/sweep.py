@@ -1,7 +1,7 @@
 """A sweep, wherever it ran."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from ..backends.local.dependencies import read_sweep
 from ..backends.local.locks import is_locked
 from ..backends.local.watcher import local_user
 from ..backends.status import Status
+from ..base.terminal import say
 from ..base.units import show_seconds
 from ..contract.control.notifications import Deliveries
 from ..contract.control.sweeps import SweepRecord, TrialEntry, trial_location
@@ -21,6 +22,7 @@ from ..contract.run.layout import WINNER, require_free
 from ..contract.storage.stores import FolderStore
 from ..contract.system.threads import in_parallel
 from ..errors import RankyardError
+from .download import NotInRun
 from .run import Run
 from .submitted import NoSuchRun, StillWaiting, Submitted
 
@@ -219,11 +221,12 @@ class Sweep(Submitted):
     def warnings_at_end(self) -> list[str] | None:
         return self.record.warnings if self.record.outcome else None
 
-    def download(self, folder: Path | str) -> Path:
+    def download(self, folder: Path | str, *, only: Sequence[str] = ()) -> Path:
         """Copy every trial into a folder of its own within this one, with a link `winner` to the best.
 
         Args:
             folder: A new or empty folder, or one that holds this sweep already.
+            only: The files and folders to fetch, such as model. Default: all.
 
         Returns:
             That folder.
@@ -236,7 +239,12 @@ class Sweep(Submitted):
         record = SweepRecord.require(self.store)
         copy.write(SweepRecord.NAME, dump(record))
         for run in self.trials():
-            run.download(copy.folder / run.id)
+            try:
+                run.download(copy.folder / run.id, only=only)
+            except NotInRun as error:  # A trial that failed has no model.
+                if run.id == record.winner:
+                    raise
+                say(str(error))
         if record.winner and not (copy.folder / WINNER).is_symlink():
             (copy.folder / WINNER).symlink_to(record.winner)
         return copy.folder

@@ -1,7 +1,9 @@
 """Opens a model as `rankyard predict` does."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -10,7 +12,8 @@ from ..bert.data.vocabulary import Vocabulary
 from ..bert.hardware import choose_dtype
 from ..bert.model.loading import NoTrainedHead, fit_vocabulary, load_trained
 from ..bert.model.selection import select_forward
-from ..bert.model_files import NOTES_KEY, Reader, answering_length, folder_reader, read_config
+from ..bert.model_defaults import with_models_defaults
+from ..bert.model_files import NOTES_KEY, Reader, folder_reader, read_config, require_understood
 from ..bert.predictor import Predictor
 from ..bert.settings import Settings
 from ..errors import RankyardError
@@ -50,13 +53,15 @@ def load(location: str, name: str | None = None, task: str | None = None, poolin
 
 def _open(folder: Path, task_name: str | None, pooling: str | None) -> Predictor:
     read = folder_reader(folder)
+    require_understood(read)
     _require_stock_model(read)
-    settings = Settings(task="predict", max_length=answering_length(read), model_task=task_name, pooling=pooling)
+    given: dict[str, Any] = {"task": "predict", "model_task": task_name, "pooling": pooling}
+    settings = replace(with_models_defaults("predict", Settings(**given), given, read), model_def=None)
     vocabulary = Vocabulary(folder)
-    model, task = load_trained(folder, task_name, settings)
+    model, task, changes = load_trained(folder, task_name, settings)
     if pooling and task.name != "embed":
         raise RankyardError(f"A pooling is for the task embed, but the model's is {task.name}. Leave it out.")
-    for guess in task.guesses():
+    for guess in (*changes.lines(), *task.guesses()):
         log.info("%s", guess)
     if notice := fit_vocabulary(model, vocabulary.size, from_zoo=False):
         log.info("%s", notice)

@@ -11,8 +11,7 @@ from ..base.aws import Aws
 from ..base.clock import aws_time
 from ..base.terminal import say
 from ..bert.model_files import used_files
-from ..bert_jobs.models import StoredModel, hub_name
-from ..contract.control.retention import RUN_ID
+from ..bert_jobs.models import StoredModel, hub_name, name_of
 from ..contract.records import dump
 from ..contract.serving import MODELS, ORIGIN, Origin
 from ..contract.storage.files import sha256_of
@@ -35,7 +34,7 @@ def promote(model: StoredModel, aws: Aws, bucket: str, from_stack: str | None) -
                         f"{model.location}{name} has changed since it was stored. Deploy another model."
                     )
         digest = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()
-        copy = S3Store(f"s3://{bucket}/{MODELS}/{_label(source)}-{digest[:12]}/", aws.client("s3"))
+        copy = S3Store(f"s3://{bucket}/{MODELS}/{_label(model)}-{digest[:12]}/", aws.client("s3"))
         say(f"Copying {source} to {copy.address}")
         for name, path in paths.items():
             if _stored_hash(copy, name) != hashes[name]:
@@ -68,8 +67,5 @@ def _source_of(model: StoredModel) -> str:
     return f"{hub_name(model.location)}@{Path(model.location).name}" if model.is_from_hub else model.location
 
 
-def _label(source: str) -> str:
-    """What people know it by: its run, or else its own name."""
-    run = re.search(RUN_ID, source)
-    name = run[0] if run else source.rstrip("/").removesuffix("/model").rpartition("/")[2].partition("@")[0]
-    return re.sub(r"[^A-Za-z0-9._-]+", "-", name)[-80:].strip("-.") or "model"
+def _label(model: StoredModel) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", name_of(model.location).rpartition("/")[2])[-80:].strip("-.") or "model"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from ..base.stack_files import ProjectFiles
 from ..base.terminal import say
-from ..bert.model_files import NOTES_KEY, require_known_head, task_of, tokenizer_fingerprint
+from ..bert.model_files import NOTES_KEY, require_known_head, require_understood, task_of, tokenizer_fingerprint
 from ..bert.sentence_files import read_pooling
 from ..bert_jobs.models import StoredModel, resolve_model
 from ..errors import RankyardError
@@ -86,6 +86,7 @@ def roll_back(stack: Stack, service_name: str | None, confirm: Confirm) -> Servi
 
 def _require_servable(model: StoredModel, name: str, task: str | None) -> None:
     """Refuse a model that the server would."""
+    require_understood(model.read)
     if not model.config or not model.has_weights:
         raise RankyardError(f"{name} lacks a config.json or weights. Name a finished run, or a checkpoint.")
     if model.config.get(NOTES_KEY, {}).get("model_def"):

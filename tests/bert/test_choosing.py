@@ -30,10 +30,10 @@ def splits(monkeypatch):
     return found
 
 
-def test_held_out_rows_are_stratified_and_follow_the_seed(splits, tiny, tmp_path):
+def test_held_out_rows_are_stratified_and_the_same_for_every_seed(splits, tiny, tmp_path):
     labels = ["common"] * 80 + ["rare"] * 20 + ["alone"]
     data = write_csv(tmp_path / "a.csv", [(f"row {n}", label) for n, label in enumerate(labels)])
-    for seed in (1, 1, 2):
+    for seed in (1, 2):
         run = run_here(
             "train", tmp_path, task="classify", model=tiny, data=data, eval_split=0.1, max_steps=1, seed=seed
         )
@@ -41,7 +41,7 @@ def test_held_out_rows_are_stratified_and_follow_the_seed(splits, tiny, tmp_path
         assert sorted(kept + held) == list(range(101))
         assert Counter(labels[n] for n in held) == {"common": 8, "rare": 2}
         assert run.summary["eval"]["examples"] == run.summary["data"]["held_out"] == 10
-    assert splits[0] == splits[1] != splits[2]
+    assert splits[0] == splits[1]
     assert all(mistake["text"] == f"row {mistake['line'] - 2}" for mistake in run.lines("mistakes.jsonl"))
     assert {mistake["line"] - 2 for mistake in run.lines("mistakes.jsonl")} <= set(held)
 

@@ -82,9 +82,9 @@ def test_numbers_are_matched_by_the_files_names_for_them(plain, tmp_path):
     assert run.figures["accuracy"] == 1
 
 
-def test_without_names_it_says_how_numbers_were_matched(plain, with_labels, tmp_path):
-    run = use("evaluate", plain, with_labels(1, 0, 1), tmp_path)
-    assert "matched by number: '0' is 'bakery', '1' is 'ferry'" in notices_of(run)
+def test_numbers_are_not_matched_to_names_without_evidence(plain, with_labels, tmp_path):
+    with pytest.raises(RankyardError, match=r"none of the labels '1', '0'.*--label-names"):
+        use("evaluate", plain, with_labels(1, 0, 1), tmp_path)
     named = use("evaluate", plain, with_labels(1, 0, 1), tmp_path, label_names=["ferry", "bakery"])
     assert named.summary["data"]["labels"] == {"bakery": 2, "ferry": 1} and not notices_of(named)
 

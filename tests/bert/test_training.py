@@ -114,7 +114,7 @@ def test_periodic_evaluation_and_checkpoints_leave_training_unchanged(tiny, corp
     options = {"model": tiny, "data": corpus, "eval_data": corpus, "max_steps": 7, "max_length": 16}
     run = run_here("train", tmp_path / "run", eval_every=3, checkpoint_every=2, keep_checkpoints=3, **options)
     evaluations = [line for line in run.lines("metrics.jsonl") if "eval" in line]
-    assert [line["step"] for line in evaluations] == [3, 6, 7] and evaluations[-1]["eval"] == run.summary["eval"]
+    assert [line["step"] for line in evaluations] == [0, 3, 6, 7] and evaluations[-1]["eval"] == run.summary["eval"]
     assert sorted(path.name for path in (run.path / "checkpoints").iterdir()) == ["step-4", "step-6", "step-7"]
     assert run.losses == run_here("train", tmp_path / "plain", **options).losses
     scored = run_here("evaluate", tmp_path / "scored", model=run.path / "model", data=corpus, max_length=16)
@@ -181,11 +181,10 @@ def test_running_out_of_memory_names_the_setting_to_lower(tiny, corpus, tmp_path
     assert "Lower --micro-batch-size to 16" in capsys.readouterr().err
 
 
-def test_an_evaluation_label_never_seen_in_training_is_refused_before_the_first_step(tiny, topics, tmp_path):
+def test_an_evaluation_label_never_seen_in_training_is_named_with_the_nearest(tiny, topics, tmp_path):
     held_out = write_csv(tmp_path / "test.csv", [("a cat", "animal"), ("red", "color")])
-    with pytest.raises(RankyardError, match=r"test.csv, line 3: the label 'color' was never seen.*'colour'"):
-        run_here("train", tmp_path / "run", task="classify", model=tiny, data=topics, eval_data=held_out)
-    assert not (tmp_path / "run/metrics.jsonl").exists()
+    run = run_here("train", tmp_path, task="classify", model=tiny, data=topics, eval_data=held_out, max_steps=1)
+    assert "'color', first at test.csv, line 3. Did you mean 'colour'?" in run.summary["eval_data"]["notices"][0]
 
 
 def test_a_model_without_the_tasks_head_is_not_evaluated(tiny, topics, tmp_path):

@@ -174,7 +174,7 @@ def test_a_dry_run_says_what_is_read_here_and_in_s3(emulator, tiny):
 
 
 def test_a_hub_model_is_fetched_as_plain_files_and_only_those_needed(tiny, tmp_path, monkeypatch):
-    def download(name, allow_patterns):
+    def download(name, revision, allow_patterns):
         (tmp_path / "abc").mkdir(exist_ok=True)
         for path in (path for pattern in allow_patterns for path in tiny.glob(pattern)):
             (tmp_path / "abc" / path.name).unlink(missing_ok=True)
@@ -200,12 +200,12 @@ def test_a_model_in_s3_stays_there_and_shares_prepared_data(emulator, tiny, corp
 
 
 def test_local_files_are_checked_before_a_cloud_job(cloud, tiny, classifier, topics, tmp_path, monkeypatch):
-    unseen = write_csv(tmp_path / "test.csv", [("a cat", "animal"), ("a tree", "plant")])
+    unseen = write_csv(tmp_path / "test.csv", [("a cat", "beast"), ("a tree", "plant")])
     # The check's own process is tried by the dry run. Starting one for each case would take most of a minute.
     monkeypatch.setattr(data_check, "_run_check", lambda request: check(json.loads(json.dumps(request))))
-    with pytest.raises(RankyardError, match=r"^test.csv, line 3: the label 'plant'"):
+    with pytest.raises(RankyardError, match=r"^test.csv, line 2: the model has none of the labels"):
         train_job(topics, eval_data=unseen, task="classify", model=tiny, target=cloud)
-    with pytest.raises(RankyardError, match=r"^test.csv, line 3: the label 'plant'"):
+    with pytest.raises(RankyardError, match=r"^test.csv, line 2: the model has none of the labels"):
         evaluate_job(tmp_path / "*.csv", model=classifier, target=cloud)
     (tmp_path / "_SUCCESS").touch()
     assert predict_job(tmp_path, model=classifier, target=cloud, max_length=4).data_read["data"]["cut"] == 1

@@ -6,9 +6,19 @@ import shlex
 import pytest
 import torch
 
-from rankyard.runner.api import command_for, evaluate_job, open_run, predict_job, submit, submit_sweep, train_job
+from rankyard.runner.api import (
+    Target,
+    command_for,
+    evaluate_job,
+    open_run,
+    predict_job,
+    submit,
+    submit_sweep,
+    train_job,
+)
 from rankyard.runner.bert.settings import Settings
-from tests.support.bert import RunFolder
+from rankyard.runner.experiments.ranking import ranking_for
+from tests.support.bert import RunFolder, labelled_rows, write_csv
 from tests.support.commands import rankyard_here
 
 
@@ -45,3 +55,11 @@ def test_a_sweep_s_winner_predicts_and_its_rerun_has_the_same_weights(tiny, topi
     by_epochs = json.loads(rankyard_here("rerun", loser, "--epochs=2", "--dry-run").stdout)["run"]["job"]
     settings = Settings.parse(by_epochs["command"][4:])
     assert (settings.epochs, settings.max_steps, settings.learning_rate) == (2, None, 1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "metric"), [(60, "accuracy"), (41, "macro_f1")])
+def test_with_a_rare_class_a_sweep_ranks_by_macro_f1(rows, metric, tiny, tmp_path):
+    data = write_csv(tmp_path / "a.csv", labelled_rows(60)[:rows])
+    job = train_job(data, task="classify", model=tiny, eval_split=0.2)
+    assert str(ranking_for([job], None, Target())[0]) == f"{metric}:max"

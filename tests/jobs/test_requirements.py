@@ -31,7 +31,7 @@ def job(tmp_path):
         ("lib @ file:wheels/lib-1.0-py3-none-any.whl --hash=sha256:00", "needs wheels/lib-1.0-py3-none-any.whl"),
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_file_that_the_nodes_would_lack_is_refused(job, text, refusal, encoding):
     (job.source / "requirements.txt").write_text(text, encoding, newline="\r\n")
     with pytest.raises(RankyardError, match=refusal):
@@ -80,3 +80,9 @@ def test_a_file_that_nothing_installs_is_noticed(job, bare_stack):
     assert is_noticed(without) and not is_noticed(job) and not is_noticed(without, stack=None)
     (job.source / "requirements.txt").write_text("# Nothing yet.\n\n")
     assert not is_noticed(without)
+
+
+def test_a_file_in_another_encoding_is_named(job):
+    (job.source / "requirements.txt").write_text("numpy\n", "utf-16")
+    with pytest.raises(RankyardError, match=r"requirements.txt is not UTF-8 text.*Save it as UTF-8"):
+        plan(job)

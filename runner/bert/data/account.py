@@ -1,6 +1,5 @@
 """Says what was read: as `data` for the summary, and as lines for the log."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,10 +25,6 @@ def accounts(inputs: list[InputFacts]) -> dict[str, Any]:
 
 def _account(facts: InputFacts) -> dict[str, Any]:
     """The input's entry in summary.json."""
-    labels: Counter[str] = Counter()
-    for label, use in facts.labels.items():
-        if (name := facts.matched.get(label, label)) is not None:
-            labels[name] += use.rows
     return {
         "file_count": len(facts.sources),
         "files": [_file_entry(source) for source in facts.sources[:_MOST_FILES]],
@@ -37,7 +32,8 @@ def _account(facts: InputFacts) -> dict[str, Any]:
         "passed_over": dict(list(facts.passed_over.items())[:_MOST_FILES]),
         "rows": facts.rows,
         "held_out": facts.held_out,
-        "labels": dict(labels.most_common()),
+        "also_in_data": facts.also_in_data,
+        "labels": dict(facts.label_counts.most_common()),
         "skipped": {reason: count for reason, (count, _) in _skipped(facts).items()},
         "cut": sum(source.cut for source in facts.sources),
         "notices": _notices(facts),
@@ -68,6 +64,10 @@ def _lines(facts: InputFacts, max_length: int) -> list[str]:
         is_packed = facts.layout.get("task") == "mlm"
         rows = _count(facts.held_out, "packed row" if is_packed else "row")
         lines.append(f"held out {rows} to evaluate on")
+    if facts.also_in_data:
+        lines.append(
+            f"warning: the text of {_count(facts.also_in_data, 'row')} is in --data too, which flatters the figures"
+        )
     lines += entry["notices"]
     return [lines[0], *(f"  {line}" for line in lines[1:])]
 

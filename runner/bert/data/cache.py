@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ...contract.data.prepared import PREPARED_MARKER, is_intact
 from ...contract.storage.files import remembered_sha256
 from ...errors import RankyardError
@@ -18,7 +21,7 @@ from ..input_names import names_of
 from ..reading.files import Source, find_sources, sources_at
 from ..settings import Settings, flag
 from ..tasks.task import Task
-from .facts import InputFacts
+from .facts import InputFacts, sources_that_agree
 from .shards import Shard
 from .tokenising import write_shard
 from .vocabulary import Vocabulary
@@ -35,6 +38,10 @@ class PreparedInput:
     def joined(cls, parts: Sequence["PreparedInput"]) -> "PreparedInput":
         shards = [shard for part in parts for shard in part.shards]
         return cls(shards, InputFacts.joined([part.facts for part in parts]))
+
+    def text_keys(self) -> NDArray[np.uint64]:
+        """A hash of each row's text. Packed text has no rows."""
+        return np.concatenate([shard.text_keys for shard in self.shards])
 
     def fingerprint(self) -> str:
         """Changes when the rows do, or their tokens."""
@@ -112,6 +119,7 @@ def prepare_sources(
             if not is_done:
                 write_shard(source, folder, task, vocabulary, settings, progress)
             shards.append(Shard.open(folder, source.name))
+    shards = [shards[n] for n in sources_that_agree([shard.facts for shard in shards], passed_over, settings)]
     return PreparedInput(shards, InputFacts(name, [shard.facts for shard in shards], passed_over))
 
 

@@ -21,7 +21,7 @@ from ..reading.report import Reading
 from ..reading.rows import read_rows
 from ..settings import Settings
 from .account import accounts, describe
-from .facts import InputFacts, SourceFacts
+from .facts import InputFacts, SourceFacts, sources_that_agree
 from .vocabulary import Vocabulary
 
 _ROWS_AT_A_TIME = 64
@@ -63,20 +63,25 @@ def _read(
         return facts
 
     new_facts: _StoredFacts = {name: {} for name in inputs}
-    found = {
-        name: InputFacts(name, [read(name, source) for source in sources], passed_over)
-        for name, (sources, passed_over) in inputs.items()
-    }
+    found = {}
+    for name, (sources, passed_over) in inputs.items():
+        facts = [read(name, source) for source in sources]
+        found[name] = InputFacts(
+            name, [facts[n] for n in sources_that_agree(facts, passed_over, settings)], passed_over
+        )
     return [InputFacts.joined(parts) for parts in by_role(found).values()], new_facts
 
 
 def _prepare(inputs: _Inputs, folder: Path, settings: Settings, action: str) -> list[InputFacts]:
     """Into this machine's cache, so that only new files are tokenised for the next check."""
+    from ..model.config import open_config
     from ..tasks.registry import make_task
     from .cache import PreparedInput, prepare_sources
     from .inputs import eval_rows, training_rows
 
     task, vocabulary = make_task(settings.task, folder, settings), Vocabulary(folder)
+    if task.config.get("model_type") and action != "prepare" and not settings.model_def:
+        open_config(folder)
     # The labels may lie in training data that is elsewhere, or in a zoo's code, which is not run here.
     if action == "train":
         knows_labels = "data" in inputs
@@ -86,15 +91,15 @@ def _prepare(inputs: _Inputs, folder: Path, settings: Settings, action: str) -> 
         name: prepare_sources(name, sources, passed_over, task, vocabulary, settings.for_input(name))
         for name, (sources, passed_over) in inputs.items()
     }
-    found = []
+    found, trained_on = [], None
     for role, parts in by_role(prepared).items():
         data = PreparedInput.joined(parts)
         found.append(data.facts)
         if action == "train" and role == "data":
             task.adapt_to(data.facts)
-            training_rows(data, task, vocabulary, settings)
+            training_rows(trained_on := data, task, vocabulary, settings)
         elif knows_labels:
-            eval_rows(data, task, vocabulary, settings)
+            eval_rows(data, task, vocabulary, settings, trained_on)
     return found
 
 

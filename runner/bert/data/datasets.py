@@ -68,7 +68,7 @@ class RowDataset:
 
     def __init__(self, data: PreparedInput, task: Task, vocabulary: Vocabulary, max_length: int) -> None:
         self.shards, self.task, self.vocabulary, self.max_length = data.shards, task, vocabulary, max_length
-        self.matched = data.facts.matched
+        self.matched, self._data = data.facts.matched, data
         self.label_counts = {label: use.rows for label, use in data.facts.labels.items()}
         self.shard_starts = [0, *accumulate(shard.facts.reading.rows for shard in data.shards)]
         self.labelled: Integers | None = None  # The rows' numbers in the files, if some have no label.
@@ -115,6 +115,9 @@ class RowDataset:
             tokens = self.shards[index].tokens_of(in_files[own] - self.shard_starts[index])
             found.update(zip(own.tolist(), tokens, strict=True))
         return [found[n] for n in range(len(rows))]
+
+    def text_keys(self) -> NDArray[np.uint64]:
+        return self._data.text_keys() if self.labelled is None else self._data.text_keys()[self.labelled]
 
     def strata(self) -> Integers | None:
         """A number for each row's rarest label, which for a classifier is its class. None if there are no labels."""

@@ -30,14 +30,14 @@ class Place(NamedTuple):
 
 @dataclass
 class EncodedRow:
-    sequences: list[Tokens]  # One; or the texts of a pair or triplet to embed; or the windows of a text to tag.
+    sequences: list[Tokens]  # One; or the texts of a pair or triplet to embed; or the windows of a long text.
     labels: Sequence[str] = ()
     score: float = math.nan
     places: Sequence[Place] = ()
     is_cut: bool = False
     # These three are not stored with prepared data.
     spans: Sequence[tuple[int, int]] = ()  # Where each word to tag lies in the text.
-    token_count: int = 0  # Of a text to tag, without what its windows repeat.
+    token_count: int = 0  # Of a text in windows, without what its windows repeat.
     problem: str = ""  # Why the model cannot take this row.
 
 

@@ -50,4 +50,5 @@ def pad(sequences: Sequence[Tokens], vocabulary: Vocabulary, max_length: int, mu
         elif single.has_types:
             type_ids[n, : len(ids)] = single.type_ids(len(ids) - single.special_count)
     first_tokens = np.zeros((len(sequences), 1), np.int64)
-    return Examples(input_ids, lengths, type_ids if type_ids.any() else None, first_tokens, np.empty(0, np.int64), 0)
+    has_types = vocabulary.sends_types and type_ids.any()
+    return Examples(input_ids, lengths, type_ids if has_types else None, first_tokens, np.empty(0, np.int64), 0)

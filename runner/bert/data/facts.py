@@ -1,15 +1,19 @@
 """What is known of an input once it has been read: its sources, rows and labels."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-from ...contract.compatibility.training import upgrade_reading
+from ...contract.data.file_selection import twins
 from ...errors import RankyardError
 from ..input_names import role_of
+from ..reading.names import normalise_name
 from ..reading.report import Reading, Row
+from ..settings import Settings
 from .encoding import EncodedRow
 
 MAX_LABELS = 100_000
@@ -32,7 +36,7 @@ class SourceFacts:
     @classmethod
     def from_values(cls, values: dict[str, Any], name: str) -> "SourceFacts":
         """The inverse of `asdict`, for the source of this name."""
-        own: dict[str, Any] = {"name": name, "reading": Reading(**upgrade_reading(values["reading"]))}
+        own: dict[str, Any] = {"name": name, "reading": Reading(**values["reading"])}
         return cls(**values | own)
 
     def place(self, line: int, file: str | None = None) -> str:
@@ -44,7 +48,7 @@ class SourceFacts:
             if encoded.problem:
                 raise RankyardError(f"{self.place(row.line, row.file)}: this row {encoded.problem}")
             self.cut += encoded.is_cut
-            self.windowed += bool(encoded.places) and len(encoded.sequences) > 1
+            self.windowed += bool(encoded.token_count) and len(encoded.sequences) > 1
             for label in encoded.labels:
                 self.labels.setdefault(label, [0, row.line])[0] += 1
             if len(self.labels) > MAX_LABELS:
@@ -58,7 +62,7 @@ class SourceFacts:
 
 @dataclass
 class InputFacts:
-    """`name` is data or eval_data. The last three fields are filled in as the rows are put to use."""
+    """`name` is data or eval_data. The last four fields are filled in as the rows are put to use."""
 
     name: str
     sources: list[SourceFacts]
@@ -67,6 +71,7 @@ class InputFacts:
     # The model's name for each label in the files. None means that its rows have no label, and are skipped.
     matched: dict[str, str | None] = field(default_factory=dict)
     held_out: int = 0
+    also_in_data: int = 0  # Rows to evaluate on whose text is trained on too.
 
     @classmethod
     def joined(cls, parts: Sequence["InputFacts"]) -> "InputFacts":
@@ -89,6 +94,15 @@ class InputFacts:
                 found[label] = before._replace(rows=before.rows + count)
         return found
 
+    @property
+    def label_counts(self) -> Counter[str]:
+        """By the model's names."""
+        counts: Counter[str] = Counter()
+        for label, use in self.labels.items():
+            if (name := self.matched.get(label, label)) is not None:
+                counts[name] += use.rows
+        return counts
+
     @cached_property
     def label_names(self) -> list[str]:
         """The labels that the files, or --label-names, list in the order of their numbers."""
@@ -106,3 +120,36 @@ class InputFacts:
     def layout(self) -> dict[str, Any]:
         """What a model that is trained on this input remembers of it."""
         return self.sources[0].reading.layout
+
+
+def sources_that_agree(sources: Sequence[SourceFacts], passed_over: dict[str, str], settings: Settings) -> list[int]:
+    """Which of one input's sources to use. A copy in another format joins `passed_over`.
+
+    Raises if they are not parts of one table.
+    """
+    by_name = {source.name: source.reading for source in sources}
+    copies = twins(by_name) if settings.split != "all" else {}
+    for copy, original in copies.items():
+        if by_name[copy].checksum != by_name[original].checksum:
+            raise RankyardError(
+                f"{copy} has the name of {original}, but other rows. Name the one that you mean, "
+                "or read both with --split all."
+            )
+        passed_over[copy] = "it is a copy of another file"
+    used = [n for n, source in enumerate(sources) if source.name not in copies]
+    if settings.task not in ("mlm", "predict"):
+        for one, other in pairwise(sources[n] for n in used):
+            _require_same_columns(one, other)
+    return used
+
+
+def _require_same_columns(one: SourceFacts, other: SourceFacts) -> None:
+    both = one.reading.columns, other.reading.columns
+    names = [{role: set(normalise_name(name).split(",")) for role, name in each.items()} for each in both]
+    have_names = False not in (one.reading.header, other.reading.header)
+    if names[0].keys() != names[1].keys() or (have_names and names[0] != names[1]):
+        said = [", ".join(f"{role} from {name!r:.60}" for role, name in each.items()) for each in both]
+        raise RankyardError(
+            f"{one.name} has its {said[0]}, but {other.name} its {said[1]}, so they may be different data. "
+            "Name the files that belong together with a glob. To use both, give each as a --data of its own."
+        )

@@ -1,4 +1,4 @@
-"""--eval-split: divides a data set into rows to train on and rows to evaluate on, by the seed alone."""
+"""--eval-split: divides a data set into rows to train on and rows to evaluate on, by their texts alone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,23 +34,26 @@ class Subset:
         return self.whole.tokens_of(self.rows_in_whole(rows)) if isinstance(self.whole, RowDataset) else None
 
 
-def hold_out(dataset: PackedDataset | RowDataset, share: float, seed: int) -> tuple[Subset, Subset]:
-    """The rows to train on, and those held out."""
-    seed, total = derive_seed(seed, "held out"), len(dataset)
+def hold_out(dataset: PackedDataset | RowDataset, share: float, old_seed: int | None = None) -> tuple[Subset, Subset]:
+    """The rows to train on, and those held out. Rows with the same text stay together. See `Settings.split_seed`."""
+    seed, total = derive_seed(old_seed or 0, "held out"), len(dataset)
     strata = dataset.strata() if isinstance(dataset, RowDataset) else None
-    if strata is None:  # A corpus may have too many rows to list.
-        count = round(total * share)
+    if isinstance(dataset, PackedDataset) or (strata is None and old_seed is not None):
+        count = round(total * share)  # A corpus may have too many rows to list.
         kept = Subset(dataset, total - count, lambda rows: shuffled(seed, rows + count, total))
         held = Subset(dataset, count, lambda rows: shuffled(seed, rows, total))
     else:
-        is_held = _stratified(strata, share, seed)
+        keys = dataset.text_keys() if old_seed is None else np.arange(total)
+        _, firsts, texts = np.unique(keys, return_index=True, return_inverse=True)
+        is_held = _stratified(np.zeros_like(firsts) if strata is None else strata[firsts], share, seed)[texts]
         kept_rows, held_rows = np.flatnonzero(~is_held), np.flatnonzero(is_held)
         kept = Subset(dataset, len(kept_rows), kept_rows.take)
         held = Subset(dataset, len(held_rows), held_rows.take)
     if not kept or not held:
         purpose = "train" if held else "evaluate"
         raise RankyardError(
-            f"--eval-split is {share}, which leaves none of the {total:,} rows to {purpose} on. Change it, or add rows."
+            f"--eval-split is {share}, which leaves none of the {total:,} rows to {purpose} on. "
+            "Change it, or add other texts."
         )
     return kept, held
 

@@ -4,11 +4,13 @@ import hashlib
 import json
 from dataclasses import dataclass
 
+import numpy as np
+
 from ...errors import RankyardError
 from ..settings import Settings
 from ..tasks.task import Task
 from .cache import PreparedInput
-from .datasets import make_dataset
+from .datasets import RowDataset, make_dataset
 from .holdout import Subset, hold_out
 from .vocabulary import Vocabulary
 
@@ -25,15 +27,21 @@ def training_rows(
 ) -> tuple[Subset, EvalData | None]:
     """The rows to train on, and any that --eval-split holds out."""
     dataset = make_dataset(data, task, vocabulary, settings)
+    task.note_training_data(data.facts)
     if not settings.eval_split:
         return Subset.of_all(dataset), None
-    kept, held = hold_out(dataset, settings.eval_split, settings.seed)
+    kept, held = hold_out(dataset, settings.eval_split, settings.split_seed)
     data.facts.held_out = len(held)
     return kept, _to_evaluate(held, data, task, settings)
 
 
-def eval_rows(data: PreparedInput, task: Task, vocabulary: Vocabulary, settings: Settings) -> EvalData:
-    return _to_evaluate(Subset.of_all(make_dataset(data, task, vocabulary, settings)), data, task, settings)
+def eval_rows(
+    data: PreparedInput, task: Task, vocabulary: Vocabulary, settings: Settings, trained_on: PreparedInput | None = None
+) -> EvalData:
+    dataset = make_dataset(data, task, vocabulary, settings)
+    if trained_on and isinstance(dataset, RowDataset):
+        data.facts.also_in_data = int(np.isin(dataset.text_keys(), trained_on.text_keys()).sum())
+    return _to_evaluate(Subset.of_all(dataset), data, task, settings)
 
 
 def _to_evaluate(rows: Subset, data: PreparedInput, task: Task, settings: Settings) -> EvalData:

@@ -6,6 +6,7 @@ sequences.bin  where each sequence lies in tokens.bin
 labels.bin     each row's labels, numbered in the order in which this source first has them
 places.bin     the tokens at which words are tagged
 rows.bin       where each row's sequences, labels and places start, and its score; then one entry for the ends
+keys.bin       a hash of each row's text, by which repeats are known
 texts.jsonl    each row's line and text
 DONE           the hashes of the others, written last
 
@@ -30,6 +31,7 @@ from .facts import SourceFacts
 from .mapping import map_array
 
 SEQUENCE = np.dtype([("start", "<i8"), ("length", "<i4"), ("first", "<i4")])
+KEY = np.dtype("<u8")
 LABEL = np.dtype("<i4")
 PLACE = np.dtype([("sequence", "<i4"), ("position", "<i4"), ("word", "<i4")])
 ROW = np.dtype([("sequences", "<i8"), ("labels", "<i8"), ("places", "<i8"), ("score", "<f8")])
@@ -50,6 +52,10 @@ class Shard:
     @property
     def tokens(self) -> NDArray[Any]:
         return _mapped(self.folder, "tokens.bin", self.dtype)
+
+    @property
+    def text_keys(self) -> NDArray[np.uint64]:
+        return _mapped(self.folder, "keys.bin", KEY)
 
     @cached_property
     def label_names(self) -> list[str]:

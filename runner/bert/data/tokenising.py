@@ -1,6 +1,8 @@
 """Writes the shard of one source, in the form that `shards` describes."""
 
+import hashlib
 import json
+import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -56,6 +58,11 @@ class _ShardWriter:
             optional = {"pair": row.pair and row.pair[:most_characters], "kept": row.kept, "file": row.file}
             fields |= {name: value for name, value in optional.items() if value is not None}
             self._write("texts.jsonl", json.dumps(fields).encode() + b"\n")
+
+    def add_keys(self, texts: Iterable[str]) -> None:
+        """Texts that differ only in case, spacing or the form of their letters count as one."""
+        plain = (" ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in texts)
+        self._write("keys.bin", b"".join(hashlib.blake2b(each.encode(), digest_size=8).digest() for each in plain))
 
     def add_rows(self, rows: list[EncodedRow]) -> None:
         table, sequences, labels = [], [], []
@@ -117,6 +124,7 @@ def write_shard(
             for rows, encoded in _parallel_map(lambda rows: task.encode(vocabulary, rows, settings.max_length), chunks):
                 facts.count(rows, encoded)
                 writer.add_texts(rows, _SHOWN_CHARACTERS)
+                writer.add_keys(map(task.identity, rows))
                 writer.add_rows(encoded)
             writer.end_rows()
     nameless = asdict(replace(facts, name=""))  # A copy of the file under another name shares this shard.

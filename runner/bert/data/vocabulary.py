@@ -61,6 +61,7 @@ class Vocabulary:
         self.backend.no_truncation()
         self.single = Template(self.backend.encode("a"))
         self.pair = Template(self.backend.encode("a", "a"))
+        self.sends_types = "token_type_ids" in self.tokenizer.model_input_names
         self.size = len(self.tokenizer)
         self.pad_id: int = self.tokenizer.pad_token_id or 0
 

@@ -28,13 +28,14 @@ class BestStep:
     mistakes: list[dict[str, Any]] = field(default_factory=list)
     last_evaluated: int = 0
     evaluations_since: int = 0
+    before: Figures | None = None  # Those of the model that training started from, if it could answer.
 
     def __post_init__(self) -> None:
         self.weights: dict[str, Tensor] | None = None  # On rank 0, if they are kept.
 
     @classmethod
-    def start(cls, eval_data: EvalData, settings: Settings) -> "BestStep":
-        return cls(eval_data.metric, eval_data.fingerprint, is_kept=bool(settings.best))
+    def start(cls, eval_data: EvalData, settings: Settings, first_step: int) -> "BestStep":
+        return cls(eval_data.metric, eval_data.fingerprint, is_kept=bool(settings.best), last_evaluated=first_step - 1)
 
     @property
     def value(self) -> float | None:
@@ -44,6 +45,7 @@ class BestStep:
         """Count an evaluation, and say whether it is the best so far. Of equals, the first is."""
         self.last_evaluated = step
         self.evaluations_since += 1
+        self.before = self.before if step else figures
         if self.step is not None and not self.beats(figures[self.metric], self.value):
             return False
         self.step, self.figures, self.mistakes, self.evaluations_since = step, figures, mistakes, 0

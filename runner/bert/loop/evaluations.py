@@ -20,7 +20,7 @@ class Evaluations:
         self._settings, self._world, self._total_steps = session.settings, session.world, loader.total_steps
         self._interval = self._settings.eval_every
         self._latest: Evaluation | None = None
-        self.best = BestStep.start(data, self._settings)
+        self.best = BestStep.start(data, self._settings, 0 if session.starts_trained else 1)
         is_choosing = self._settings.best or self._settings.patience
         if is_choosing and not self._interval:
             # An epoch of a large corpus is too long to wait.
@@ -37,7 +37,7 @@ class Evaluations:
             self.best = resumed or self.best
 
     def is_due(self, step: int) -> bool:
-        is_scheduled = step == self._total_steps or (self._interval and step % self._interval == 0)
+        is_scheduled = step in (0, self._total_steps) or (self._interval and step % self._interval == 0)
         return bool(is_scheduled) and step > self.best.last_evaluated
 
     @property
@@ -54,7 +54,9 @@ class Evaluations:
             metrics.write_evaluation(step, single_figures(self._latest.figures))
             if best.note(step, *self._latest) and best.is_kept and self._world.rank == 0:
                 best.weights = snapshot(self._forward.model.state_dict())
-        self._world.log(f"after step {step}: {format_figures(self._latest.figures)}")
+        self._world.log(
+            f"{f'after step {step}' if step else 'before training'}: {format_figures(self._latest.figures)}"
+        )
         return True
 
     def of_model(self, last_step: int, metrics: MetricsLogger, stopping: threading.Event) -> Evaluation | None:
@@ -76,7 +78,11 @@ class Evaluations:
         if best.is_kept:
             log(f"model/ is step {best.step}, which has the best {its_figure}")
         elif best.beats(best.value, of_model.figures[best.metric]):
-            log(f"Step {best.step} was better than the last, with {its_figure}. To keep it: --best {best.metric}")
+            better = (
+                f"Step {best.step} was better than the last" if best.step else "The model was better before training"
+            )
+            log(f"{better}, with {its_figure}. To keep it: --best {best.metric}")
         is_model = best.is_kept or best.step == last_step
         chosen = {"step": best.step, "metric": best.metric, "value": best.value, "is_model": is_model}
-        return {"eval": of_model.figures, "best": chosen, "stopped_early": stopped_early}
+        before = {"eval_before": single_figures(best.before)} if best.before else {}
+        return {"eval": of_model.figures, **before, "best": chosen, "stopped_early": stopped_early}

@@ -19,7 +19,9 @@ class ForwardBackward:
         self.reducer = reducer
         self.loss_scale = loss_scale
         self.device = reducer.world.device
-        can_capture = self.device.type == "cuda" and isinstance(forward, OptimizedForward)
+        can_capture = (
+            self.device.type == "cuda" and isinstance(forward, OptimizedForward) and forward.task.has_usual_loss
+        )
         self._graphs = Graphs(self._run_eagerly, reducer.world) if can_capture else None
 
     def run(self, micro_batches: Sequence[Batch], dropout_seed: int) -> None:

@@ -40,7 +40,7 @@ class OptimizedForward:
         """The task's loss, summed over the batch's targets."""
         if self.task.head == "MaskedLM" and self.encoder.output is not None:
             return self.operations.linear_cross_entropy(self._features(batch), self.encoder.output, batch.labels)
-        return self.task.losses(self.logits(batch), batch).sum()
+        return self.task.training_loss(self.logits(batch), batch)
 
     def _features(self, batch: Batch) -> Tensor:
         """The input of the model's last linear layer, at the batch's outputs."""
@@ -86,13 +86,13 @@ class ModelForward:
 
     def loss(self, batch: Batch) -> Tensor:
         """The loss, summed over the batch's targets."""
-        if not self.from_zoo:
-            return self.task.losses(self.logits(batch), batch).sum()
+        if not self.from_zoo or not self.task.has_usual_loss:
+            return self.task.training_loss(self.logits(batch), batch)
         output = self._call_model(batch, self._labels_for_model(batch))
         if (mean := output.get("loss")) is not None:
             total: Tensor = mean.float() * batch.num_targets
             return total
-        return self.task.losses(self._output_logits(output, batch), batch).sum()
+        return self.task.training_loss(self._output_logits(output, batch), batch)
 
     def _labels_for_model(self, batch: Batch) -> Tensor:
         """The targets in the shape that transformers' models take."""
@@ -103,11 +103,12 @@ class ModelForward:
 
     def _call_model(self, batch: Batch, labels: Tensor | None) -> Any:
         """The model's output as a mapping, with `logits` and perhaps `loss`."""
-        optional = {
+        optional: dict[str, Any] = {
             "attention_mask": batch.attention_mask().long(),
             "token_type_ids": batch.token_type_ids,
             "labels": labels,
         }
+        optional |= {} if self.from_zoo else {"return_dict": True}  # Whatever its configuration says.
         inputs = {name: value for name, value in optional.items() if value is not None and self._accepts(name)}
         with torch.autocast(batch.input_ids.device.type, self.dtype, enabled=self.dtype != torch.float32):
             output = self.model(input_ids=batch.input_ids, **inputs)

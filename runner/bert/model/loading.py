@@ -3,9 +3,9 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -13,6 +13,7 @@ import transformers
 
 from ...errors import RankyardError
 from ..data.rng import derive_seed
+from ..data.vocabulary import Vocabulary
 from ..model_files import (
     NOTES_FORMAT,
     NOTES_KEY,
@@ -27,21 +28,32 @@ from ..settings import Settings
 from ..tasks import HEADS
 from ..tasks.registry import make_task
 from ..tasks.task import Task
+from .config import fit_to_tokenizer, open_config, require_stock_class
+from .weights import WeightChanges, renew_last_layer
 
 
 class NoTrainedHead(RankyardError):
     """The model's answers would be random, as its weights have no head for the task."""
 
 
-def load_for_training(folder: Path, task: Task, settings: Settings, *, from_scratch: bool = False) -> Any:
-    """Load the encoder, with the task's head for the task's labels. `from_scratch` leaves all weights random."""
-    model, _ = _load(folder, task, settings, from_scratch=from_scratch, trains=True)
-    if not task.head and hasattr(model, "pooler") and model.pooler is not None:
-        model.pooler.requires_grad_(False)  # No output depends on it, so its gradients would never come.
-    return model
+class Loaded(NamedTuple):
+    model: Any
+    task: Task
+    changes: WeightChanges
 
 
-def load_trained(folder: Path, task_name: str | None, settings: Settings) -> tuple[Any, Task]:
+def load_for_training(folder: Path, task: Task, settings: Settings, from_scratch: Vocabulary | None = None) -> Loaded:
+    """Load the encoder, with the task's head for the task's labels.
+
+    `from_scratch` leaves all weights random, in the sizes that suit this vocabulary.
+    """
+    loaded = _load(folder, task, settings, from_scratch, trains=True)
+    if not task.head and getattr(loaded.model, "pooler", None) is not None:
+        loaded.model.pooler.requires_grad_(False)  # No output depends on it, so its gradients would never come.
+    return loaded
+
+
+def load_trained(folder: Path, task_name: str | None, settings: Settings) -> Loaded:
     """Load a model to use as it is, for the named task or else its own. Raises if its answers would be random."""
     read = folder_reader(folder)
     own = task_of(read)
@@ -50,16 +62,19 @@ def load_trained(folder: Path, task_name: str | None, settings: Settings) -> tup
     # Older models do not say what they are, so their weights decide.
     names = [name] if (name := task_name or own) else ["mlm", "classify"]
     for name in names:
-        task = make_task(name, folder, settings)
-        model, untrained = _load(folder, task, settings, from_scratch=False, trains=False)
+        model, task, changes = loaded = _load(folder, make_task(name, folder, settings), settings, None, trains=False)
+        model.eval()
         if settings.model_def:
-            fits = name != "mlm" or len(names) == 1 or model.get_output_embeddings() is not None
-        else:
-            # A tagger's and a classifier's last layers can have the same name and shape.
-            has_other_head = task.head.endswith("Classification") and own is not None and HEADS[own] != task.head
-            fits = not untrained and not has_other_head
-        if fits:
-            return model.eval(), task
+            if name != "mlm" or len(names) == 1 or model.get_output_embeddings() is not None:
+                return loaded
+            continue
+        # A tagger's and a classifier's last layers can have the same name and shape.
+        has_other_head = task.head.endswith("Classification") and own is not None and HEADS[own] != task.head
+        if not changes.new and not has_other_head:
+            if task.head:
+                require_stock_class(model.config)
+                changes.require_whole_head(model)
+            return loaded
     what = f"for --task {task_name}" if task_name else "that rankyard knows"
     raise NoTrainedHead(
         f"The model has no trained head {what}, so its answers would be random. Train it first, and give that run as "
@@ -67,46 +82,54 @@ def load_trained(folder: Path, task_name: str | None, settings: Settings) -> tup
     )
 
 
-def _load(folder: Path, task: Task, settings: Settings, *, from_scratch: bool, trains: bool) -> tuple[Any, list[str]]:
-    """The model, and the names of the weights that the folder did not supply."""
+def _load(folder: Path, task: Task, settings: Settings, from_scratch: Vocabulary | None, *, trains: bool) -> Loaded:
     torch.default_generator.manual_seed(derive_seed(settings.seed, "weights"))
     notes = read_config(folder_reader(folder)).get(NOTES_KEY, {})
     if notes.get("format", NOTES_FORMAT) > NOTES_FORMAT:
         raise RankyardError(f"The model has format {notes['format']}, from a later release. Upgrade rankyard.")
-    has_labels = task.head.endswith("Classification")
-    untrained: list[str] = []
     if settings.model_def:
-        model = _from_zoo(settings.model_def)
+        model, changes = _from_zoo(settings.model_def), WeightChanges()
         if notes.get("model_def") == settings.model_def and not from_scratch:
             _load_trained_weights(model, folder, settings.model_def)
-        if has_labels and (trains or task.known_labels):
+        if task.head.endswith("Classification") and (trains or task.known_labels):
             _name_labels(model.config, task.labels, settings.model_def)
         if trains and not (task.problem_type and getattr(model.config, "problem_type", None)):
             task.configure(model.config)
+    elif trains:
+        model, changes = _to_train(folder, task, from_scratch)
     else:
-
-        def configure(config: Any) -> None:
-            if trains and has_labels:
-                _set_labels(config, task.labels)
-            if trains:
-                task.configure(config)
-
-        model, untrained = _from_folder(folder, task.head, configure, from_scratch)
+        model, changes = _pretrained(folder, task, open_config(folder))
     task.set_labels(label_names(model.config.to_dict()))
     require_length(model.config.to_dict(), settings.max_length)
-    return model, untrained
+    return Loaded(model, task, changes)
 
 
-def _from_folder(
-    folder: Path, head: str, configure: Callable[[Any], None], from_scratch: bool
-) -> tuple[Any, list[str]]:
-    auto_class: Any = getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel")
+def _auto_class(task: Task) -> Any:
+    return getattr(transformers, f"AutoModelFor{task.head}" if task.head else "AutoModel")
+
+
+def _to_train(folder: Path, task: Task, from_scratch: Vocabulary | None) -> tuple[Any, WeightChanges]:
+    config, has_labels = open_config(folder), task.head.endswith("Classification")
+    kept_rows = task.kept_rows() if has_labels and not from_scratch else {}
+    if has_labels and not kept_rows:  # Otherwise it first opens with its old labels, whose weights it needs.
+        _set_labels(config, task.labels)
+    if from_scratch:
+        fit_to_tokenizer(config, from_scratch)
+        model = _auto_class(task).from_config(config, dtype=torch.float32, trust_remote_code=False)
+        changes = WeightChanges(new=["all"])
+    else:
+        model, changes = _pretrained(folder, task, config)
+        if has_labels and not (kept_rows and task.labels == task.known_labels):
+            renew_last_layer(model, len(task.labels), kept_rows, changes)
+            _set_labels(model.config, task.labels)
+            changes.kept_labels = [task.labels[row] for row in kept_rows]
+    task.configure(model.config)
+    return model, changes
+
+
+def _pretrained(folder: Path, task: Task, config: Any) -> tuple[Any, WeightChanges]:
     try:
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        configure(config)
-        if from_scratch:
-            return auto_class.from_config(config, dtype=torch.float32, trust_remote_code=False), []
-        model, loading_info = auto_class.from_pretrained(
+        model, loading_info = _auto_class(task).from_pretrained(
             folder,
             config=config,
             dtype=torch.float32,
@@ -114,16 +137,9 @@ def _from_folder(
             output_loading_info=True,
             trust_remote_code=False,
         )
-    except (OSError, ValueError, safetensors.SafetensorError) as error:
+    except (OSError, ValueError, KeyError, ImportError, safetensors.SafetensorError) as error:
         raise RankyardError(f"The model does not open: {str(error).splitlines()[0]} Check --model.") from None
-    untrained = sorted([*loading_info["missing_keys"], *(name for name, *_ in loading_info["mismatched_keys"])])
-    encoder = model.base_model_prefix if head else ""
-    if in_encoder := [name for name in untrained if name.startswith(encoder) and "pooler" not in name]:
-        raise RankyardError(
-            f"The model's weights do not fit its config.json: {in_encoder[0]} is missing or of another size. "
-            "Mend the folder, or start from random weights with --from-scratch."
-        )
-    return model, untrained if head else []  # A bare encoder's pooler is never used.
+    return model, WeightChanges.of(model, loading_info)
 
 
 def _from_zoo(model_def: str) -> Any:

@@ -1,6 +1,7 @@
 """Writes a folder that transformers' from_pretrained opens."""
 
 import copy
+import json
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +12,8 @@ import torch
 from torch import Tensor
 
 from ..data.vocabulary import Vocabulary
-from ..model_files import NOTES_FORMAT, NOTES_KEY, TOKENIZER_FILES
+from ..model_files import NOTES_FORMAT, NOTES_KEY, TOKENIZER_CONFIG, TOKENIZER_FILES, folder_reader
+from ..sentence_files import read_object
 from ..settings import Settings
 from ..tasks.task import Task
 
@@ -48,8 +50,8 @@ class ModelWriter:
         # A user's model may be of another type than the tokenizer's, whose class must then be spelled out.
         self.tokenizer = vocabulary.tokenizer if settings.model_def else None
         # Otherwise its files stay as they came, so that data prepared for one model serves those trained from it.
-        paths = [vocabulary.folder / name for name in TOKENIZER_FILES]
-        self.tokenizer_files = {path.name: path.read_bytes() for path in paths if path.is_file()}
+        read, self.length = folder_reader(vocabulary.folder), task.answering_length
+        self.tokenizer_files = {name: content for name in TOKENIZER_FILES if (content := read(name)) is not None}
 
     def write(self, weights: dict[str, Tensor], folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
@@ -61,6 +63,9 @@ class ModelWriter:
         else:
             for name, content in self.tokenizer_files.items():
                 (folder / name).write_bytes(content)
+        # So that transformers cuts a long text where rankyard does.
+        settings = read_object(folder_reader(folder), TOKENIZER_CONFIG) | {"model_max_length": self.length}
+        (folder / TOKENIZER_CONFIG).write_text(json.dumps(settings, indent=2))
         for name, content in self.extra_files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
+from ..data.examples import Examples
 from ..tasks import HEADS
 from ..tasks.task import Task
+from .batch import as_batch
 from .bert_encoder import FAMILIES, BertEncoder
 from .compiled_operations import CompiledOperations
 from .cpu import CpuOperations
@@ -14,6 +17,8 @@ from .forward import ForwardPass, ModelForward, OptimizedForward
 from .modernbert_encoder import ModernBertEncoder
 from .operations import Operations
 from .self_test import find_fault
+
+_PROBE_TOKENS = 8
 
 
 class KernelsFailed(Exception):
@@ -31,7 +36,7 @@ def select_forward(
     """Kernels that cannot be used are named, and PyTorch's own take their place."""
     # A user's function may have changed a stock model in ways that cannot be seen from here.
     encoder = None if from_zoo else stock_encoder(model)
-    if encoder is None:
+    if encoder is None or not _agrees_with_transformers(encoder, task):
         if kernels != Operations.name:
             _warn(kernels, f"this {type(model).__name__} runs its own forward pass.")
         return ModelForward(model, task, dtype, from_zoo)
@@ -50,12 +55,28 @@ def _warn(kernels: str, why: str) -> None:
 def stock_encoder(model: Any) -> Encoder | None:
     """None unless it is one of transformers' own classes for a family and a head that are known here."""
     family, _, head = type(model).__name__.removesuffix("Model").partition("For")
-    is_stock = type(model).__module__.startswith("transformers.") and not getattr(model.config, "is_decoder", False)
+    is_causal = getattr(model.config, "is_decoder", False) or getattr(model.config, "is_causal", False)
+    is_stock = type(model).__module__.startswith("transformers.") and not is_causal
     if not is_stock or head not in HEADS.values():
         return None
     if family == "ModernBert":
         return ModernBertEncoder(model, head)
     return BertEncoder(model, family, head) if family in FAMILIES else None
+
+
+@torch.no_grad()
+def _agrees_with_transformers(encoder: Encoder, task: Task) -> bool:
+    """Whether its configuration has no key that transformers acts on, but our own pass does not."""
+    model, length = encoder.model, min(_PROBE_TOKENS, encoder.model.config.max_position_embeddings - 2)
+    ids = (np.arange(length)[None] + 5) % model.config.vocab_size
+    outputs = None if task.head in ("", "TokenClassification") else np.zeros((1, 1), np.int64)
+    examples = Examples(ids, np.array([length]), None, outputs, np.empty(0, np.int64), 0)
+    batch, was_training = as_batch(examples, model.device).to(model.device), model.training
+    model.eval()
+    ours = OptimizedForward(encoder, task, Operations(torch.float32)).logits(batch)
+    theirs = ModelForward(model, task, torch.float32, from_zoo=False).logits(batch)
+    model.train(was_training)
+    return not (ours - theirs).abs().max() > 1e-4 * theirs.abs().max() + 1e-6
 
 
 def tested_operations(kernels: str, model: Any, dtype: torch.dtype) -> Operations:

@@ -78,8 +78,8 @@ def _batch_rows(rows: int, size: int) -> int:
 
 def _records(context: ReadContext, table: Table) -> Iterator[Record]:
     number = 0
-    flat = [n for n in range(len(table.names)) if n not in table.nested]
-    with _opened(context) as (_, batches):
+    with _opened(context) as (schema, batches):
+        flat = [n for n in range(len(schema)) if n not in table.nested]
         for whole in batches:
             step = _batch_rows(whole.num_rows, whole.nbytes)
             for start in range(0, whole.num_rows, step):

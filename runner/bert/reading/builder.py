@@ -4,7 +4,8 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
-from .cells import SHEET_ERRORS, UnsavedFormula, cell_list, cell_text, json_value
+from ..words import tagged_words
+from .cells import SHEET_ERRORS, UnsavedFormula, cell_list, cell_spans, cell_text, json_value
 from .columns import ColumnPicker
 from .context import BadRow, is_text, shown
 from .labels import LabelParser, is_switched_on
@@ -13,6 +14,7 @@ from .report import Row
 from .table import Record
 
 SHEET_FORMATS = ("csv", "tsv", "xlsx")
+_VERDICTS = {"accept", "reject", "ignore"}
 
 
 class RowBuilder:
@@ -30,6 +32,10 @@ class RowBuilder:
             self.labels = LabelParser(context, table.title(n), table.class_names.get(n, []), cells)
         if (n := self.roles.get("score")) is not None:
             self.scores = ScoreParser(context, table.title(n), picker.columns[n].values)
+        self.has_spans = task == "tag" and picker.columns[self.roles["label"]].has_spans
+        # Prodigy keeps the rows that the annotator rejected, with the label that was wrong.
+        verdicts = [each for each in picker.named("answer") if each.values and set(each.values) <= _VERDICTS]
+        self._verdict = verdicts[0].position if verdicts and task not in ("predict", "mlm") else None
         self.joins_words = context.reading.format == "conll" or (
             task == "predict" and context.settings.model_task == "tag"
         )
@@ -45,6 +51,9 @@ class RowBuilder:
         self.build = self._build_for_task = builders[task]
         if context.reading.format in SHEET_FORMATS:
             self.build = self._from_sheet
+
+    def is_accepted(self, values: list[Any]) -> bool:
+        return self._verdict is None or values[self._verdict] == "accept"
 
     def join_spill(self, values: list[Any]) -> list[Any]:
         """Values under no heading are the rest of the text, if that is the last column with one."""
@@ -117,7 +126,7 @@ class RowBuilder:
         if (items := cell_list(cell)) is not None:
             return items
         text = self._text(values, role)
-        if text.startswith(("['", '["')):
+        if text.startswith(("['", '["')) and text.endswith("]"):
             raise BadRow("a broken list", f"the list in column {self.titles[role]} is not whole. Write it again.")
         return text.split()
 
@@ -147,6 +156,8 @@ class RowBuilder:
         return Row(line, text, self._pair(values), score=self.scores.parse(self._filled(values, "score")))
 
     def _tagged(self, line: int, values: list[Any]) -> Row | None:
+        if self.has_spans:
+            return self._from_spans(line, values)
         words = self._words(self._items(values, "text"))
         tags = self.labels.tags(self._items(values, "label"))
         if len(words) != len(tags):
@@ -156,6 +167,18 @@ class RowBuilder:
             return None
         self.labels.require_names(line, tags)
         return Row(line, " ".join(words), labels=tags, words=words)
+
+    def _from_spans(self, line: int, values: list[Any]) -> Row:
+        self._filled(values, "text")
+        text, cell = str(values[self.roles["text"]]), values[self.roles["label"]]  # Spans count its spaces too.
+        spans = [] if cell in (None, "", "[]") else cell_spans(cell)
+        try:
+            words, tags = tagged_words(
+                text, [self.labels.span(item, text) for item in ([cell] if spans is None else spans)]
+            )
+        except ValueError as error:
+            raise BadRow("a bad span", f"{error}. Mend this row.") from None
+        return Row(line, " ".join(words), labels=tuple(tags), words=tuple(words))
 
     def _to_embed(self, line: int, values: list[Any]) -> Row:
         if "score" in self.roles:

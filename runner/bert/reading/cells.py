@@ -2,6 +2,7 @@
 
 import ast
 import base64
+import contextlib
 import datetime
 import json
 import math
@@ -65,6 +66,14 @@ def cell_list(value: Any) -> list[Any] | None:
             return None
         position = match.end()
     return items
+
+
+def cell_spans(value: Any) -> list[Any] | None:
+    """The items of a list of lists or of objects, also of one that a CSV holds as JSON. None for anything else."""
+    if isinstance(value, str) and value.startswith(("[[", "[{")):
+        with contextlib.suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return value if isinstance(value, list) and all(isinstance(item, list | dict) for item in value) else None
 
 
 def _unquoted(item: str) -> Any:

@@ -7,9 +7,9 @@ from functools import cached_property
 from statistics import fmean
 
 from ...errors import RankyardError
-from .cells import cell_text
+from .cells import cell_spans, cell_text
 from .context import ReadContext, listed, shown
-from .names import ID, NUMBER, ROW_NUMBERS, normalise_name
+from .names import ID, NO_TEXT, ROW_NUMBERS, normalise_name
 from .numbers import is_number
 from .table import Record, Table
 
@@ -28,6 +28,7 @@ class Column:
     is_list: bool
     most_items: int
     words: float  # The mean number in a cell.
+    has_spans: bool  # Its lists hold places in a text.
 
     @cached_property
     def key(self) -> str:
@@ -66,7 +67,7 @@ def describe_columns(table: Table, sample: list[Record]) -> list[Column]:
         texts = [text for cell in cells if (text := _sampled(cell))]
         words = fmean([_count_words(text) for text in texts] or [0])
         is_list = len(lengths) > sum(cell is not None for cell in cells) / 2
-        columns.append(Column(n, name, texts, is_list, max(lengths, default=0), words))
+        columns.append(Column(n, name, texts, is_list, max(lengths, default=0), words, any(map(cell_spans, cells))))
     return columns
 
 
@@ -160,6 +161,7 @@ class ColumnPicker:
         if not self.free:
             raise RankyardError(f"{name} has no column left for the {role}. Add one, with a header that names it.")
         advice = f"Choose with --{_FLAGS.get(role, role)}-column"
+        advice += ", which takes a nested key as in data.text" if self.context.file.format == "jsonl" else ""
         if role == "text" and len(candidates) > 1 and takes_pairs(self.context):
             advice += ", and for a pair of texts with --pair-column too"
         if not candidates:
@@ -174,7 +176,8 @@ class ColumnPicker:
     @staticmethod
     def text_candidates(columns: list[Column]) -> list[Column]:
         """Columns of sentences: the only one with any words, or those with about the most."""
-        worded = [column for column in columns if not all(map(NUMBER.fullmatch, column.values))]
+        worded = [column for column in columns if not all(map(NO_TEXT.fullmatch, column.values))]
+        worded = [column for column in worded if column.words > 1 or not column.is_id]
         most = max((column.words for column in worded), default=0)
         return [column for column in worded if column.words > 3 or column.words > most / 2]
 

@@ -11,8 +11,8 @@ from .names import TAGS, WORDS, normalise_name
 from .table import Record, Table
 
 MAX_WORDS = 100_000  # In a sentence.
-_TAG = re.compile(r"O|[BIESLUM]([-_].+)?")
-_ANY_TAG = re.compile(r"[BIESLUM][-_].+|[^a-z]+")  # Parts of speech and numbers too.
+_TAG = re.compile(r"O|[BIESLUM]([-_.:/|+].+)?|.+[-_.:/|+][BIESLUM]")
+_ANY_TAG = re.compile(rf"{_TAG.pattern}|[^a-z]+")  # Parts of speech and numbers too.
 _LIST_START = re.compile(r"""\[\s*['"]+[^\s'"]""")
 _SPACES = re.compile(r"[ \t]+")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's contractions and empty nodes.

@@ -1,4 +1,4 @@
-"""Reads the first sheet of an Excel workbook that has anything on it."""
+"""Reads one sheet of an Excel workbook: that of --sheet, or else the first with anything on it."""
 
 import datetime
 import re
@@ -41,17 +41,20 @@ def _records(context: ReadContext) -> Iterator[Record]:
                 warnings.simplefilter("ignore")  # They are about styles and the like.
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
                 formulas = openpyxl.load_workbook(again, read_only=True)  # openpyxl gives results or formulas.
-            for sheet in book.worksheets:
+            wanted, titles = context.settings.sheet, book.sheetnames
+            by_number = {str(n): title for n, title in enumerate(titles, 1)}
+            if wanted and (wanted := wanted if wanted in titles else by_number.get(wanted, wanted)) not in titles:
+                raise RankyardError(f"--sheet is {shown(wanted)}, but {name} has only {listed(titles)}.")
+            for sheet in [book[wanted]] if wanted else book.worksheets:
                 records = _sheet_records(sheet, formulas[sheet.title])
-                if sheet.sheet_state == "visible" and (first := next(records, None)):
-                    if others := [title for title in book.sheetnames if title != sheet.title]:
-                        context.notice(
-                            f"Only the sheet {shown(sheet.title)} is read, and not {listed(others)}. "
-                            "To read another, move it to the front."
-                        )
+                if (wanted or sheet.sheet_state == "visible") and (first := next(records, None)):
+                    if not wanted and (others := listed(title for title in titles if title != sheet.title)):
+                        context.notice(f"Only the sheet {shown(sheet.title)} is read, and not {others}. See --sheet.")
                     yield first
                     yield from records
                     return
+    except RankyardError:
+        raise
     except Exception as error:  # openpyxl passes on whatever zipfile, the XML parser or its own code raises.
         raise RankyardError(
             f"{name} is not a whole Excel workbook ({error!s:.80}). Save it again as .xlsx, with no password."

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from ...contract.data.file_selection import choose_files
+from ...contract.data.file_selection import choose_files, is_hidden
 from ...errors import RankyardError
 
 _FORMATS = {
@@ -130,7 +130,7 @@ def find_sources(location: Path, *, task: str, split: str) -> tuple[list[Source]
         return [Source(location.name, [DataFile(location, location.name)])], {}
     names = []
     for parent, folders, files in os.walk(location, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
+        folders[:] = [name for name in folders if not is_hidden(f"{name}/")]
         within = Path(parent).relative_to(location)
         names += [(within / name).as_posix() for name in files]
     choice = choose_files(names, task=task, split=split)

@@ -1,6 +1,5 @@
 """Finds where a grid of cells becomes a table: below any title, and with or without a header."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,8 +9,7 @@ from .names import NUMBER, header_names, normalise_name
 from .table import Record, Table
 
 TITLE_LINES = 10
-_SENTENCE_ENDS = (".", "?", "!")
-_HEADING_WORDS = {"id", "name", "title", "type", "description", "feedback", "input", "phrase", "summary", "subject"}
+_ROWS_TO_KNOW_CLASSES = 10
 
 _Grid = list[list[str]]
 
@@ -57,6 +55,9 @@ def _rows(
         if len(cells) != named:
             if context.reading.format == "xlsx":
                 cells += [""] * (named - len(cells))
+            if len(cells) > width and not header and context.reading.format == "tsv" and context.settings.text_column:
+                context.notice(f"Some rows have fields after the first {width}, which are not used.")
+                cells = cells[:width]
             if len(cells) < named or any(cells[width:]):
                 context.reject(line, _width_fault(context, width, len(cells)))
                 continue
@@ -79,25 +80,25 @@ def _choose_start(context: ReadContext, sample: list[Record]) -> _Start:
     known_names = header_names(settings)
     flagged = {normalise_name(name) for name in (settings.text_column, settings.label_column) if name}
     start = _find_start(rows, width, known_names, flagged)
-    if not start.is_sure:
-        has_header = _weigh_header(rows[start.position], rows[start.position + 1 :], known_names, start.has_header)
-        start = start._replace(has_header=has_header)
-    if settings.header is not None:
-        start = _Start(start.position, settings.header, True)
+    has_header = settings.header
+    if has_header is None:
+        has_header = start.has_header if start.is_sure else _is_header(context, rows[start.position :])
+    if has_header is None:
+        raise context.error_at(
+            sample[start.position][0],
+            f"it is not plain whether {listed(_trimmed(rows[start.position]))} is a header or data. "
+            + " ".join(["Give --header or --no-header.", *context.reading.notices]),
+        )
+    start = _Start(start.position, has_header, True)
     if not start.has_header and settings.task in ("multilabel", "predict"):
         # Here a row may well have only one cell filled, so a title is known by having too few.
         first_full = next(n for n, cells in enumerate(rows) if len(cells) == width)
         start = start._replace(position=min(start.position, first_full))
-    first = listed(_trimmed(rows[start.position]))
-    if not start.is_sure and start.has_header:
-        context.notice(f"The first row ({first}) is taken for a header. If it is data, give --no-header.")
-    elif not start.is_sure and _could_be_header(rows[start.position], rows[start.position + 1 :], max_words=30):
-        context.notice(f"The first row ({first}) is taken for data. If it is a header, give --header.")
     return start
 
 
 def _find_start(rows: _Grid, width: int, known_names: set[str], flagged: set[str]) -> _Start:
-    """By the names that it knows, or else by whether the first row is short."""
+    """By the names that it knows, or else at the first row that is wide enough."""
     known_counts = {}
     for n, cells in enumerate(rows[:TITLE_LINES]):
         if _could_be_header(cells, rows[n + 1 :], max_words=8):
@@ -111,7 +112,7 @@ def _find_start(rows: _Grid, width: int, known_names: set[str], flagged: set[str
         if known_counts[n] > 1 or (known_counts[n] == 1 and (follows_only_titles or count_known(rows[n], flagged))):
             return _Start(n, True, True)
     start = next((n for n, cells in enumerate(rows[:TITLE_LINES]) if len(_trimmed(cells)) >= min(width, 2)), 0)
-    return _Start(start, width > 1 and _could_be_header(rows[start], rows[start + 1 :], max_words=2), False)
+    return _Start(start, False, False)
 
 
 def _is_note(cells: list[str], header: list[str]) -> bool:
@@ -119,40 +120,24 @@ def _is_note(cells: list[str], header: list[str]) -> bool:
     return all(header) and 2 * sum(map(bool, cells)) < len(header)
 
 
-def _weigh_header(first: list[str], below: _Grid, known_names: set[str], is_short: bool) -> bool:
-    """Whether a first row with no known name is a header, by how its cells differ from those below them."""
+def _is_header(context: ReadContext, rows: _Grid) -> bool | None:
+    """Whether a first row with no known name is a header. None unless its own cells, or those below them, show it."""
+    first, *below = rows
     columns = [(cell, values) for n, cell in enumerate(first) if cell and (values := _column(below, n))]
     if [cell for cell in first if cell] == [str(n) for n in range(len(columns))] and columns:
         return any(not any(map(NUMBER.fullmatch, values)) for _, values in columns)  # As pandas numbers them.
-    if len(below) < 2 or not _could_be_header(first, below, max_words=30):
-        return is_short
-    if any(_stands_out(cell, values) for cell, values in columns):
-        return True
-    words = {word for cell in first for word in re.findall(r"[a-z]+", cell.lower())}
-    has_heading_word = bool(words & (known_names | _HEADING_WORDS))
-    if len(first) == 1 and columns:
-        cell, values = columns[0]
-        if len(cell.split()) > 3 or cell.endswith(_SENTENCE_ENDS):
-            return False
-        is_shortest = all(len(value.split()) > len(cell.split()) + 1 for value in values)
-        return is_shortest or (has_heading_word and len(cell.split()) <= 2) or ("_" in cell and " " not in cell)
-    # Headings are written alike, but the cells of a row are each written like their own column.
-    written_alike = len({cell[0].isupper() for cell, _ in columns}) == 1
-    like_columns = all(value[0].isupper() == cell[0].isupper() for cell, values in columns for value in values[:20])
-    return is_short and (has_heading_word or written_alike or not like_columns)
-
-
-def _stands_out(cell: str, values: list[str]) -> bool:
-    """Words above numbers, or something above a few categories that is unlike all of them."""
-    if all(map(NUMBER.fullmatch, values)):
-        return any(character.isalpha() for character in cell)
-    categories = set(values)
-    most_words = max(len(value.split()) for value in categories)
-    if len(categories) > len(values) / 2 or most_words > 3:
+    if not _could_be_header(first, below, max_words=30):
         return False
-    is_only_capital = cell[0].isupper() and not any(value[0].isupper() for value in categories)
-    is_other_case = cell.lower() in categories
-    return len(cell.split()) > most_words + 1 or cell.endswith(("?", ":")) or (is_only_capital and not is_other_case)
+    # A header has a word above numbers, or above classes that all come several times, and of which it is none.
+    stand_out = [cell for cell, values in columns if all(map(NUMBER.fullmatch, values)) or _are_classes(values)]
+    sentences = [cell for cell in first if len(cell.split()) > 3 and not cell.endswith(("?", ":"))]  # A form may ask.
+    if stand_out or sentences:
+        return None if stand_out and set(sentences) - set(stand_out) else bool(stand_out)
+    return False if (context.layout.get("header"), context.layout.get("width")) == (False, len(first)) else None
+
+
+def _are_classes(values: list[str]) -> bool:
+    return len(values) >= _ROWS_TO_KNOW_CLASSES and min(Counter(values).values()) > 2
 
 
 def _could_be_header(cells: list[str], below: _Grid, max_words: int) -> bool:
@@ -161,8 +146,6 @@ def _could_be_header(cells: list[str], below: _Grid, max_words: int) -> bool:
         if not cell:
             continue
         if NUMBER.fullmatch(cell) or len(cell.split()) > max_words:
-            return False
-        if max_words <= 2 and cell.endswith(_SENTENCE_ENDS):
             return False
         if any(n < len(row) and row[n] == cell and row != cells for row in below):
             return False

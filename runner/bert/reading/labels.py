@@ -29,8 +29,16 @@ class LabelParser:
             self._warn_of_spaces(texts)
             self._find_multi_hot([items for cell in sample if (items := cell_list(cell))])
 
+    def _without_switches(self, cell: Any) -> Any:
+        """spaCy and others write a 0 or a 1 for each label's name."""
+        return (
+            [name for name, value in cell.items() if is_switched_on(value, self.column)]
+            if isinstance(cell, dict)
+            else cell
+        )
+
     def one(self, cell: Any) -> tuple[str, ...]:
-        if isinstance(cell, list):
+        if isinstance(cell := self._without_switches(cell), list):
             if len(cell) > 1:
                 problem = f"column {self.column} holds several labels, {shown(cell)}. For that, use --task multilabel."
                 raise BadRow("several labels", problem)
@@ -40,7 +48,7 @@ class LabelParser:
         return (label,)
 
     def several(self, cell: Any) -> tuple[str, ...]:
-        items = cell_list(cell)
+        items = cell_list(self._without_switches(cell))
         if items is None and isinstance(cell, str):
             if not self.separator:
                 self._find_separator(cell)
@@ -51,13 +59,26 @@ class LabelParser:
         return tuple(dict.fromkeys(label for label in labels if label))
 
     def tags(self, items: list[Any]) -> tuple[str, ...]:
-        if items and isinstance(items[0], list | dict):
-            problem = f"column {self.column} holds spans, such as {shown(items[0])}. Write a tag for each word instead."
-            raise BadRow("spans for tags", problem)
         tags = tuple(map(self._label, items))
         if "" in tags:
             raise BadRow("no label", f"column {self.column} has no tag for word {tags.index('') + 1}. Fill it in.")
         return tags
+
+    def span(self, item: Any, text: str) -> tuple[int, int, str]:
+        """As doccano, Prodigy, Label Studio, spaCy and `predict` write one."""
+        match item:
+            case (
+                [int(start), int(end), label]
+                | {"start": int(start), "end": int(end), "label": label}
+                | {"start": int(start), "end": int(end), "labels": [label]}
+                | {"start_offset": int(start), "end_offset": int(end), "label": label}
+            ):
+                if isinstance(item, dict) and str(item.get("text", text[start:end])).strip() != text[start:end].strip():
+                    raise BadRow(
+                        "a bad span", f"{shown(item['text'])} is not at {start} to {end}. Count by characters."
+                    )
+                return start, end, self.one(label)[0]
+        raise BadRow("a bad span", f"column {self.column} holds {shown(item)}. Write a span as [start, end, label].")
 
     def require_names(self, line: int, tags: tuple[str, ...]) -> None:
         if not self.names and all(map(_WHOLE_NUMBER.fullmatch, tags)):

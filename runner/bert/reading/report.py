@@ -45,3 +45,4 @@ class Reading:
     layout: dict[str, Any] = field(default_factory=dict)  # What a model remembers, as `Settings.model_layout`.
     unit: str = "line"  # What `Row.line` counts: "line" or "row".
     separator: str | None = None
+    checksum: int = 0  # Of the rows, in any order.

@@ -5,7 +5,19 @@ from .cells import cell_list
 from .columns import Column, ColumnPicker, describe_columns, takes_pairs
 from .context import ReadContext
 from .labels import switch_value
-from .names import LABEL_LISTS, LABELS, LIKELY_PAIRS, NEGATIVES, PAIRS, POSITIVE_PAIRS, SCORES, TAGS, TEXTS, WORDS
+from .names import (
+    LABEL_LISTS,
+    LABELS,
+    LIKELY_PAIRS,
+    NEGATIVES,
+    PAIRS,
+    POSITIVE_PAIRS,
+    SCORES,
+    SPANS,
+    TAGS,
+    TEXTS,
+    WORDS,
+)
 from .table import Record, Table
 
 
@@ -89,6 +101,7 @@ def _take_named_indicators(picker: ColumnPicker) -> None:
 def _take_labels(picker: ColumnPicker) -> None:
     if "label" in picker.roles or picker.indicators:
         return
+    picker.take_known("label", ["chosen"])  # As `predict` writes them.
     switches = [column for column in _flat(picker.filled) if _is_switch(column)]
     digits = [column for column in switches if column.is_numeric]
     picker.take_known("label", LABEL_LISTS, [column for column in picker.free if column not in switches])
@@ -121,6 +134,11 @@ def _choose_words_and_tags(picker: ColumnPicker) -> None:
     picker.take_named("label", settings.label_column, "--label-column")
     if picker.context.layout.get("task") == "tag":
         picker.take_remembered(["text", "label"])
+    if spans := [column for column in picker.named(*SPANS) if column.has_spans]:
+        picker.take_known("label", SPANS, spans)
+    if "label" in picker.roles and picker.columns[picker.roles["label"]].has_spans:
+        picker.take_known("text", TEXTS)
+        picker.take_only("text", picker.text_candidates(_flat(picker.filled)))
     lists = [column for column in picker.filled if column.is_list or cell_list(column.values[0]) is not None]
     picker.take_known("text", WORDS)
     picker.take_known("label", TAGS, lists)

@@ -1,6 +1,7 @@
 """Reads any source as a stream of rows, and writes down how it did."""
 
 import re
+import zlib
 from collections.abc import Iterator
 from itertools import chain
 
@@ -13,6 +14,7 @@ from .context import BadRow, ReadContext, shown, take_sample
 from .files import Source
 from .folders import holds_documents, read_folder
 from .formats import check_contents, open_table
+from .names import asked_names
 from .report import Reading, Row
 from .roles import choose_columns
 from .table import Record, Table, record_size
@@ -35,6 +37,12 @@ def read_rows(source: Source, settings: Settings, reading: Reading) -> Iterator[
     Raises:
         RankyardError: The source has no rows, its columns are not plain, or a row is bad and not to be skipped.
     """
+    for row in _source_rows(source, settings, reading):
+        reading.checksum += zlib.crc32(f"{row.text}\0{row.pair}\0{row.labels}".encode(errors="replace"))
+        yield row
+
+
+def _source_rows(source: Source, settings: Settings, reading: Reading) -> Iterator[Row]:
     context = ReadContext(source.files[0], settings, reading)
     if not source.is_folder:
         yield from _file_rows(context)
@@ -74,6 +82,7 @@ def _require_rows(name: str, reading: Reading, rows_before: int) -> None:
 
 
 def _table_rows(context: ReadContext, table: Table, sample_rows: int = _SAMPLE_ROWS) -> Iterator[Row]:
+    table.add_nested(asked_names(context.settings))
     sample = take_sample(table.records, sample_rows, record_size)
     if not sample:
         return
@@ -84,19 +93,22 @@ def _table_rows(context: ReadContext, table: Table, sample_rows: int = _SAMPLE_R
     kept = _kept_columns(picker)
     _report_columns(picker, kept)
     builder = RowBuilder(picker, kept, sample)
+    if context.reading.label_names and not picker.indicators:
+        context.reading.layout["label_names"] = context.reading.label_names
     build, reading, width = builder.build, context.reading, len(table.names)
     is_corpus = context.settings.task == "mlm"
     row = None
     for line, values in chain(sample, table.records):
         try:
-            row = build(line, values if len(values) == width else builder.join_spill(values))
+            values = values if len(values) == width else builder.join_spill(values)
+            row = build(line, values) if builder.is_accepted(values) else None
         except BadRow as fault:
             context.reject(line, fault)
             if reading.format == "folder" and reading.skipped[fault.reason][0] == 1:
                 context.notice(f"The first file skipped with {fault.reason} is {shown(context.file.name)}.")
             continue
         if row is None:
-            context.count_skipped(line, "no text")
+            context.count_skipped(line, "no text" if builder.is_accepted(values) else "it was not accepted")
             continue
         reading.rows += 1
         if is_corpus and len(row.text) + len(row.pair or "") > PIECE_CHARACTERS:
@@ -112,7 +124,7 @@ def _pick_columns(context: ReadContext, table: Table, sample: list[Record]) -> C
     if table.roles is None:
         picker = choose_columns(context, table, sample)
         if settings.task == "tag":
-            _refuse_single_words(context, [values[picker.roles["text"]] for _, values in sample])
+            _refuse_single_words(context, [values[picker.roles["label"]] for _, values in sample])
         return picker
     picker = ColumnPicker(context, table, describe_columns(table, sample))
     picker.roles.update(table.roles)
@@ -128,7 +140,7 @@ def _pick_columns(context: ReadContext, table: Table, sample: list[Record]) -> C
 
 def _refuse_single_words(context: ReadContext, cells: list[object]) -> None:
     texts = [cell_text(cell) for cell in cells]
-    if len(texts) > 1 and all(text is not None and " " not in text and not text.startswith("[") for text in texts):
+    if len(texts) > 1 and all(text and " " not in text and not text.startswith("[") for text in texts):
         raise RankyardError(
             f"{context.file.name} has one word in each row, and does not show where sentences end. Save it as "
             "a .conll file, with a tab between the columns and a blank line after each sentence."

@@ -1,7 +1,8 @@
 """What the reader of each format gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 Record = tuple[int, list[Any]]  # The line on which it starts, and its cells.
@@ -20,6 +21,25 @@ class Table:
         """The column's name, or its number if no name tells it from the others."""
         name = self.names[column]
         return name if name and self.names.count(name) == 1 else str(column + 1)
+
+    def add_nested(self, paths: Iterable[str]) -> None:
+        """Add a column for each that leads into one, as data.text or choices.0 does."""
+        nested = [path for path in dict.fromkeys(paths) if path not in self.names and path.split(".")[0] in self.names]
+        if nested:
+            steps: list[list[Any]] = [
+                [self.names.index(first), *rest] for first, *rest in (path.split(".") for path in nested)
+            ]
+            self.nested -= {each[0] for each in steps}
+            self.records = (
+                (line, [*cells, *(reduce(_step, each, cells) for each in steps)]) for line, cells in self.records
+            )
+            self.names = [*self.names, *nested]
+
+
+def _step(value: Any, key: Any) -> Any:
+    if isinstance(value, list) and str(key).isdecimal():
+        return value[int(key)] if int(key) < len(value) else None
+    return value.get(key) if isinstance(value, dict) else None
 
 
 def record_size(record: Record) -> int:

@@ -11,19 +11,21 @@ from torch import Tensor
 
 from ...errors import RankyardError
 from ..data.encoding import EncodedRow
+from ..data.examples import IGNORE_INDEX
 from ..data.facts import InputFacts
 from ..data.labels import as_number, match_labels, training_labels
 from ..data.vocabulary import Vocabulary
 from ..model.batch import Batch
+from .classifier import Classifier
 from .figures import Tally, macro_f1
-from .task import Answer, Figures, Outcome, Question, Task
+from .task import Answer, Figures, Outcome, Question
 
 _NO_LABEL = ("-", "-1", "-1.0")  # How SNLI, GLUE and others mark a row whose label is disputed or hidden.
 _SPELLINGS_OF_NOTHING = ("nan", "na", "n/a", "#n/a", "<na>", "null", "\\n")
 _AS_WRITTEN = "If these really are the names of classes, pass --labels-as-written."
 
 
-class Classify(Task):
+class Classify(Classifier):
     name = "classify"
     problem_type = "single_label_classification"
 
@@ -55,21 +57,35 @@ class Classify(Task):
         _require_labels(facts, found)
         if -1 in numbers and numbers <= {-1, 0, 1} and not self.settings.labels_as_written:
             facts.notices.append("The label -1 is taken for a class. If it marks rows with no label, remove those.")
-        return {**match_labels(facts, found, self.labels), **dict.fromkeys(missing)}
+        return {**match_labels(facts, found, self.labels, self.listed_labels), **dict.fromkeys(missing)}
 
     def targets(self, rows: Sequence[EncodedRow], seq_len: int) -> tuple[NDArray[Any], int]:
-        return np.array([self.label_ids[row.labels[0]] for row in rows], np.int64), len(rows)
+        return np.array([self.label_ids.get(row.labels[0], IGNORE_INDEX) for row in rows], np.int64), len(rows)
+
+    def losses(self, logits: Tensor, batch: Batch) -> Tensor:
+        return super().losses(self.row_logits(logits, batch), batch)
+
+    def training_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        if self.settings.class_weights == "none":
+            return super().training_loss(logits, batch)
+        # As in scikit-learn: every class weighs the same in all, and the mean weight of a row is 1.
+        even_share = self.label_counts.total() / len(self.label_counts)
+        weights = logits.new_tensor([even_share / self.label_counts[row.labels[0]] for row in batch.rows])
+        return self.losses(logits, batch) @ weights
 
     def outcomes(self, logits: Tensor, batch: Batch) -> list[Outcome]:
-        rows = zip(self.losses(logits, batch).tolist(), batch.labels.tolist(), logits.argmax(1).tolist(), strict=True)
-        return [Outcome(loss, 1, self.labels[truth], self.labels[predicted]) for loss, truth, predicted in rows]
+        best = self.row_logits(logits, batch).argmax(1).tolist()
+        return [
+            Outcome(loss, int(row.labels[0] in self.label_ids), row.labels[0], self.labels[predicted])
+            for loss, row, predicted in zip(self.losses(logits, batch).tolist(), batch.rows, best, strict=True)
+        ]
 
     def metrics(self, outcomes: Sequence[Outcome]) -> Figures:
         tally = Tally()
         for each in outcomes:
             tally.add([(each.truth, None)], [(each.predicted, None)])
         seen = tally.seen
-        classes = tally.each(label for label in self.labels if label in seen)
+        classes = tally.each(label for label in (*self.labels, *sorted(seen - set(self.labels))) if label in seen)
         # By the true label, then the predicted one. Empty cells are left out, as there may be thousands of classes.
         confusion: dict[str, dict[str, int]] = {label: {} for label in classes if tally.true[label]}
         for (truth, predicted), count in Counter((each.truth, each.predicted) for each in outcomes).most_common():
@@ -82,13 +98,10 @@ class Classify(Task):
         accuracy = count / len(outcomes)
         return f"{label!r:.80}, with accuracy {accuracy:.4f}" if figures["accuracy"] <= accuracy < 1 else None
 
-    def scores(self, logits: Tensor, batch: Batch, top_k: int) -> list[Any]:
-        best = logits.softmax(1).topk(min(top_k, logits.shape[1]))
-        return list(zip(best.indices.tolist(), best.values.tolist(), strict=True))
-
     def answer(self, question: Question, row: EncodedRow, scores: Sequence[Any], vocabulary: Vocabulary) -> Answer:
-        best = list(zip(*scores[0], strict=True))[: question.top_k]
-        return {"labels": [{"label": self.labels[label], "score": score} for label, score in best]}
+        logits = self.answer_logits(scores)
+        exponentials = np.exp(logits - logits.max())
+        return {"labels": self.ranked(exponentials / exponentials.sum(), question.top_k)}
 
 
 def _marks_no_label(label: str, found: Collection[str]) -> bool:

@@ -16,7 +16,7 @@ from ..data.examples import Examples
 from ..data.facts import InputFacts
 from ..data.vocabulary import Vocabulary
 from ..model.batch import Batch
-from ..model_files import Reader
+from ..model_files import Reader, embedding_length
 from ..reading.report import Row
 from ..sentence_files import Pooling, pooling_files, read_pooling
 from ..settings import Settings, flag
@@ -45,6 +45,7 @@ class Embed(Task):
         if settings.pooling:
             self.pooling = self.pooling._replace(modes=(settings.pooling,))
         self._width = 0
+        self.answering_length = max(settings.max_length, embedding_length(read) or 0)
 
     def encode(self, vocabulary: Vocabulary, rows: Sequence[Row], max_length: int) -> list[EncodedRow]:
         row_texts = [[text for text in (row.text, row.pair, row.negative) if text is not None] for row in rows]
@@ -57,6 +58,9 @@ class Embed(Task):
             if self.settings.task == "predict" and row.pair is not None:
                 encoded[-1].problem = "is a pair, but this model embeds single texts. Give each by itself."
         return encoded
+
+    def identity(self, row: Row) -> str:
+        return row.text
 
     def adapt_to(self, facts: InputFacts) -> None:
         if (kind := _kind(facts)) != "pairs or triplets":
@@ -100,7 +104,7 @@ class Embed(Task):
         return self._width * len(self.pooling.modes)
 
     def extra_files(self) -> dict[str, bytes]:
-        return pooling_files(self.pooling, self._width, self.settings.max_length)
+        return pooling_files(self.pooling, self._width, self.answering_length)
 
     def _pooled(self, hidden: Tensor, batch: Batch) -> Tensor:
         hidden = hidden.view(*batch.input_ids.shape, -1)

@@ -10,7 +10,10 @@ from ..data.encoding import EncodedRow
 from ..data.examples import IGNORE_INDEX, Examples, Integers
 from ..data.vocabulary import Vocabulary
 from ..model.batch import Batch
+from ..model_files import Reader, library_length
 from ..reading.report import Row
+from ..sentence_files import pooling_files, read_pooling
+from ..settings import Settings
 from .task import Answer, Figures, Outcome, Question, Task
 
 MAX_MASKS = 16
@@ -20,6 +23,18 @@ class MaskedLM(Task):
     name = "mlm"
     packs_text = True
     ranking_column = "masks"
+
+    def __init__(self, read: Reader, settings: Settings) -> None:
+        super().__init__(read, settings)
+        self._read, self.answering_length = read, library_length(read)
+
+    def extra_files(self) -> dict[str, bytes]:
+        """An embedding model that is adapted to a corpus is still one."""
+        pooling = read_pooling(self._read)
+        return pooling_files(pooling, self._width, self.answering_length) if pooling else {}
+
+    def configure(self, config: Any) -> None:
+        self._width = getattr(config, "hidden_size", 0)
 
     def encode(self, vocabulary: Vocabulary, rows: Sequence[Row], max_length: int) -> list[EncodedRow]:
         """Only rows to answer come here. They have their masks written in."""

@@ -69,6 +69,9 @@ class Regress(Task):
     def targets(self, rows: Sequence[EncodedRow], seq_len: int) -> tuple[NDArray[Any], int]:
         return np.array([row.score for row in rows], np.float32), len(rows)
 
+    def kept_rows(self) -> dict[int, int]:
+        return {0: 0} if self.own_task == self.name and len(self.known_labels) == 1 else {}
+
     def configure(self, config: Any) -> None:
         super().configure(config)
         config.sentence_transformers = {"activation_fn": _IDENTITY}  # Or CrossEncoder would apply a sigmoid.

@@ -1,6 +1,7 @@
 """Tagging: a label for each word, and from those the entities in a text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -12,67 +13,94 @@ from ...errors import RankyardError
 from ..data.encoding import EncodedRow, Place
 from ..data.examples import IGNORE_INDEX, Examples, count_labelled
 from ..data.facts import InputFacts
-from ..data.labels import unknown_label
+from ..data.labels import report_unknown, same_labels, with_known
 from ..data.vocabulary import Vocabulary
-from ..data.windows import encode_in_windows
+from ..data.windows import MAX_CHARACTERS, TOO_LONG, encode_to_tag
 from ..model.batch import Batch
 from ..reading.report import Row
-from .entities import OUTSIDE, as_iob2, find_entities, split_tag
+from .entities import OUTSIDE, UnknownScheme, as_bioes, as_iob2, find_entities, split_tag, standard_tags
 from .figures import Tally
 from .task import Answer, Figures, Outcome, Question, Task
 
-MAX_CHARACTERS = 2**20  # All of a text's tokens are held at once.
+_NO_SCHEME = "which does not fit any scheme that its other tags do, so where entities start is unknown."
 
 
 class Tag(Task):
+    """Every tag is put into a standard form first, and a row's entities then become the model's own scheme."""
+
     name = "tag"
     columns = ("entities",)
     ranking_column = None
 
+    @cached_property
+    def _tags(self) -> list[str]:
+        """The model's labels in the standard form."""
+        try:
+            standard = standard_tags(self.labels, of_model=True)
+        except UnknownScheme as error:
+            raise RankyardError(f"The model has the tag {error.args[0]!r:.80}, {_NO_SCHEME} Choose another.") from None
+        return [standard[label] for label in self.labels]
+
+    def set_labels(self, labels: Sequence[str]) -> None:
+        super().set_labels(labels)
+        vars(self).pop("_tags", None)
+        self._ids: dict[str, int] = {}
+
     def encode(self, vocabulary: Vocabulary, rows: Sequence[Row], max_length: int) -> list[EncodedRow]:
-        texts = [row.text if len(row.text) <= MAX_CHARACTERS else "" for row in rows]
-        encoded = []
-        for row, encoding in zip(rows, vocabulary.backend.encode_batch(texts, add_special_tokens=False), strict=True):
-            result = encode_in_windows(vocabulary, encoding, row.text, row.words, max_length)
-            result.labels = as_iob2(row.labels)
+        encoded = encode_to_tag(vocabulary, rows, max_length, tokenizer_words=self.settings.tokenizer_words)
+        for row, result in zip(rows, encoded, strict=True):
+            result.labels = row.labels
             if row.pair is not None:
                 result.problem = "is a pair, but this model tags single texts. Give each by itself."
             elif len(row.text) > MAX_CHARACTERS:
-                result.problem = f"has over {MAX_CHARACTERS:,} characters to tag. Divide it."
-            encoded.append(result)
+                result.problem = TOO_LONG
         return encoded
 
+    def notes(self) -> dict[str, Any]:
+        return {"splits_words": not self.settings.tokenizer_words}
+
     def adapt_to(self, facts: InputFacts) -> None:
-        found = set(facts.labels)
-        if found == {OUTSIDE}:
+        found = _as_labels(_standard(facts).values())
+        if found == [OUTSIDE]:
             raise RankyardError("No training row has an entity: every tag is O. Check --label-column.")
-        if found <= set(self.known_labels):
-            return
-        # A type whose entities are all of one word here may have longer ones elsewhere.
-        found |= {f"I-{kind}" for prefix, kind in map(split_tag, found) if prefix}
-        self.set_labels(sorted(found, key=lambda tag: (tag != OUTSIDE, split_tag(tag)[::-1])))
+        known = self._tags if self.known_labels else []
+        if not known or not set(found) <= set(_as_labels(known)):
+            self.set_labels(with_known(found, _as_labels(known) if known else []))
+
+    def kept_rows(self) -> dict[int, int]:
+        if not (known := self.known_labels):
+            return {}
+        standard = standard_tags(known, of_model=True)
+        return (
+            super().kept_rows() if self.labels == known else same_labels(self._tags, [standard[each] for each in known])
+        )
 
     def match_labels(self, facts: InputFacts) -> dict[str, str | None]:
-        """Tags keep their names, as those say where the true entities start."""
-        for tag in facts.labels:
-            if self._tag_id(tag) is None:
-                raise unknown_label(facts, tag, self.labels)
-        if bare := [tag for tag in facts.labels if tag != OUTSIDE and not split_tag(tag)[0]]:
+        standard = _standard(facts)
+        inside = [tag for tag, name in standard.items() if name != OUTSIDE]
+        unknown = [tag for tag in inside if self._tag_id(standard[tag]) == IGNORE_INDEX]
+        report_unknown(facts, unknown, self.labels, has_known=len(unknown) < len(inside))
+        if bare := [tag for tag in inside if not split_tag(standard[tag])[0]]:
             facts.notices.append(f"Tags such as {bare[0]!r:.80} have no B- or I-, so a run of one is one entity.")
-        return {}
+        return dict(standard)
 
-    def _tag_id(self, tag: str) -> int | None:
+    def _tag_id(self, tag: str) -> int:
         """The model's nearest tag of that type. It may have been trained with another scheme."""
-        if tag in self.label_ids:
-            return self.label_ids[tag]
-        kind = split_tag(tag)[1]
-        return next((self.label_ids[each] for each in (f"I-{kind}", kind, f"B-{kind}") if each in self.label_ids), None)
+        if tag not in self._ids:
+            mark, kind = split_tag(tag)
+            nearest = (tag, f"{'B' if mark == 'S' else 'I'}-{kind}", f"I-{kind}", kind, f"B-{kind}")
+            self._ids[tag] = next((self._tags.index(each) for each in nearest if each in self._tags), IGNORE_INDEX)
+        return self._ids[tag]
 
     def targets(self, rows: Sequence[EncodedRow], seq_len: int) -> tuple[NDArray[Any], int]:
         labels = np.full((sum(len(row.sequences) for row in rows), seq_len), IGNORE_INDEX)
+        marks_ends = any(split_tag(tag)[0] == "E" for tag in self._tags)
         for row, first_sequence in _with_first_sequence(rows):
-            for sequence, position, word in _first_places(row):
-                labels[first_sequence + sequence, position] = self._tag_id(row.labels[word])
+            # `predict` tags each piece of U.S., so each is learned.
+            places = _first_places(row) if self.settings.tokenizer_words else row.places
+            tags = _tags_of_places(as_iob2(row.labels), places)
+            for (sequence, position, _), tag in zip(places, as_bioes(tags) if marks_ends else tags, strict=True):
+                labels[first_sequence + sequence, position] = self._tag_id(tag)
         return labels, count_labelled(labels)
 
     def output_positions(self, examples: Examples, vocabulary: Vocabulary) -> None:
@@ -88,8 +116,8 @@ class Tag(Task):
             loss, predicted = 0.0, [OUTSIDE] * len(row.labels)
             for sequence, position, word in first_places:
                 loss += losses[first_sequence + sequence][position]
-                predicted[word] = self.labels[best[first_sequence + sequence][position]]
-            outcomes.append(Outcome(loss, len(first_places), list(row.labels), as_iob2(predicted)))
+                predicted[word] = self._tags[best[first_sequence + sequence][position]]
+            outcomes.append(Outcome(loss, len(first_places), as_iob2(row.labels), as_iob2(predicted)))
         return outcomes
 
     def metrics(self, outcomes: Sequence[Outcome]) -> Figures:
@@ -117,7 +145,7 @@ class Tag(Task):
         return list(zip(ids, probabilities, strict=True))
 
     def answer(self, question: Question, row: EncodedRow, scores: Sequence[Any], vocabulary: Vocabulary) -> Answer:
-        tags = [self.labels[scores[sequence][0][position]] for sequence, position, _ in row.places]
+        tags = [self._tags[scores[sequence][0][position]] for sequence, position, _ in row.places]
         entities = []
         for kind, first, after in find_entities(tags):
             start, end = row.spans[first][0], row.spans[after - 1][1]
@@ -126,6 +154,35 @@ class Tag(Task):
                 {"label": kind, "text": question.text[start:end], "start": start, "end": end, "score": score}
             )
         return {"entities": entities}
+
+
+def _standard(facts: InputFacts) -> dict[str, str]:
+    """Each file may have a scheme of its own."""
+    found: dict[str, str] = {}
+    for source in facts.sources:
+        try:
+            found |= standard_tags(source.labels)
+        except UnknownScheme as error:
+            raise RankyardError(
+                f"{source.place(source.labels[error.args[0]][1])}: the tag is {error.args[0]!r:.80}, {_NO_SCHEME} "
+                "Mend it, or write all tags like B-PER, I-PER and O."
+            ) from None
+    return found
+
+
+def _as_labels(tags: Iterable[str]) -> list[str]:
+    """A new model's, in IOB2. A type whose entities are all of one word here may have longer ones elsewhere."""
+    labels = {each for mark, kind in map(split_tag, tags) for each in ((f"B-{kind}", f"I-{kind}") if mark else (kind,))}
+    return sorted(labels, key=lambda tag: (tag != OUTSIDE, split_tag(tag)[::-1]))
+
+
+def _tags_of_places(tags: Sequence[str], places: Sequence[Place]) -> list[str]:
+    """A word's further pieces go on with its entity."""
+    found, last_word = [], -1
+    for _, _, word in places:
+        found.append("I" + tags[word][1:] if word == last_word and tags[word].startswith("B-") else tags[word])
+        last_word = word
+    return found
 
 
 def _first_places(row: EncodedRow) -> list[Place]:

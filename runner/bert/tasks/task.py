@@ -1,17 +1,20 @@
 """What every task supplies: its targets, head, loss and metrics, and how logits become an answer."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from ...contract.metrics.tasks import TASK_METRICS
+from ...contract.metrics.tasks import metrics_for
 from ..data.encoding import EncodedRow, encode_texts
 from ..data.examples import Examples, Integers
 from ..data.facts import InputFacts
+from ..data.labels import same_labels
 from ..data.vocabulary import Vocabulary
 from ..model.batch import Batch
 from ..model_files import Reader, label_names, read_config, task_of
@@ -58,6 +61,8 @@ class Task(ABC):
         self.config = read_config(read)
         self.own_task = task_of(read)  # None if the model's files do not say.
         self.set_labels(label_names(self.config))
+        self.label_counts: Counter[str] = Counter()  # In the training data.
+        self.answering_length = settings.max_length  # Where a model that is trained now will cut a text.
 
     def set_labels(self, labels: Sequence[str]) -> None:
         self.labels = list(labels)
@@ -78,6 +83,14 @@ class Task(ABC):
             if row.score is not None:
                 encoded[-1].score = row.score
         return encoded
+
+    def identity(self, row: Row) -> str:
+        """What makes two rows repeats of one another, which must not be both trained and evaluated on."""
+        return f"{row.text}\0{row.pair or ''}"
+
+    def note_training_data(self, facts: InputFacts) -> None:
+        """Before any training, new or resumed, once the labels have been matched."""
+        self.label_counts = facts.label_counts
 
     def adapt_to(self, facts: InputFacts) -> None:  # noqa: B027 - a task without labels has nothing to do
         """Before new training: choose the labels for this data, or refuse it."""
@@ -100,6 +113,10 @@ class Task(ABC):
         """The positions that the head reads in each sequence, or None for all."""
         return examples.output_positions
 
+    def kept_rows(self) -> dict[int, int]:
+        """For each label whose weights the model has already, its number now and before."""
+        return same_labels(self.labels, self.known_labels)
+
     def configure(self, config: Any) -> None:
         """Before training: note the task in the model's configuration, beside its labels."""
         if self.problem_type:
@@ -119,6 +136,14 @@ class Task(ABC):
         """Each output's loss. Their sum is the batch's."""
         return functional.cross_entropy(logits, batch.labels, reduction="none")
 
+    def training_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        return self.losses(logits, batch).sum()
+
+    @property
+    def has_usual_loss(self) -> bool:
+        """Whether it is the one that transformers' own class computes, from a batch's tensors alone."""
+        return True
+
     @abstractmethod
     def outcomes(self, logits: Tensor, batch: Batch) -> list[Outcome]:
         """One for each of the batch's rows."""
@@ -133,7 +158,7 @@ class Task(ABC):
 
     def metric_names(self, facts: InputFacts) -> Sequence[str]:
         """The figures that can choose the best step with this data to evaluate on. The first is the main one."""
-        return TASK_METRICS[self.name]
+        return metrics_for(self.name, self.label_counts.values())
 
     def mistake(self, outcome: Outcome, text: str) -> tuple[Any, Any]:
         """What was right and what was predicted, in the user's terms. `text` may have been shortened."""
@@ -157,7 +182,9 @@ class Task(ABC):
         top: Answer = answer["labels"][0] if "labels" in answer else {}
         return top | {key: answer[key] for key in self.columns if key in answer}
 
-    def ranked(self, scores: Sequence[float], top_k: int) -> list[dict[str, Any]]:
+    def ranked(self, scores: ArrayLike, top_k: int) -> list[dict[str, Any]]:
         """The best labels with their scores, given a score for every label."""
-        order = sorted(range(len(scores)), key=lambda n: -scores[n])
-        return [{"label": self.labels[n], "score": scores[n]} for n in order[:top_k]]
+        values = np.asarray(scores)
+        return [
+            {"label": self.labels[n], "score": float(values[n])} for n in np.argsort(-values, kind="stable")[:top_k]
+        ]

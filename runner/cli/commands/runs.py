@@ -115,6 +115,9 @@ def download(
     *,
     name: options.RunName = "last",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The folder. Default: runs/ID.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Fetch just this file or folder, like model. Repeatable.")
+    ] = None,
     where: options.StackFlags,
     as_json: options.Json = False,
 ) -> None:
@@ -127,7 +130,7 @@ def download(
     # Before the files, so that a run which ends meanwhile does not pass for whole.
     warnings = run.warnings_at_end()
     folder = output or Path("runs", run.id)
-    run.download(real_path("--output", folder))
+    run.download(real_path("--output", folder), only=only or ())
     if warnings is None:
         say(f"Run {run.id} has not recorded its end, so files may be missing. See: rankyard status {run.id}")
     else:

@@ -1,7 +1,6 @@
-"""What the trainer stored: its command line, and prepared data."""
+"""What the trainer stored: its command line."""
 
 from collections.abc import Sequence
-from typing import Any
 
 
 def was_read_by_other_rules(arguments: Sequence[str]) -> bool:
@@ -10,13 +9,12 @@ def was_read_by_other_rules(arguments: Sequence[str]) -> bool:
 
 
 def upgrade_arguments(arguments: Sequence[str]) -> list[str]:
-    """Release 0.1 knew no splits, and took any label for a class. Of two values for a flag, the later one counts."""
-    if not was_read_by_other_rules(arguments):
-        return list(arguments)
+    """Of two values for a flag, the later one counts."""
     kept = [each for each in arguments if each != "--model-layout={}"]
-    return ["--split=all", *kept, *(["--labels-as-written=true"] if "--task=classify" in kept else [])]
-
-
-def upgrade_reading(values: dict[str, Any]) -> dict[str, Any]:
-    """How a source of prepared data was read."""
-    return {key: value for key, value in values.items() if key != "unused_label_names"}
+    if was_read_by_other_rules(arguments):  # Release 0.1 knew no splits, and took any label for a class.
+        kept = ["--split=all", *kept, *(["--labels-as-written=true"] if "--task=classify" in kept else [])]
+    if not any(each.startswith("--class-weights=") for each in kept):  # Before 0.3. A resume must keep its rows.
+        seed = next((each.partition("=")[2] for each in kept if each.startswith("--seed=")), "0")
+        kept += [f"--split-seed={seed}"] if any(each.startswith("--eval-split=") for each in kept) else []
+        kept += ["--tokenizer-words=true"] if "--task=tag" in kept else []
+    return kept

@@ -13,7 +13,8 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing", "testb"), "test"),
 }
 _STAND_INS = {"validation": "test", "test": "validation"}
-_HIDDEN = re.compile(r"(^|/)[._]")
+_HIDDEN = re.compile(r"(^|/)(\.|_[^/]*$|(__MACOSX|__pycache__|_temporary|_delta_log|_spark_metadata)/)")
+_SET_ASIDE = re.compile(r"(^|/)_")
 _COMPRESSION = re.compile(r"\.(gz|bz2|xz|zstd?)$", re.IGNORECASE)
 _SHARD = re.compile(r"\d+-of-\d+(-[0-9a-f]+)?|\b(part|shard)\b|\d+")
 _JOINED_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[a-z])(?=(?:set|data)(?![a-z]))")  # TrainData, testset.
@@ -68,9 +69,12 @@ def choose_files(names: Iterable[str], *, task: str, split: str, single: bool = 
     passed_over = {} if split == "all" else _not_data(visible)
     files = [name for name in visible if name not in passed_over]
     label_folders = _label_folders(files) if task in ("classify", "predict") else set()
+    for name in files:  # As _old/ is, unless it is a label's, as _other/ may be.
+        if _SET_ASIDE.search(_folder(_folder(name)) if _folder(name) in label_folders else name):
+            passed_over[name] = "its folder's name starts with _"
+    files = [name for name in files if name not in passed_over]
     if split != "all":
         passed_over.update(_other_splits(files, split, label_folders))
-        passed_over.update(_copies([name for name in files if name not in passed_over]))
         if task == "classify":
             passed_over.update(_without_label([name for name in files if name not in passed_over], label_folders))
     sources: dict[str, list[str]] = {}
@@ -102,17 +106,12 @@ def _stem(name: str) -> str:
     return plain.rpartition(".")[0] if _ending(name) else plain
 
 
-def _copies(names: list[str]) -> dict[str, str]:
-    """Data often comes in two formats side by side, and each row would then be read twice."""
+def twins(names: Iterable[str]) -> dict[str, str]:
+    """For each file that has another's name with a later ending, that other. Data often comes in two formats."""
     endings = (*_TABLE_ENDINGS, "txt")
-    known = [name for name in names if _ending(name) in endings]
+    known = sorted((name for name in names if _ending(name) in endings), key=lambda name: endings.index(_ending(name)))
     originals: dict[str, str] = {}
-    reasons = {}
-    for name in sorted(known, key=lambda name: endings.index(_ending(name))):
-        original = originals.setdefault(_stem(name), name)
-        if original != name:
-            reasons[name] = f"it is taken for a copy of the .{_ending(original)} file of the same name"
-    return reasons
+    return {name: original for name in known if (original := originals.setdefault(_stem(name), name)) != name}
 
 
 def _not_data(names: list[str]) -> dict[str, str]:

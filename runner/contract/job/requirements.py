@@ -1,6 +1,5 @@
 """Reads just enough of a requirements file to know which other files it needs. pip reads the rest."""
 
-import json
 import posixpath
 import re
 import shlex
@@ -8,8 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...errors import RankyardError
+from ..storage.files import read_text
 
 USUAL_NAME = "requirements.txt"
+
 _COMMENT = re.compile(r"(?m)(^|[ \t]+)#.*$")
 _OPTION = re.compile(r"(-[rcef]|--(?:requirement|constraint|editable|find-links))[\s=]*(.*)", re.DOTALL)
 _ARCHIVE = re.compile(r".*\.(whl|zip|tgz|tar|tar\.\w+)")
@@ -57,9 +58,7 @@ def read_requirements(folder: Path, name: str) -> RequirementsFile:
         name = waiting.pop(0)
         if name in found.texts or not (folder / name).is_file():
             continue
-        content = (folder / name).read_bytes()
-        # PowerShell's `pip freeze >` writes UTF-16, which pip reads.
-        text = found.texts[name] = content.decode(json.detect_encoding(content), errors="replace")
+        text = found.texts[name] = read_text(folder / name)
         known = len(found.included)
         for line in _COMMENT.sub("", "\n".join(text.splitlines())).replace("\\\n", "").splitlines():
             _read_line(line.strip(), name, folder, found)

@@ -1,5 +1,7 @@
 """The figures that the trainer gives for each of its tasks."""
 
+from collections.abc import Collection
+
 # Those that can choose the best step. The first is the task's main one.
 TASK_METRICS = {
     "mlm": ("loss", "accuracy"),
@@ -10,3 +12,11 @@ TASK_METRICS = {
     "embed": ("spearman", "pearson", "accuracy", "recall", "recall_at_10", "loss"),  # As far as its data allows.
 }
 LOWER_IS_BETTER = ("loss", "mse")
+_RARE_SHARE = 0.25  # Of the rows that a class would have, if all had as many.
+
+
+def metrics_for(task: str, label_counts: Collection[int]) -> tuple[str, ...]:
+    """The task's, with macro F1 first if a class is rare, as accuracy would not show that it is never chosen."""
+    names = TASK_METRICS.get(task, ())
+    has_rare = bool(label_counts) and min(label_counts) * len(label_counts) < _RARE_SHARE * sum(label_counts)
+    return tuple(sorted(names, key=lambda name: name != "macro_f1")) if has_rare else names

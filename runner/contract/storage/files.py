@@ -29,6 +29,14 @@ class Entry(NamedTuple):
     version: str  # Changes when the content does.
 
 
+def read_text(path: Path) -> str:
+    """A text file of the user's."""
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise RankyardError(f"{path} is not UTF-8 text (byte {error.start:,}). Save it as UTF-8.") from None
+
+
 def sha256_of(path: Path, size: int = sys.maxsize) -> str:
     """The hash of a file, or of its first `size` bytes."""
     digest = hashlib.sha256()

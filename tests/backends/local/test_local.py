@@ -146,6 +146,9 @@ def test_a_detached_run_is_found_watched_and_cancelled(tmp_path):
     assert json.loads(rankyard("jobs", "--json").stdout)[0]["id"] == run_id
     assert rankyard("download", run_id, "-o", tmp_path / "copy").returncode == 0
     assert (tmp_path / "copy/saved-1").exists()
+    assert rankyard("download", run_id, "-o", tmp_path / "part", "--only", "saved-1").returncode == 0
+    assert {path.name for path in (tmp_path / "part").glob("[ls]*")} == {"saved-1"}
+    assert "no such file or folder" in rankyard("download", run_id, "-o", tmp_path / "part", "--only", "model").stderr
 
 
 @pytest.mark.parametrize(

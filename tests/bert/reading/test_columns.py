@@ -14,10 +14,14 @@ def test_a_label_that_looks_like_a_heading_is_still_data(read):
     assert len(read("a.csv", "how so,question\nit is so,statement\nand why,question\n").rows) == 3
 
 
-@pytest.mark.parametrize("first", [("Thanks", "a"), ("Thanks", "c"), ("Too late", "c")])
-def test_a_short_first_row_is_data(first, read):
-    found = read("a.csv", delimited([first, *ROWS]))
-    assert found.labelled == [first, *ROWS] and found.reading.header is False
+@pytest.mark.parametrize("spell", [str.lower, str.title])
+def test_a_header_is_known_by_the_rows_below_it_and_not_by_capitals(spell, read):
+    assert read("a.csv", delimited([first := (spell("thanks"), "a"), *ROWS])).labelled == [first, *ROWS]
+    assert read("a.csv", delimited([(spell("customer query"), "queue"), *ROWS])).labelled == ROWS
+    for rows in ([(spell("what the customer wrote"), "queue"), *ROWS], [(spell("query text"), "queue"), *ROWS[:3]]):
+        with pytest.raises(RankyardError, match=r"line 1: it is not plain.*Give --header or --no-header"):
+            read("a.csv", delimited(rows))
+        assert read("a.csv", delimited(rows), header=True).labelled == rows[1:]
 
 
 def test_a_flag_settles_the_header(read):

@@ -44,7 +44,6 @@ SAVED_FORMS = {
     "title-with-comma.csv": "Exported on May 3, 2026\n" + CSV,
     "title-no-header.csv": "Support questions\n" + without_header(CSV),
     "capitals.csv": " Text , LABEL \n" + without_header(CSV),
-    "other-names.csv": "customer query,queue\n" + without_header(CSV),
     "trailing-commas.csv": CSV.replace("\n", ",\n"),
     "header-twice.csv": CSV + "text,label\n",
     "row-numbers.csv": "".join(f"{n or ''},{line}\n" for n, line in enumerate(CSV.splitlines())),
@@ -103,7 +102,7 @@ def test_every_saved_form_gives_the_same_rows(name, read):
         ("a.csv.gz", gzip.compress(CSV.encode())[:-9], "gzip data is damaged"),
         ("a.jsonl", JSONL + '{"text": \n', "a.jsonl, line 4: this is not JSON"),
         ("a.jsonl", JSONL + "[1]\n", "a.jsonl, line 4: this is not a JSON object"),
-        ("a.jsonl", JSONL + '{"text": "a", "label": {"x": 1}}\n', "a.jsonl, line 4: 'label' holds"),
+        ("a.jsonl", JSONL + '{"text": "a", "label": {"x": 2}}\n', "a.jsonl, line 4: column 'label' holds"),
         ("a.jsonl", JSONL + '{"text": "\\ud800", "label": "x"}\n', "a.jsonl, line 4: 'text' holds"),
         ("a.parquet", b"PAR1 cut short", "a.parquet is not a whole Parquet file"),
         ("a.xlsx", b"PK", "a.xlsx is not a whole Excel workbook"),
@@ -212,6 +211,13 @@ def test_the_sheets_that_are_not_read_are_named_also_in_a_refusal(read):
     assert "Only the sheet 'rows' is read, and not 'notes'" in read("a.xlsx", workbook(rows=rows, notes=notes)).notices
     with pytest.raises(RankyardError, match="Only the sheet 'notes' is read, and not 'rows'"):
         read("b.xlsx", workbook(notes=notes, rows=rows))
+
+
+def test_a_sheet_is_chosen_by_name_or_number(read):
+    content = workbook(notes=[("Exported on Monday",)], rows=[("text", "label"), *ROWS])
+    assert read("a.xlsx", content, sheet="rows").labelled == read("a.xlsx", content, sheet="2").labelled == ROWS
+    with pytest.raises(RankyardError, match=r"--sheet is 'row', but a.xlsx has only 'notes', 'rows'"):
+        read("a.xlsx", content, sheet="row")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-8"])

@@ -87,10 +87,11 @@ def test_no_text_of_a_pair_is_dropped_silently(read_input):
         read_input("two-texts.tsv")
 
 
-def test_a_heading_with_no_usual_name_is_a_guess_that_is_said(read_input, plain):
-    assert "is taken for a header. If it is data, give --no-header." in read_input("long-headings.csv").notices
-    found = read_input("one-column.csv", "predict")
-    assert found.texts == plain.texts[:4] and "('Feedback') is taken for a header" in found.notices
+def test_a_heading_with_no_usual_name_needs_evidence_or_the_flag(read_input, plain):
+    assert read_input("long-headings.csv").reading.header
+    with pytest.raises(RankyardError, match="whether 'Feedback' is a header or data"):
+        read_input("one-column.csv", "predict")
+    assert read_input("one-column.csv", "predict", header=True).texts == plain.texts[:4]
     assert read_input("one-column.csv", "predict", header=False).texts == ["Feedback", *plain.texts[:4]]
 
 

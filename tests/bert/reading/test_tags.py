@@ -95,7 +95,6 @@ def test_a_bad_line_costs_its_whole_sentence(read):
     ("name", "content", "message"),
     [
         ("a.jsonl", '{"tokens": ["a", "b"], "tags": ["O"]}', "2 words but 1 tags"),
-        ("a.jsonl", '{"text": "Ana sails", "label": [[0, 3, "PER"]]}', "holds spans.*a tag for each word"),
         ("a.csv", "tokens,tags\n\"['a' ... 'b']\",O O\n", "the list in column 'tokens' is not whole"),
         ("a.csv", "Sentence #,Word,Tag\nSentence: 1,Ana,B-PER\n,sails,O\n", "does not show where sentences end"),
         ("a.conll", "Ana\nsails\n", "there is no column for the tags"),
