@@ -9,14 +9,14 @@ from . import base_models, cpu, gpu
 from .data import DATA_SETS, DataFolder
 from .made_up import write_made_up_data
 from .measure import scratch
-from .quality import quality
+from .quality import quality, rare_classes
 from .two_nodes import over_a_slow_link, two_nodes
 
 # Each part, with the task whose data it reads.
 _PARTS = {"base-mlm": "mlm", "base-rate": "", "base-classify": "classify", "modernbert-mlm": "mlm"}
 _PARTS |= {"modernbert-rate": "", "granite-classify": "classify", **{task: task for task in DATA_SETS}}
 _PARTS |= {f"{kind}-{task}": task for kind in ("nodes", "link") for task in ("classify", "mlm")}
-_PARTS |= {"prepare": "mlm", "gpu": ""}
+_PARTS |= {"rare-classes": "classify", "prepare": "mlm", "gpu": ""}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.trainer", description=__doc__)
 parser.add_argument("--data", type=Path, help="a folder of the data sets in docs/benchmarks.md; default: made-up data")
@@ -37,7 +37,7 @@ if options.steps is not None and options.steps < cpu.FEWEST_STEPS:
 precision = "fp32" if options.avx2 else "auto"
 if options.avx2:
     os.environ.update(ATEN_CPU_CAPABILITY="avx2", MKL_ENABLE_INSTRUCTIONS="AVX2", ONEDNN_MAX_CPU_ISA="AVX2")
-    parts = [part for part in parts if "-" in part]
+    parts = [part for part in parts if "-" in part and part != "rare-classes"]
 
 
 def speed(part: str, data: DataFolder) -> bool:
@@ -68,10 +68,11 @@ with scratch() as folder:
     if data.is_real and (missing := data.missing(tasks)):
         parser.error(f"{data.path} lacks {', '.join(missing)}. See docs/benchmarks.md, or choose parts with --only.")
     if options.skip != "speed":
-        met += [speed(part, data) for part in parts]
+        met += [speed(part, data) for part in parts if part != "rare-classes"]
     scored = [part for part in parts if part in DATA_SETS and DATA_SETS[part].test and options.skip != "quality"]
     if data.is_real:
         met += [quality(task, data) for task in scored]
+        met += [rare_classes(data)] if "rare-classes" in parts and options.skip != "quality" else []
     elif scored:
         print("\nQuality is not measured, as that needs the real data: see --data.")
 sys.exit(0 if all(met) else 1)

@@ -22,7 +22,7 @@ def run(action: str, settings: Settings) -> int:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     gc.disable()  # The imports make a million objects and no garbage, so collecting would only slow them.
     from .evaluate import evaluate
-    from .hardware import cache_few_kernels, choose_dtype, dtype_name, is_out_of_memory, keep_freed_memory
+    from .hardware import cache_few_kernels, is_out_of_memory, keep_freed_memory
     from .predict import predict
     from .prepare import prepare
     from .time_kernels import time_kernels
@@ -36,9 +36,7 @@ def run(action: str, settings: Settings) -> int:
     world = World.init()
     if world.device.type == "cpu":
         keep_freed_memory()
-        dtype = choose_dtype(settings.precision, world.device, training=action in ("train", "kernels"))
-        if dtype_name(dtype) == "fp32":
-            cache_few_kernels()
+        cache_few_kernels()
     actions = {"train": train, "evaluate": evaluate, "predict": predict, "kernels": time_kernels}
     try:
         code = actions[action](settings, world)

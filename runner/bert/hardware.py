@@ -40,13 +40,13 @@ def keep_freed_memory() -> None:
 
 
 def cache_few_kernels() -> None:
-    """Call it before the first pass. It suits fp32, where a CPU uses oneDNN for little but GELU.
+    """Call it before the first pass.
 
     oneDNN builds a kernel for each shape, and it and torch keep 1,024 each. Those lie scattered between freed tensors,
-    so with texts of many lengths the heap would grow by gigabytes.
+    so with texts of many lengths the heap would grow by gigabytes. One step needs fewer than this.
     """
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(variable, "16")
+        os.environ.setdefault(variable, "64")
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -23,11 +23,11 @@ def model(tmp_path_factory):
     return make_tiny_model(tmp_path_factory.mktemp("model"), labels=["a", "b"], max_position_embeddings=512)
 
 
-def peak_mebibytes(action, model, texts, folder):
+def peak_mebibytes(action, model, texts, folder, precision):
     folder.mkdir()
     data = write_csv(folder / "rows.csv", [(text, "ab"[n % 2]) for n, text in enumerate(texts)])
     options = {"task": "classify", "epochs": 1} if action == "train" else {"task": "predict"}
-    options |= {"batch_size": 1, "max_length": 512, "precision": "fp32"}
+    options |= {"batch_size": 1, "max_length": 512, "precision": precision}
     [rank] = start_ranks(action, folder / "run", 1, model=model, data=data, **options)
     peak = 0
     with contextlib.suppress(psutil.NoSuchProcess):
@@ -38,10 +38,10 @@ def peak_mebibytes(action, model, texts, folder):
     return peak / 1024**2
 
 
-@pytest.mark.parametrize("action", ["train", "predict"])
-def test_a_rank_does_not_grow_with_each_new_length(action, model, tmp_path):
-    one = peak_mebibytes(action, model, ONE_LENGTH, tmp_path / "one")
-    many = peak_mebibytes(action, model, MANY_LENGTHS, tmp_path / "many")
+@pytest.mark.parametrize(("action", "precision"), [("train", "fp32"), ("train", "bf16"), ("predict", "fp32")])
+def test_a_rank_does_not_grow_with_each_new_length(action, precision, model, tmp_path):
+    one = peak_mebibytes(action, model, ONE_LENGTH, tmp_path / "one", precision)
+    many = peak_mebibytes(action, model, MANY_LENGTHS, tmp_path / "many", precision)
     assert many - one < ALLOWED_MIB
 
 

@@ -19,7 +19,7 @@ from ...errors import RankyardError
 _FORMATS = {
     **dict.fromkeys(("", ".txt", ".text", ".md", ".raw", ".tokens"), "text"),
     **dict.fromkeys((".train", ".dev", ".val", ".valid", ".test", ".testa", ".testb"), "text"),
-    **dict.fromkeys((".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes"), "conll"),
+    **dict.fromkeys((".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes"), "conll"),
     **dict.fromkeys((".tsv", ".tab"), "tsv"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),

@@ -7,8 +7,8 @@ from typing import NamedTuple
 OUTSIDE = "O"
 UNTYPED = "ENTITY"  # The type of tags that are only B and I.
 _STARTS, _ENDS = "BS", "ES"
-_MARKS = dict(zip("BIESMLU", "BIESIES", strict=True))
-_MARK, _GAP = "(?P<mark>[BIESMLU])", "[-_.:/|+ ]"
+_MARKS = dict(zip("BIESMLUW", "BIESIESS", strict=True))
+_MARK, _GAP = "(?P<mark>[BIESMLUW])", "[-_.:/|+ ]"
 _MARKED = [re.compile(form, re.IGNORECASE) for form in (f"{_MARK}{_GAP}(?P<type>.+)", f"(?P<type>.+){_GAP}{_MARK}")]
 _JOINED = re.compile(f"{_MARK}(?P<type>.+)")
 _SPELLED_OUT = re.compile(rf"(?:^|{_GAP})(?:begin|start|inside|middle|single)(?:$|{_GAP})|^\w{_GAP}", re.IGNORECASE)
