@@ -7,7 +7,7 @@ status = run.wait(on_line=print)
 from .backends.plan import Plan
 from .backends.shell import ShellResult
 from .backends.status import LogLine, Status
-from .bert_jobs.jobs import evaluate_job, predict_job, prepare_job, train_job
+from .bert_jobs.jobs import evaluate_job, mine_job, predict_job, prepare_job, train_job
 from .contract.control.ledger import PoolVisit
 from .contract.control.run_index import RunSummary
 from .contract.metrics.score import Metric
@@ -70,6 +70,7 @@ __all__ = [
     "evaluate_job",
     "list_runs",
     "load_job",
+    "mine_job",
     "open_run",
     "open_sweep",
     "plan",

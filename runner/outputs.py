@@ -106,6 +106,8 @@ class ServiceVersion(_Record):
     model_revision: str | None = None  # The commit of a model on the hub.
     model_task: str | None = None
     model_pooling: str | None = None
+    query_prefix: str | None = None
+    document_prefix: str | None = None
     image: str
 
 

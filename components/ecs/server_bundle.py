@@ -1,6 +1,7 @@
 """rankyard's server as it reaches a container: code and a spec in the bucket, and the command that starts them."""
 
 import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 import pulumi
@@ -32,6 +33,7 @@ class ServerBundle(Component):
         port: int,
         queue_url: pulumi.Input[str] | None,
         results_prefix: pulumi.Input[str] | None,
+        options: Mapping[str, Any] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("ServerBundle", name, None, opts, model=model, task=task, pooling=pooling)
@@ -44,6 +46,7 @@ class ServerBundle(Component):
             "model": pulumi.Output.all(model, bucket).apply(lambda known: model_address(*known)),
             "task": task,
             "pooling": pooling,
+            "options": dict(options or {}),
             "port": port,
             "queue_url": queue_url,
             "results_prefix": results_prefix,

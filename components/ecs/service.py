@@ -36,6 +36,8 @@ from .work_queue import WorkQueue
 # A cold instance, a 10 GB pull and a model's download, up to three times before the circuit breaker trips.
 _DEPLOYMENT_TIMEOUT = "90m"
 
+_OF_THE_MODEL = ("model_task", "model_pooling", "query_prefix", "document_prefix")  # A rollback returns to these.
+
 
 class Service(Component):
     """An ECS service that runs rankyard's model server or your own container, with its roles and task definition.
@@ -195,7 +197,7 @@ class Service(Component):
         def versions(known: dict[str, Any]) -> dict[str, Any]:
             if is_on_hub(known["model"]):
                 known["model"], _, known["model_revision"] = known["model"].partition("@")
-            version = ServiceVersion(model_task=settings.model_task, model_pooling=settings.model_pooling, **known)
+            version = ServiceVersion(**{name: getattr(settings, name) for name in _OF_THE_MODEL}, **known)
             return {"version": version, "previous_version": next((each for each in earlier if each != version), None)}
 
         return pulumi.Output.all(model=self._model, image=image).apply(versions)
@@ -235,6 +237,7 @@ class Service(Component):
             model=self._model,
             task=self.settings.model_task,
             pooling=self.settings.model_pooling,
+            options={name: getattr(self.settings, name) for name in ("query_prefix", "document_prefix", "truncate")},
             port=self.settings.port,
             queue_url=self._queue_url,
             results_prefix=self._results,

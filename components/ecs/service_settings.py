@@ -79,6 +79,9 @@ class ServiceSettings(ComponentSettings):
     model_pooling: Literal["mean", "cls", "max"] | None = Field(
         None, description="For `embed`: mean, cls or max. Default: the model's own, else mean."
     )
+    query_prefix: str | None = Field(None, description="For `embed`: read before a query. Default: the model's prompt.")
+    document_prefix: str | None = Field(None, description="The same for a document.")
+    truncate: bool = Field(False, description="Cut long texts for clients that do not ask, instead of refusing them.")
     image: ImageSettings = Field(ImageSettings(), description="Your own runs as it is, unless `model` is set.")
     pinned_image: ImageReference | None = Field(
         None, description="Runs in the place of `image`. `rankyard service rollback` sets it."
@@ -183,10 +186,17 @@ def _contradictions(settings: ServiceSettings) -> list[str]:
     found, access = [], settings.access
     if settings.model and settings.command:
         found.append("model is for rankyard's server, but command runs something else. Remove one.")
-    if (settings.model_task or settings.model_pooling) and not settings.served_model:
-        found.append("modelTask and modelPooling are for rankyard's server, but your own program runs. Remove them.")
-    if settings.model_pooling and settings.model_task not in (None, "embed"):
-        found.append(f"modelPooling is for embed, but modelTask is {settings.model_task}. Remove one.")
+    of_embedder = {
+        "modelPooling": settings.model_pooling,
+        "queryPrefix": settings.query_prefix,
+        "documentPrefix": settings.document_prefix,
+    }
+    of_server = {"modelTask": settings.model_task, "truncate": settings.truncate}
+    for key in (key for key, value in (of_server | of_embedder).items() if value):
+        if not settings.served_model:
+            found.append(f"{key} is for rankyard's server, but your own program runs. Remove it.")
+        elif key in of_embedder and settings.model_task not in (None, "embed"):
+            found.append(f"{key} is for embed, but modelTask is {settings.model_task}. Remove one.")
     variables = () if isinstance(settings.environment, pulumi.Output) else settings.environment
     for name in sorted(settings.secrets.keys() & variables):
         found.append(f"secrets has {name}, but so has environment. Keep one.")

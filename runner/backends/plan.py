@@ -149,6 +149,7 @@ def spec_for(job: Job, run_id: str, *, ranks_per_node: int, **particular: Any) -
         artifacts=job.artifacts,
         exclude=[f"*{DRAFT_SUFFIX}"] if isinstance(job, BuiltInJob) else job.exclude,
         restores_files=job.restore == "all",
+        restored_on=job.restored_on if isinstance(job, BuiltInJob) else {},
         requirements=job.requirements,
         parameter_servers=job.parameter_servers,
         independent=job.independent,

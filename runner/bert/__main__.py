@@ -1,4 +1,4 @@
-"""python3 -m rankyard.runner.bert train|evaluate|predict|prepare|kernels --SETTING=VALUE..."""
+"""python3 -m rankyard.runner.bert train|evaluate|predict|mine|prepare|kernels --SETTING=VALUE..."""
 
 import atexit
 import contextlib
@@ -23,6 +23,7 @@ def run(action: str, settings: Settings) -> int:
     gc.disable()  # The imports make a million objects and no garbage, so collecting would only slow them.
     from .evaluate import evaluate
     from .hardware import cache_few_kernels, is_out_of_memory, keep_freed_memory
+    from .mine import mine
     from .predict import predict
     from .prepare import prepare
     from .time_kernels import time_kernels
@@ -37,7 +38,7 @@ def run(action: str, settings: Settings) -> int:
     if world.device.type == "cpu":
         keep_freed_memory()
         cache_few_kernels()
-    actions = {"train": train, "evaluate": evaluate, "predict": predict, "kernels": time_kernels}
+    actions = {"train": train, "evaluate": evaluate, "predict": predict, "mine": mine, "kernels": time_kernels}
     try:
         code = actions[action](settings, world)
     except (RuntimeError, MemoryError) as error:

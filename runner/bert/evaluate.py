@@ -14,10 +14,12 @@ from ..errors import RankyardError
 from .data.cache import prepare_input
 from .data.datasets import RowDataset
 from .data.holdout import Subset
-from .data.inputs import eval_rows
+from .data.inputs import EvalData, eval_rows
 from .data.rng import derive_seed
 from .model.batch import make_batch
 from .model.forward import ForwardPass
+from .search.evaluation import SearchEvaluation
+from .search.searcher import Stopped
 from .session import Session
 from .settings import Settings
 from .tasks.task import Figures, Outcome, Task
@@ -36,10 +38,9 @@ def evaluate(settings: Settings, world: World) -> int:
     session = Session(settings, world)
     model, task = session.open_trained(settings.task)
     data = prepare_input("data", task, session.vocabulary, settings)
-    rows = eval_rows(data, task, session.vocabulary, settings).rows
+    eval_data = eval_rows(data, task, session.vocabulary, settings)
     session.say_what_was_read([data.facts])
-    forward = session.forward_pass(model, task)
-    evaluation = evaluate_dataset(forward, rows, world, session.micro_batch_size, threading.Event())
+    evaluation = Evaluator(session, session.forward_pass(model, task), eval_data).run(threading.Event())
     assert evaluation is not None  # Nothing sets that event.
     session.write_mistakes(evaluation.mistakes)
     session.write_summary(session.summary(task=task.name, eval=evaluation.figures))
@@ -47,10 +48,29 @@ def evaluate(settings: Settings, world: World) -> int:
     return 0
 
 
-def evaluate_dataset(
+class Evaluator:
+    def __init__(self, session: Session, forward: ForwardPass, data: EvalData) -> None:
+        self._session, self._forward, self._rows = session, forward, data.rows
+        self._search = SearchEvaluation(session, forward, data.rows) if data.is_search else None
+
+    def run(self, stopping: threading.Event) -> Evaluation | None:
+        """None if `stopping` cut any rank short. Every rank must call it, and gets the same result."""
+        session, model = self._session, self._forward.model
+        was_training = model.training
+        model.eval()
+        try:
+            if self._search:
+                return Evaluation(self._search.figures(stopping), [])
+            return _evaluate_rows(self._forward, self._rows, session.world, session.micro_batch_size, stopping)
+        except Stopped:
+            return None
+        finally:
+            model.train(was_training)
+
+
+def _evaluate_rows(
     forward: ForwardPass, dataset: Subset, world: World, batch_size: int, stopping: threading.Event
 ) -> Evaluation | None:
-    """None if `stopping` cut any rank short. Every rank must call it, and gets the same result."""
     by_rank = world.gather(_local_outcomes(forward, dataset, world, batch_size, stopping))
     outcomes = [outcome for part in by_rank for outcome in part]
     found = None
@@ -68,8 +88,6 @@ def evaluate_dataset(
 def _local_outcomes(
     forward: ForwardPass, dataset: Subset, world: World, batch_size: int, stopping: threading.Event
 ) -> list[Outcome]:
-    was_training = forward.model.training
-    forward.model.eval()
     local_rows = range(len(dataset))[world.local_slice(len(dataset))]
     outcomes: list[Outcome] = []
     reported_at = time.monotonic()
@@ -82,7 +100,6 @@ def _local_outcomes(
         if time.monotonic() - reported_at > _PROGRESS_SECONDS:
             reported_at = time.monotonic()
             world.log(f"evaluating: {len(outcomes) / len(local_rows):.0%}")
-    forward.model.train(was_training)
     return outcomes
 
 
@@ -96,7 +113,7 @@ def _worst_mistakes(task: Task, dataset: Subset, outcomes: list[Outcome]) -> lis
         return []
     wrong = (n for n, outcome in enumerate(outcomes) if task.is_mistake(outcome))
     worst = heapq.nlargest(MOST_MISTAKES, wrong, key=lambda n: outcomes[n].loss)
-    rows = dataset.whole.texts(dataset.rows_in_whole(np.array(worst, np.int64)).tolist())
+    rows = map(dataset.whole.text, dataset.rows_in_whole(np.array(worst, np.int64)).tolist())
     mistakes = []
     for n, row in zip(worst, rows, strict=True):
         truth, predicted = task.mistake(outcomes[n], row.text)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 Places = str | Path | Sequence[str | Path]
+MODELS = ("model", "retriever", "teacher")  # The inputs that are models.
 _Value = TypeVar("_Value")
 _NUMBERED = re.compile(r"(data|eval_data)_(\d+)")
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from .model_files import NOTES_KEY, Reader, answering_length, embedding_length, longest_input, read_config, task_of
+from .sentence_files import read_prompts
 from .settings import Settings
 
 
@@ -15,7 +16,7 @@ def with_models_defaults(action: str, settings: Settings, given: Mapping[str, An
     settings = replace(settings, task=task, model_def=settings.model_def or notes.get("model_def"))
     if task == "predict":
         settings = replace(settings, model_task=settings.model_task or own_task)
-    if task == "predict" or (action == "evaluate" and task != "mlm"):
+    if task == "predict" or (action in ("evaluate", "mine") and task != "mlm"):
         length = answering_length(read)
     else:
         usual = min(Settings.max_length, longest_input(config) or Settings.max_length)
@@ -24,6 +25,9 @@ def with_models_defaults(action: str, settings: Settings, given: Mapping[str, An
         settings = replace(settings, long_texts=settings.long_texts or notes.get("long_texts"))
     if settings.rows_task == "tag" and (action == "evaluate" or task == "predict"):
         settings = replace(settings, tokenizer_words=not notes.get("splits_words"))
+    if settings.rows_task == "embed":
+        own: dict[str, Any] = dict(zip(("query_prefix", "document_prefix"), read_prompts(read), strict=True))
+        settings = replace(settings, **{name: text for name, text in own.items() if getattr(settings, name) is None})
     layout = settings.model_layout
     if layout is None and notes and task != "mlm" and notes.get("task") != "mlm":
         layout = notes.get("layout")

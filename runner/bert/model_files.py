@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import RankyardError
-from .sentence_files import SENTENCE_FILES, encoder_folder, module_kinds, read_object, sentence_length
+from .sentence_files import (
+    SENTENCE_FILES,
+    cross_encoder_activation,
+    encoder_folder,
+    module_kinds,
+    read_object,
+    read_prompts,
+    sentence_length,
+)
 from .sentence_files import Reader as Reader
 from .tasks import TASKS
 
@@ -99,6 +107,8 @@ def task_of(read: Reader) -> str | None:
         problem_type = config.get("problem_type")
         if problem_type == "multi_label_classification":
             return "multilabel"
+        if len(label_names(config)) == 1 and cross_encoder_activation(read):
+            return "rerank"
         return "regress" if problem_type == "regression" or len(label_names(config)) == 1 else "classify"
     if "Pooling" in module_kinds(read):  # Older embedding models still name the head that they were pretrained with.
         return "embed"
@@ -142,6 +152,8 @@ def require_known_head(read: Reader) -> None:
         what = f"is a {config['architectures'][0]}"
     elif head == "SequenceClassification" and len(kinds) > 1:
         what = f"has the modules {', '.join(kinds)}"
+    elif head == "SequenceClassification" and any(read_prompts(read)):
+        what = "is a cross-encoder with a prompt"
     else:
         return
     raise RankyardError(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..contract.text import either
 
-ACTIONS = ("train", "evaluate", "predict", "prepare")
+ACTIONS = ("train", "evaluate", "predict", "prepare", "mine")
 _Value = TypeVar("_Value")
 
 
@@ -17,11 +17,13 @@ class Group(Enum):
     """A section of --help, and the commands that have it."""
 
     TEXT = "How the data's text is read", ACTIONS
-    LABELS = "Where its labels are", ("train", "evaluate", "prepare")
+    LABELS = "Where its labels are", ("train", "evaluate", "prepare", "mine")
     TRAINING = "How it trains", ("train",)
     MASKS = "What masked LM hides", ("train", "evaluate")
-    MODEL = "How the model is made and run", ("train", "evaluate", "predict")
+    MODEL = "How the model is made and run", ("train", "evaluate", "predict", "mine")
     ANSWERS = "What `predict` writes", ("predict",)
+    RERANKING = "How a reranker is measured", ("train", "evaluate")
+    MINING = "What `mine` writes", ("mine",)
 
     def __init__(self, title: str, actions: tuple[str, ...]) -> None:
         self.title, self.actions = title, actions

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,9 +11,15 @@ import torch
 from .data.encoding import EncodedRow, Tokens
 from .data.examples import pad
 from .data.vocabulary import Vocabulary
+from .hardware import choose_dtype
 from .model.batch import as_batch, seq_len_multiple
 from .model.forward import ForwardPass
+from .model.loading import fit_vocabulary, load_trained
+from .model.selection import select_forward
+from .model_defaults import with_models_defaults
+from .model_files import folder_reader, require_understood
 from .reading.report import Row
+from .settings import Settings
 from .tasks.task import Answer, Question
 
 _Item = tuple[int, int, Tokens]  # A sequence, after the number of its row and its number within that.
@@ -24,6 +31,22 @@ class NotFinite(ArithmeticError):
     def __init__(self, row: int) -> None:
         super().__init__("the model's scores are not finite")
         self.row = row
+
+
+def open_predictor(
+    folder: Path, device: torch.device, given: dict[str, Any], say: Callable[[str], None], **limits: Any
+) -> "Predictor":
+    """For a model that answers as it is, with its own settings but for those `given`."""
+    read, given = folder_reader(folder), {"task": "predict"} | given
+    require_understood(read)
+    settings = replace(with_models_defaults("predict", Settings(**given), given, read), model_def=None)
+    vocabulary = Vocabulary(folder)
+    model, task, changes = load_trained(folder, given.get("model_task"), settings)
+    notice = fit_vocabulary(model, vocabulary.size, from_zoo=False)
+    for line in (*changes.lines(), *task.guesses(), *([notice] if notice else [])):
+        say(line)
+    forward = select_forward(model.to(device), task, choose_dtype(settings.precision, device, training=False))
+    return Predictor(forward, vocabulary, settings.max_length, **limits)
 
 
 class Predictor:
@@ -39,12 +62,16 @@ class Predictor:
         max_tokens: float = math.inf,
     ) -> None:
         self.forward, self.task, self.vocabulary = forward, forward.task, vocabulary
-        self.max_length, self._max_sequences, self._max_tokens = max_length, max_sequences, max_tokens
+        self.max_length, self._max_sequences, self.max_tokens = max_length, max_sequences, max_tokens
         self._device: torch.device = forward.model.device
+
+    @property
+    def precision(self) -> str:
+        return self.forward.precision
 
     def encode(self, questions: Sequence[Question]) -> list[EncodedRow]:
         """Tokenise them. A row that the model cannot take has a `problem`, and must not be given to `answer`."""
-        rows = [Row(0, question.text, question.pair) for question in questions]
+        rows = [Row(0, question.text, question.pair, side=question.side) for question in questions]
         return self.task.encode(self.vocabulary, rows, self.max_length)
 
     def answer(
@@ -72,6 +99,14 @@ class Predictor:
             answers.append(self.task.answer(question, row, found, self.vocabulary) if is_whole else {})
         return answers
 
+    def raw_scores(self, questions: Sequence[Question]) -> list[Any]:
+        """What the task would make each answer from. Each question must be one sequence."""
+        items = [(n, 0, row.sequences[0]) for n, row in enumerate(self.encode(questions))]
+        found: dict[int, Any] = {}
+        for batch in self._batches_by_length(items):
+            found.update(zip((n for n, _, _ in batch), self._scores(batch, 1), strict=True))
+        return [found[n] for n in range(len(items))]
+
     @torch.no_grad()
     def _scores(self, items: list[_Item], top_k: int) -> list[Any]:
         examples = pad([item[2] for item in items], self.vocabulary, self.max_length, seq_len_multiple(self._device))
@@ -91,7 +126,7 @@ class Predictor:
             length = len(item[2].ids)
             padded_tokens = (len(batch) + 1) * length
             mostly_padding = padded_tokens > 2 * (real_tokens + length) + 256
-            if batch and (len(batch) == self._max_sequences or padded_tokens > self._max_tokens or mostly_padding):
+            if batch and (len(batch) == self._max_sequences or padded_tokens > self.max_tokens or mostly_padding):
                 yield batch
                 batch, real_tokens = [], 0
             batch.append(item)

@@ -19,6 +19,7 @@ _USUAL = {
     "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
     "module_output_name": "token_embeddings",
 }
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 # Each way to pool, with its key in files from before release 6, in the order in which their vectors are joined.
 _MODE_KEYS = {
     "cls": "pooling_mode_cls_token",
@@ -86,8 +87,8 @@ def read_pooling(read: Reader) -> Pooling | None:
     modes = (named,) if isinstance(named, str) else tuple(named)
     if unknown := [mode for mode in modes if mode not in _MODE_KEYS]:
         raise _unknown(f"the pooling {unknown[0]!r}")
-    if (library.get("prompts") or {}).get(library.get("default_prompt_name")):
-        raise _unknown("a default prompt")
+    if config.get("include_prompt") is False:
+        raise _unknown("include_prompt switched off")
     if library.get("truncate_dim"):
         raise _unknown("truncate_dim")
     lowers_itself = read_object(read, "tokenizer_config.json").get("do_lower_case")
@@ -96,6 +97,31 @@ def read_pooling(read: Reader) -> Pooling | None:
         if value and value != _USUAL.get(key) and not is_honoured:
             raise _unknown(f"{key} among its encoder's settings")
     return Pooling(modes, "Normalize" in kinds, read(_LIBRARY))
+
+
+def read_prompts(read: Reader) -> tuple[str | None, str | None]:
+    """The prefixes of a query and of a document. A model that does not tell them apart has its default for both."""
+    library = read_object(read, _LIBRARY)
+    prompts = library.get("prompts") or {}
+    query, document = prompts.get("query"), next(filter(None, map(prompts.get, _DOCUMENT_PROMPTS)), None)
+    if not query and not document:
+        query = document = prompts.get(library.get("default_prompt_name"))
+    return query or None, document or None
+
+
+def read_similarity(read: Reader) -> str:
+    return str(read_object(read, _LIBRARY).get("similarity_fn_name") or "cosine")
+
+
+def as_trained(pooling: Pooling, query_prefix: str, document_prefix: str) -> Pooling:
+    """With the prompts and the similarity that training used."""
+    library = json.loads(pooling.library_settings or "{}")
+    prompts = {name: text for name, text in (library.get("prompts") or {}).items() if name not in _DOCUMENT_PROMPTS}
+    prompts |= {"query": query_prefix, "document": document_prefix}
+    library |= {"prompts": prompts, "similarity_fn_name": "cosine"}
+    if default := library.get("default_prompt_name"):
+        library["default_prompt_name"] = "query" if default == "query" else "document"
+    return pooling._replace(library_settings=json.dumps(library, indent=2).encode())
 
 
 def _unknown(what: str) -> RankyardError:

@@ -18,6 +18,7 @@ from .model.forward import ForwardPass
 from .model.loading import Loaded, fit_vocabulary, load_for_training, load_trained
 from .model.selection import select_forward
 from .model.weights import WeightChanges
+from .predictor import Predictor, open_predictor
 from .settings import Settings
 from .tasks.task import Task
 from .world import World
@@ -72,6 +73,21 @@ class Session:
             options: dict[str, Any] = {"from_zoo": bool(self.settings.model_def), "kernels": self.settings.kernels}
             self._forward_passes[dtype] = select_forward(model, task, dtype, **options)
         return self._forward_passes[dtype]
+
+    def predictor(self, forward: ForwardPass, rows_in_pass: int | None = None) -> Predictor:
+        rows = rows_in_pass or self.micro_batch_size
+        return Predictor(forward, self.vocabulary, self.settings.max_length, max_sequences=rows)
+
+    def other_predictor(self, role: str, task_name: str, **given: Any) -> Predictor | None:
+        """For the input `retriever` or `teacher`, if the job has it."""
+        if not (folder := os.environ.get(f"RANKYARD_INPUT_{role.upper()}")):
+            return None
+        settings, log = self.settings, self.world.log
+        given |= {"model_task": task_name, "precision": settings.precision}
+        rows = settings.largest_micro_batch(1)
+        return open_predictor(
+            Path(folder), self.world.device, given, lambda line: log(f"--{role}: {line}"), max_sequences=rows
+        )
 
     @property
     def micro_batch_size(self) -> int:

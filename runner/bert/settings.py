@@ -36,6 +36,7 @@ class Settings:
     model_awaited: str | None = None  # The run that had yet to make the model when this job was submitted.
     model_decides: list[str] | None = None  # The settings that the trainer must therefore take from the model.
     model_name: str | None = None  # What the model that training starts from is called, for the model card.
+    has_retriever: bool = False  # To rerank: the job has that input.
     tokenizer_words: bool = False  # To tag: words are the tokenizer's, as the model was not trained on our own.
     split_seed: int | None = None  # A run of release 0.2 held out single rows, by its seed.
 
@@ -69,6 +70,16 @@ class Settings:
         tasks=("classify", "multilabel"),
         decides_rows=True,
     )
+    query_prefix: str | None = option(
+        None,
+        Group.TEXT,
+        "What an embedder reads before a query, such as 'query: '. Default: its own prompt.",
+        tasks=("embed", "rerank"),
+        decides_rows=True,
+    )
+    document_prefix: str | None = option(
+        None, Group.TEXT, "The same for a document.", tasks=("embed", "rerank"), decides_rows=True
+    )
     skip_bad_rows: bool = option(
         False, Group.TEXT, "Skip and count faulty rows, instead of refusing the file.", decides_rows=True
     )
@@ -95,7 +106,11 @@ class Settings:
         decides_rows=True,
     )
     negative_column: str | None = option(
-        None, Group.LABELS, "For embed: the column of a triplet's unrelated text.", tasks=("embed",), decides_rows=True
+        None,
+        Group.LABELS,
+        "The column of a wrong answer, or of a list of them; or several columns, as a,b.",
+        tasks=("embed", "rerank"),
+        decides_rows=True,
     )
 
     labels_as_written: bool = option(
@@ -200,6 +215,25 @@ class Settings:
         False, Group.MASKS, "For mlm: mask all of a word's tokens together.", tasks=("mlm",), resume_may_change=True
     )
 
+    candidates: int = option(
+        100,
+        Group.RERANKING,
+        "How many of the documents that --retriever finds for a query are reranked.",
+        whole(1),
+        tasks=("rerank",),
+        sweepable=False,
+        **_TUNABLE,
+    )
+    negatives: int = option(5, Group.MINING, "The hard negatives for each query.", whole(1), affects_check=False)
+
+    as_: str | None = option(
+        None,
+        Group.ANSWERS,
+        "For embed: whether each text is a query or a document. Default: document.",
+        one_of("query", "document"),
+        tasks=("embed",),
+        decides_rows=True,
+    )
     keep_columns: list[str] | None = option(
         None,
         Group.ANSWERS,
@@ -213,9 +247,11 @@ class Settings:
         Group.ANSWERS,
         "Also give this many of the best labels, with their scores.",
         Rule(lambda value: isinstance(value, int) and 1 <= value <= 100, "a whole number from 1 to 100"),
-        tasks=("mlm", "classify", "multilabel", "regress"),
+        tasks=("mlm", "classify", "multilabel", "regress", "rerank"),
     )
-    format: str = option("jsonl", Group.ANSWERS, "jsonl or csv.", one_of("jsonl", "csv"), sweepable=False)
+    format: str = option(
+        "jsonl", Group.ANSWERS, "jsonl, csv or parquet.", one_of("jsonl", "csv", "parquet"), sweepable=False
+    )
 
     model_def: str | None = option(
         None,
@@ -223,7 +259,9 @@ class Settings:
         "a.b.f calls f() in the zoo's a/b.py. --model gives the tokenizer.",
         Rule(lambda value: re.fullmatch(r"\w+(\.\w+)+", value), "a module and a function, like a.b.f"),
     )
-    batch_size: int = option(32, Group.MODEL, "Rows in a step, over all ranks.", whole(1), resume_may_change=True)
+    batch_size: int = option(
+        32, Group.MODEL, "Rows in a step, over all ranks; to predict, in a pass.", whole(1), resume_may_change=True
+    )
     micro_batch_size: int | None = option(
         None,
         Group.MODEL,
@@ -301,6 +339,7 @@ class Settings:
 
     def largest_micro_batch(self, world_size: int) -> int:
         """The most rows that any rank puts through one forward pass."""
+        world_size = 1 if self.task == "predict" else world_size  # More nodes must not mean smaller passes.
         local_batch_size = (self.batch_size + world_size - 1) // world_size
         return min(local_batch_size, self.micro_batch_size or local_batch_size)
 
@@ -309,9 +348,9 @@ class Settings:
         if role_of(name) == "data":
             return self
         settings = replace(self, split="all" if self.split == "all" else "validation")
-        if self.task != "embed":
+        if self.task not in ("embed", "rerank"):
             return settings
-        # Embeddings are often measured on another kind of rows, so the training file's columns are only preferred.
+        # Search is often measured on another kind of rows, so the training file's columns are only preferred.
         named = {"text": self.text_column, "pair": self.pair_column, "negative": self.negative_column}
         columns = {role: column for role, column in named.items() if column and not column.isdecimal()}
         layout = {"columns": columns} if columns else self.model_layout
@@ -342,4 +381,4 @@ def options_of(action: str) -> dict[str, Option]:
 
 
 def flag(name: str) -> str:
-    return "--" + role_of(name).replace("_", "-")
+    return "--" + role_of(name).removesuffix("_").replace("_", "-")

@@ -11,12 +11,13 @@ from ..backends import backend_named
 from ..backends.batch.planning.uploaded import UploadedInput
 from ..base.memo import once
 from ..base.terminal import say
-from ..bert.input_names import Places, as_inputs, names_of, role_of
+from ..bert.input_names import MODELS, Places, as_inputs, names_of, role_of
 from ..bert.model_defaults import usual_split, with_models_defaults
 from ..bert.model_files import require_known_head, require_length, require_understood, task_of, tokenizer_fingerprint
 from ..bert.sentence_files import read_pooling
-from ..bert.settings import PROGRAM, READING, Settings
+from ..bert.settings import PROGRAM, READING, Settings, flag
 from ..bert.tasks import HEADS
+from ..contract.run.layout import PARQUET_SHARDS, TEXT_SHARDS
 from ..errors import RankyardError, missing_extra
 from ..jobs.job import BuiltInJob
 from ..target import Target
@@ -43,6 +44,8 @@ def build_job(
 ) -> BuiltInJob:
     """`uploaded` are those of an earlier run's inputs that are in the bucket already."""
     uploaded, inputs = uploaded or {}, as_inputs(data)
+    helpers = {role: _other_model(role, inputs.pop(role), uploaded, target) for role in MODELS if role in inputs}
+    given = given | {"has_retriever": "retriever" in helpers}
     if action == "train":
         require_one_evaluation(given, "eval_data" in inputs)
     settings = Settings(**given)  # Refuses bad values before anything is downloaded.
@@ -63,6 +66,8 @@ def build_job(
     if not is_resumed:
         settings = with_models_defaults(action, settings, given, model.read)
     refuse_unused(given, settings.rows_task)
+    if settings.has_retriever and settings.task != "rerank":
+        raise RankyardError(f"--retriever is for rerank, but the task is {settings.task}. Leave it out.")
     if action != "prepare" and not is_unknown:
         _require_usable(action, model, str(name), settings, zoo)
     fingerprint = "" if is_unknown else tokenizer_fingerprint(model.read)
@@ -73,19 +78,30 @@ def build_job(
         data_read = _checked(action, places, settings, model, fingerprint, target if read_data else None)
     prepare_command = _prepare_command(inputs, str(name), settings, target)
     if model.awaited and not model.is_foreseen:
-        of_model = ("max_length", "model_def", "model_layout", "model_task", "long_texts")
+        of_model = (
+            "max_length",
+            "model_def",
+            "model_layout",
+            "model_task",
+            "long_texts",
+            "query_prefix",
+            "document_prefix",
+        )
         undecided = [each for each in of_model if each not in given]
         settings = replace(settings, model_awaited=model.awaited.id, model_decides=undecided)
     if action == "train" and not settings.model_name:
         settings = replace(settings, model_name=name_of(model.location))
     # The zoo travels as the job's source, which leaves out what .gitignore names, and .env files.
     job = BuiltInJob(command=[*PROGRAM, action, *settings.arguments()], source=Path(zoo) if zoo else None)
-    all_inputs = inputs | {"model": model.location}
+    models = {"model": model} | helpers
+    all_inputs = inputs | {role: each.location for role, each in models.items()}
     return job.replace(
         name=settings.task if action == "train" else action,
         inputs=all_inputs,
         uploaded={(role, all_inputs[role]): stored.address for role, stored in uploaded.items()},
-        awaits=[model.awaited.location] if model.awaited else [],
+        awaits=[each.awaited.location for each in models.values() if each.awaited],
+        restore="all" if action == "predict" else job.restore,
+        restored_on={PARQUET_SHARDS: 0, TEXT_SHARDS: 1} if action == "predict" else {},
         ranks_per_node=1 if action == "prepare" else None,
         prepared={role: settings.for_input(role).recipe(fingerprint) for role in inputs},
         only_prepares=action == "prepare",
@@ -94,6 +110,20 @@ def build_job(
         batch_shape=(settings.batch_size, settings.max_length) if action == "train" else None,
         digests=_digests(inputs, uploaded, target) if action == "train" else {},
     )
+
+
+def _other_model(role: str, name: str, uploaded: Mapping[str, UploadedInput], target: Target) -> StoredModel:
+    """The retriever, which is an embedder, or the teacher, which is a reranker."""
+    model = StoredModel(name, uploaded[role]) if role in uploaded else resolve_model(name, target, may_wait=True)
+    if model.awaited:
+        return model
+    require_understood(model.read)
+    is_reranker = task_of(model.read) in ("rerank", "regress")
+    if not model.config or not model.has_weights or is_reranker != (role == "teacher"):
+        kind = "a reranker, such as cross-encoder/ms-marco-MiniLM-L6-v2" if role == "teacher" else "an embedder"
+        raise RankyardError(f"{flag(role)} is {name}, but it must be {kind}.")
+    (require_known_head if is_reranker else read_pooling)(model.read)
+    return model
 
 
 def _checked(

@@ -13,7 +13,7 @@ from ..errors import RankyardError, did_you_mean, refuse
 
 
 def option_names(action: str) -> list[str]:
-    return ["task", *options_of(action), *(["predict_task"] if action == "prepare" else [])]
+    return [*["task"] * (action != "mine"), *options_of(action), *["predict_task"] * (action == "prepare")]
 
 
 def as_settings(action: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -25,6 +25,8 @@ def as_settings(action: str, options: Mapping[str, Any]) -> dict[str, Any]:
             require_task(task)
             given["model_task"] = task
         given["task"] = "predict"
+    elif action == "mine":
+        given["task"] = "embed"
     elif action != "prepare" and "task" in given:
         require_task(given["task"])
     return given
@@ -35,7 +37,11 @@ def as_options(action: str, settings: Settings) -> dict[str, Any]:
     values, undecided = asdict(settings) | {"predict_task": settings.model_task}, settings.model_decides or []
     usual = asdict(Settings()) | {"task": None, "max_length": None, "split": usual_split(action, settings.task)}
     if action == "predict":
-        values["task"] = "embed" if settings.model_task == "embed" and "model_task" not in undecided else None
+        values["task"] = (
+            settings.model_task
+            if settings.model_task in ("embed", "rerank") and "model_task" not in undecided
+            else None
+        )
     names = [name for name in option_names(action) if name not in undecided]
     return {name: values[name] for name in names if values[name] not in (None, usual.get(name))}
 

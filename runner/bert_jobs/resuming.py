@@ -12,6 +12,7 @@ from ..bert.position import STATE, Position
 from ..bert.settings import OPTIONS, PROGRAM, Settings, flag
 from ..contract.compatibility.training import upgrade_arguments, was_read_by_other_rules
 from ..contract.run.checkpoints import whole_checkpoints
+from ..contract.run.failures import RunState
 from ..errors import RankyardError
 from ..jobs.job import FLAGS, SET_WITH, BuiltInJob
 from ..runs.run import Run
@@ -20,8 +21,12 @@ from ..target import Target
 from .data_digest import are_comparable, listing_digest
 
 
+class NothingLeft(RankyardError):
+    """The run has done all that was asked for again."""
+
+
 def action_of(run: Run) -> str | None:
-    """train, evaluate, predict or prepare. None if it ran a program of the user's."""
+    """train, evaluate, predict, mine or prepare. None if it ran a program of the user's."""
     command: list[str] = run.record.job.get("command", [])
     is_built_in = len(command) > 3 and command[:3] == list(PROGRAM) and "prepared" in run.record.job
     return command[3] if is_built_in and command[3] in ACTIONS else None
@@ -71,6 +76,22 @@ def resumed_options(run: Run, before: Settings, given: dict[str, Any], position:
         earlier["max_steps"] = earlier["epochs"] = None
     if before.model_decides:
         earlier["model_decides"] = [name for name in before.model_decides if name not in given]
+    return {name: value for name, value in earlier.items() if value is not None} | given
+
+
+def options_to_predict_on(run: Run, given: dict[str, Any]) -> dict[str, Any]:
+    """The trainer compares the rows and the model with those of the answers so far."""
+    if (action := action_of(run)) != "predict":
+        raise RankyardError(f"Run {run.id} is of `rankyard {action or 'run'}`, and not of `rankyard predict`.")
+    if run.status(explain=False).state == RunState.SUCCEEDED:
+        raise NothingLeft(f"Nothing is left to predict: run {run.id} has answered every row.")
+    earlier = asdict(settings_of(run))
+    for name, value in given.items():
+        if name not in ("batch_size", "micro_batch_size") and value != earlier[name]:
+            raise RankyardError(
+                f"{flag('task' if name == 'model_task' else name)} is {value}, but the answers of run {run.id} so far "
+                "were made otherwise. Leave it out, or start again without --resume."
+            )
     return {name: value for name, value in earlier.items() if value is not None} | given
 
 

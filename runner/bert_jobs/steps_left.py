@@ -12,10 +12,7 @@ from ..contract.run.layout import SUMMARY
 from ..errors import RankyardError
 from ..runs.run import Run
 from .models import has_model
-
-
-class NothingLeft(RankyardError):
-    """The run has done all that was asked for again."""
+from .resuming import NothingLeft
 
 
 def require_steps_left(

@@ -35,7 +35,7 @@ from .flags.help import write_flags
 _SECTIONS: dict[str, tuple[Any, ...]] = {
     "Start here": (training.train, run.run, init.init, stack, check.check),
     "Follow a run": (jobs.jobs, status.status, runs.logs, runs.wait, report.report, runs.download, runs.cancel),
-    "Use a model": (training.evaluate, training.predict, serve.serve, service),
+    "Use a model": (training.evaluate, training.predict, training.mine, serve.serve, service),
     "Do more with a run": (rerun.rerun, runs.resize, shell.shell, jobs.delete),
     "Get data, images and GPUs ready": (training.prepare, images.build, images.push, kernels.kernels),
 }

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from ..bert.input_names import role_of
 from ..bert.settings import Settings
 from ..bert_jobs.data_check import check_data
 from ..bert_jobs.models import resolve_model
 from ..contract.metrics.score import Ranking
-from ..contract.metrics.tasks import TASK_METRICS, metrics_for
+from ..contract.metrics.tasks import TASK_METRICS
 from ..contract.metrics.trainer_state import grouped_name
 from ..errors import RankyardError, did_you_mean
 from ..jobs.job import BuiltInJob, Job
 from ..target import Target
 
 _OF_ANY_TRAINING = ("loss", "last_loss", "tokens_per_second")
+_DEPEND_ON_DATA = ("classify", "multilabel", "embed", "rerank")  # For their main figure.
 _UNRANKED = "With no --rank-by there is no winner, and the sweep succeeds only if every trial does."
 
 
@@ -26,10 +26,10 @@ def ranking_for(jobs: Sequence[Job], asked: Ranking | None, target: Target) -> t
     is_evaluated = action == "evaluate" or "eval_data" in job.inputs or settings.eval_split
     evaluated = TASK_METRICS.get(settings.task, ()) if is_evaluated else ()
     if asked is None:
-        if "macro_f1" in evaluated and not settings.best:
-            evaluated = metrics_for(settings.task, _label_counts(job, settings, target))
-        # Which figures an embedding model gets depends on its data.
-        if not (name := settings.best or (evaluated[0] if evaluated and settings.task != "embed" else None)):
+        name = settings.best or next(iter(evaluated), None)
+        if evaluated and not settings.best and settings.task in _DEPEND_ON_DATA:
+            name = _main_figure(job, settings, target) or (None if settings.task in ("embed", "rerank") else name)
+        if not name:
             return None, [_UNRANKED]
         return Ranking.usual(name), [f"It is ranked by {name}, the figure that picks the best step. See --rank-by."]
     known = [*evaluated, *(_OF_ANY_TRAINING if action == "train" else ())]
@@ -42,11 +42,11 @@ def ranking_for(jobs: Sequence[Job], asked: Ranking | None, target: Target) -> t
     return asked, []
 
 
-def _label_counts(job: BuiltInJob, settings: Settings, target: Target) -> list[int]:
-    """Those of --data. There are none if it is too large to fetch, or if the model has yet to be made."""
+def _main_figure(job: BuiltInJob, settings: Settings, target: Target) -> str | None:
+    """None if the data is too large to fetch, or if the model has yet to be made."""
     read = job.data_read
     if not read and not job.awaits and not job.uploaded:
-        places = {name: place for name, place in job.inputs.items() if role_of(name) == "data"}
+        places = {name: job.inputs[name] for name in job.prepared}
         model = resolve_model(job.inputs["model"], target, weights=False)
         read = check_data(job.command[3], places, settings, model.read, fetch_with=target)
-    return list(read.get("data", {}).get("labels", {}).values())
+    return next((account["metric"] for account in read.values() if account["metric"]), None)

@@ -21,7 +21,14 @@ from ..runs.submitted import NoSuchRun
 from ..target import Target
 from .settings import built_in_options
 
-_INPUTS = ("data", "eval_data", "model")
+_INPUTS = ("data", "eval_data", "model", "retriever", "teacher")
+_ALSO_TAKES = {
+    "train": ("eval_data", "retriever", "model_zoo"),
+    "evaluate": ("retriever", "model_zoo"),
+    "predict": ("model_zoo",),
+    "prepare": ("eval_data",),
+    "mine": ("teacher",),
+}
 _EITHER_OR = (("max_steps", "epochs"), ("eval_data", "eval_split"))
 
 
@@ -45,8 +52,7 @@ def rerun_job(run: Run, target: Target | None = None, **changes: Any) -> Job:
     of_job = {name: value for name, value in given.items() if name in Job.model_fields}
     options = {name: value for name, value in given.items() if name not in of_job}
     if action:
-        takes = {*option_names(action), *_INPUTS, "model_zoo"}
-        takes -= {"train": set(), "prepare": {"model_zoo"}}.get(action, {"eval_data"})
+        takes = {*option_names(action), "data", "model", *_ALSO_TAKES[action]}
         of_program = {"command", *(name for name, each in FLAGS.items() if each.of_program)}
         unused = [name for name in given if name in of_program or name not in {*takes, *of_job}]
     else:
@@ -91,7 +97,8 @@ def resumed_job(run: Run, target: Target, settings: dict[str, Any], changes: dic
     Its source is the run's folder of code as it is now, as a run is often resumed after a fix.
     """
     if action := action_of(run):
-        raise RankyardError(f"Run {run.id} is of `rankyard {action}`. Resume it with: rankyard {action} --resume")
+        how = f"{action} --resume" if action in ("train", "predict") else f"rerun {run.id}"
+        raise RankyardError(f"Run {run.id} is of `rankyard {action}`. Use: rankyard {how}")
     had = run.record.job["source"]
     source = changes.get("source") or settings.get("source") or (had if had and os.path.isdir(had) else None)
     given = {key: (settings.get(key) or {}) | (changes.get(key) or {}) for key in ("inputs", "mounts")}

@@ -30,7 +30,7 @@ def _flags(run: Run) -> dict[str, Any]:
     flags: dict[str, Any] = {"source": job["source"]}
     if action:
         options, inputs = built_in_options(run, action), job["inputs"]
-        flags = {"task": options.get("task"), **inputs, "model": hub_name(inputs["model"]) or inputs["model"]}
+        flags = {"task": options.get("task")} | {name: hub_name(place) or place for name, place in inputs.items()}
         flags |= {"model_zoo": job["source"] if options.get("model_def") else None, **options}
         usual["restore"] = job["restore"]
         if job["requirements"]:

@@ -282,6 +282,7 @@ class BuiltInJob(DerivedJob):
     """One of rankyard's own programs. Its command's first word, python3, stands for the launcher's own Python."""
 
     restore: Literal["all", "checkpoint"] = "checkpoint"
+    restored_on: dict[str, int] = Field({}, exclude=True)  # As in the spec.
     # For each input that is tokenised: all that the result depends on besides the input's content.
     prepared: dict[str, str] = {}
     # The job only fills that cache, so the nodes divide the files among themselves.

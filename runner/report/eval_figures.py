@@ -7,6 +7,9 @@ from ..contract.metrics.curves import number
 # In the order in which they are shown, each with its name and its format.
 FIGURES = {
     "loss": ("loss", "{:.4g}"),
+    "ndcg_at_10": ("nDCG at 10", "{:.3f}"),
+    "retriever_ndcg_at_10": ("the retriever's nDCG at 10", "{:.3f}"),
+    "mrr_at_10": ("MRR at 10", "{:.3f}"),
     "f1": ("F1", "{:.3f}"),
     "micro_f1": ("micro F1", "{:.3f}"),
     "accuracy": ("accuracy", "{:.1%}"),
@@ -14,6 +17,7 @@ FIGURES = {
     "precision": ("precision", "{:.3f}"),
     "recall": ("recall", "{:.3f}"),
     "recall_at_10": ("recall at 10", "{:.3f}"),
+    "recall_at_100": ("recall at 100", "{:.3f}"),
     "spearman": ("Spearman", "{:.3f}"),
     "pearson": ("Pearson", "{:.3f}"),
     "mse": ("MSE", "{:.4g}"),

@@ -18,6 +18,7 @@ try:
         pooling=spec["pooling"],
         queue_url=spec["queue_url"],
         results_prefix=spec["results_prefix"],
+        **spec["options"],
     )
 except RankyardError as error:
     sys.exit(f"rankyard: {error}")

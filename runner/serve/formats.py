@@ -3,13 +3,16 @@
 import contextlib
 import json
 import re
-from typing import Annotated, Any, TypeVar
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 RESULT_FORMAT = 1
 MAX_BODY_BYTES = 1024**2  # The size of the largest SQS message.
 MAX_INPUTS = 256
+# The limits of the routes that other servers' clients use.
+MAX_BULK_BYTES, MAX_BULK_INPUTS = 8 * 1024**2, 2048
 MAX_TAGGED_TOKENS = MAX_INPUTS * 512  # A text to tag is never cut. This is as much work as any other request can be.
 _ID = "[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 
@@ -54,11 +57,24 @@ class PredictRequest(StrictBody):
     )
     threshold: float | None = Field(None, ge=0, le=1, description="For multilabel: the score that chooses a label.")
     truncate: bool = Field(True, description="Cut a text that is longer than the model reads. Else it is refused.")
+    side: Literal["query", "document"] | None = Field(None, alias="as", description="For embed: what the texts are.")
     id: str | None = Field(None, pattern=f"^{_ID}$", description="Returned as it is. It names a queued result.")
 
     @property
     def characters(self) -> int:
         return sum(len(each.text) + len(each.text_pair or "") for each in self.inputs)
+
+
+def bulk_request(texts: Iterable[tuple[str, str | None]], *, truncate: bool, side: str | None = None) -> PredictRequest:
+    """For texts or pairs that another format has checked already."""
+    inputs = [Text(text=text, text_pair=pair) for text, pair in texts]
+    return PredictRequest(inputs=inputs[:1], truncate=truncate).model_copy(update={"inputs": inputs, "side": side})
+
+
+def require_dimensions(asked: int | None, own: int) -> None:
+    if asked not in (None, own):
+        # Only a model that was trained for it keeps its meaning in the start of a vector, and its files do not say.
+        raise BadRequest(f"dimensions is {asked}, but this model's vectors have {own}. Leave it out.")
 
 
 def parse_request(body: bytes) -> PredictRequest:
@@ -79,9 +95,12 @@ def parse_body(kind: type[Body], body: bytes, example: str) -> Body:
         raise BadRequest(" ".join(sentences)) from None
 
 
+def result_of(request_id: str | None, model: str, task: str, predictions: list[Prediction]) -> dict[str, Any]:
+    return {"format": RESULT_FORMAT, "id": request_id, "model": model, "task": task, "predictions": predictions}
+
+
 def result_json(request_id: str | None, model: str, task: str, predictions: list[Prediction]) -> bytes:
-    result = {"format": RESULT_FORMAT, "id": request_id, "model": model, "task": task, "predictions": predictions}
-    return json.dumps(result, separators=(",", ":")).encode()
+    return json.dumps(result_of(request_id, model, task, predictions), separators=(",", ":")).encode()
 
 
 def id_in(body: bytes) -> str | None:

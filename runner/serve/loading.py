@@ -1,21 +1,17 @@
 """Opens a model as `rankyard predict` does."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-from ..bert.data.vocabulary import Vocabulary
-from ..bert.hardware import choose_dtype
-from ..bert.model.loading import NoTrainedHead, fit_vocabulary, load_trained
-from ..bert.model.selection import select_forward
-from ..bert.model_defaults import with_models_defaults
+from ..bert.model.loading import NoTrainedHead
 from ..bert.model_files import NOTES_KEY, Reader, folder_reader, read_config, require_understood
-from ..bert.predictor import Predictor
-from ..bert.settings import Settings
+from ..bert.predictor import Predictor, open_predictor
 from ..errors import RankyardError
 from .model import ServedModel
 from .sources import fetched
@@ -27,17 +23,19 @@ _MAX_SEQUENCES = 64
 _MAX_TOKENS = {"cuda": 8192, "cpu": 2048}
 
 
-def load(location: str, name: str | None = None, task: str | None = None, pooling: str | None = None) -> ServedModel:
+def load(
+    location: str, name: str | None = None, task: str | None = None, pooling: str | None = None, **options: Any
+) -> ServedModel:
     """Load the model in a folder, an s3:// prefix or the hub. Results and messages call it `name`, if that is given.
 
-    `task` and `pooling` stand in for the model's own.
+    `task`, `pooling` and the other options of `predict` stand in for the model's own.
     """
     name = name or location
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with fetched(location) as folder:
         try:
-            return ServedModel(name, _open(folder, task, pooling))
+            return ServedModel(name, _open(folder, {"model_task": task, "pooling": pooling, **options}))
         except NoTrainedHead:
             head = f"for the task {task}" if task else "that rankyard knows"
             raise RankyardError(
@@ -51,25 +49,17 @@ def load(location: str, name: str | None = None, task: str | None = None, poolin
             raise RankyardError(f"Cannot serve {name}: {cause}. Check its files, or choose another model.") from None
 
 
-def _open(folder: Path, task_name: str | None, pooling: str | None) -> Predictor:
-    read = folder_reader(folder)
-    require_understood(read)
+def _open(folder: Path, options: Mapping[str, Any]) -> Predictor:
+    require_understood(read := folder_reader(folder))
     _require_stock_model(read)
-    given: dict[str, Any] = {"task": "predict", "model_task": task_name, "pooling": pooling}
-    settings = replace(with_models_defaults("predict", Settings(**given), given, read), model_def=None)
-    vocabulary = Vocabulary(folder)
-    model, task, changes = load_trained(folder, task_name, settings)
-    if pooling and task.name != "embed":
-        raise RankyardError(f"A pooling is for the task embed, but the model's is {task.name}. Leave it out.")
-    for guess in (*changes.lines(), *task.guesses()):
-        log.info("%s", guess)
-    if notice := fit_vocabulary(model, vocabulary.size, from_zoo=False):
-        log.info("%s", notice)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    dtype = choose_dtype(settings.precision, device, training=False)
-    forward = select_forward(model.to(device), task, dtype)
-    max_tokens = _MAX_TOKENS[device.type]
-    return Predictor(forward, vocabulary, settings.max_length, max_sequences=_MAX_SEQUENCES, max_tokens=max_tokens)
+    limits = {"max_sequences": _MAX_SEQUENCES, "max_tokens": _MAX_TOKENS[device.type]}
+    predictor = open_predictor(folder, device, dict(options), partial(log.info, "%s"), **limits)
+    for name in ("pooling", "query_prefix", "document_prefix"):
+        if options.get(name) and predictor.task.name != "embed":
+            what, task = name.replace("_", " "), predictor.task.name
+            raise RankyardError(f"A {what} is for the task embed, but the model's is {task}. Leave it out.")
+    return predictor
 
 
 def _require_stock_model(read: Reader) -> None:

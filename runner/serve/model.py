@@ -5,6 +5,7 @@ from functools import partial
 
 from ..bert.data.encoding import EncodedRow
 from ..bert.predictor import Predictor
+from ..bert.tasks.embed import Embed
 from ..bert.tasks.task import Question
 from ..errors import RankyardError
 from .formats import MAX_TAGGED_TOKENS, BadInput, BadRequest, Prediction, PredictRequest, Text
@@ -19,7 +20,11 @@ class ServedModel:
     def __init__(self, name: str, predictor: Predictor) -> None:
         self.name, self.task = name, predictor.task.name
         self._predictor = predictor
-        self.dimensions = len(self.probe().get("embedding", ()))
+        answer = self.probe()
+        self.dimensions, self.scores_pairs = len(answer.get("embedding", ())), "logit" in answer
+        self.max_length, self.precision = predictor.max_length, predictor.precision
+        self.labels, self.max_tokens = predictor.task.labels, predictor.max_tokens
+        self.pooling = predictor.task.pooling.modes[0] if isinstance(predictor.task, Embed) else None
 
     def predict(
         self,
@@ -36,7 +41,10 @@ class ServedModel:
         rows: list[EncodedRow] = []
         owners: list[int] = []
         for n, request in enumerate(requests):
-            own = [Question(each.text, each.text_pair, request.top_k, request.threshold) for each in request.inputs]
+            own = [
+                Question(each.text, each.text_pair, request.top_k, request.threshold, request.side)
+                for each in request.inputs
+            ]
             try:
                 self._check(request)
                 rows += self._encode(own, request.truncate, partial(is_wanted, n))
@@ -55,7 +63,8 @@ class ServedModel:
     def probe(self) -> Prediction:
         """Answer a short text. Raises unless the model works."""
         text = self._predictor.vocabulary.tokenizer.mask_token if self.task == "mlm" else "a"
-        [result] = self.predict([PredictRequest(inputs=[Text(text=text)])])
+        pair = "a" if self.task in ("regress", "rerank") else None
+        [result] = self.predict([PredictRequest(inputs=[Text(text=text, text_pair=pair)])])
         if isinstance(result, BadRequest):
             raise result
         return result[0]
@@ -63,6 +72,8 @@ class ServedModel:
     def _check(self, request: PredictRequest) -> None:
         if request.threshold is not None and self.task != "multilabel":
             raise BadRequest(f"threshold is for a multilabel model, but this one's task is {self.task}. Leave it out.")
+        if request.side and self.task != "embed":
+            raise BadRequest(f"`as` is for an embedder, but this model's task is {self.task}. Leave it out.")
 
     def _count_long_texts(self, questions: list[Question]) -> int:
         """The tokens of those texts to tag that are too long to encode blindly. It counts no further than the limit."""
@@ -98,7 +109,7 @@ class ServedModel:
                 raise BadInput(
                     index,
                     f"is longer than the model's {self._predictor.max_length} tokens. "
-                    'Divide it, or send "truncate": true to have its end cut.',
+                    'Divide it. To have its end cut, send "truncate": true, or start the server with --truncate.',
                 )
         return rows
 

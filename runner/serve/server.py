@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import threading
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
@@ -30,17 +31,18 @@ def serve(
     *,
     name: str | None = None,
     task: str | None = None,
-    pooling: str | None = None,
+    truncate: bool = False,
     queue_url: str | None = None,
     results_prefix: str | None = None,
+    **options: Any,
 ) -> None:
-    """Serve `model` over HTTP, and from a queue if one is given.
+    """Serve `model` over HTTP, and from a queue if one is given. `options` are those of `predict`, such as `pooling`.
 
     Returns after SIGTERM or Ctrl-C, once every request that was accepted is answered.
     """
     logging.basicConfig(format="%(message)s")
     logging.getLogger(__package__).setLevel(logging.INFO)
-    app = create_app(_token())
+    app = create_app(_token(), truncate=truncate)
     listener = _listen(host, port)
     web = web_server(app)
     # Off the main thread, uvicorn leaves signals to us, and answers health checks while the model loads.
@@ -52,7 +54,7 @@ def serve(
     from .loading import load
 
     cache_few_kernels()
-    batcher = Batcher(load(model, name, task, pooling))
+    batcher = Batcher(load(model, name, task, **options))
     worker = Worker(batcher, queue_url, results_prefix) if queue_url and results_prefix else None
     gc.freeze()  # Or each full collection walks through all of torch and transformers, and stalls every request.
     stopping = threading.Event()

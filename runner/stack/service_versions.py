@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from ..base.stack_files import ProjectFiles
 from ..base.terminal import say
 from ..bert.model_files import NOTES_KEY, require_known_head, require_understood, task_of, tokenizer_fingerprint
-from ..bert.sentence_files import read_pooling
+from ..bert.sentence_files import read_pooling, read_prompts
 from ..bert_jobs.models import StoredModel, resolve_model
 from ..errors import RankyardError
 from ..outputs import ServiceOutputs
@@ -55,6 +55,8 @@ def deploy_model(
     changes = {"model": address, "modelTask": task}
     if task != "embed":
         changes["modelPooling"] = None
+    if (task or task_of(stored.read)) != "embed" or any(read_prompts(stored.read)):
+        changes |= {"queryPrefix": None, "documentPrefix": None}
     return _up_with(stack, deployed, changes, confirm)
 
 
@@ -79,6 +81,7 @@ def roll_back(stack: Stack, service_name: str | None, confirm: Confirm) -> Servi
         )
     model = f"{before.model}@{before.model_revision}" if before.model_revision else before.model
     changes = {"model": model, "modelTask": before.model_task, "modelPooling": before.model_pooling}
+    changes |= {"queryPrefix": before.query_prefix, "documentPrefix": before.document_prefix}
     if before.image != now.image:
         changes["pinnedImage"] = before.image
     return _up_with(stack, service, changes, confirm)
@@ -94,7 +97,7 @@ def _require_servable(model: StoredModel, name: str, task: str | None) -> None:
     tokenizer_fingerprint(model.read)
     if (task or task_of(model.read)) == "embed":
         read_pooling(model.read)
-    elif task not in (None, task_of(model.read)):
+    elif task not in (None, task_of(model.read)) and {task, task_of(model.read)} != {"regress", "rerank"}:
         raise RankyardError(f"--task is {task}, but the model's is {task_of(model.read) or 'not named'}. Leave it out.")
     else:
         require_known_head(model.read)

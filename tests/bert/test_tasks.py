@@ -230,7 +230,7 @@ def test_a_tagger_is_not_taken_for_a_classifier(tagger, tmp_path):
         ("regress", [("a cat", 1), ("a dog", 1)], ("text", "score"), "nothing to learn"),
         ("classify", [("a cat", "x"), ("a dog", "x")], ("text", "label"), "needs two or more"),
         ("embed", [("a cat", "x"), ("a dog", "x")], ("text", "label"), "labelled texts.*--task classify"),
-        ("embed", [("a cat", "a dog", 0.5)] * 2, ("sentence1", "sentence2", "score"), "scored pairs.*--task regress"),
+        ("embed", [("a cat", "a dog", 0.5)] * 2, ("sentence1", "sentence2", "score"), "Every pair has the score"),
     ],
 )
 def test_data_that_the_task_cannot_learn_from_is_refused(task, rows, header, message, tiny, tmp_path):

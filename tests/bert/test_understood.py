@@ -13,11 +13,8 @@ from safetensors.torch import load_file, save_file
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
-from rankyard.runner.bert.model_defaults import with_models_defaults
-from rankyard.runner.bert.model_files import folder_reader
-from rankyard.runner.bert.settings import Settings
 from rankyard.runner.errors import RankyardError
-from tests.support.bert import run_here, write_csv
+from tests.support.bert import run_here, run_with_defaults, write_csv
 from tests.support.task_data import write_task_data
 from tests.support.tiny_model import VOCABULARY, make_tiny_model
 
@@ -55,15 +52,11 @@ def add_weights(folder, names):
     save_file(load_file(file) | {name: torch.randn(4) for name in names}, file, {"format": "pt"})
 
 
-def with_defaults(action, model, folder, data, **given):
-    """As the client fills them in."""
-    chosen = with_models_defaults(action, Settings(**given), given, folder_reader(model))
-    return run_here(action, folder / action, model=model, data=data, **vars(chosen))
-
-
 def predicted(model, folder, rows=tuple((text,) for text in TEXTS), **given):
     data = write_csv(folder / "rows.csv", rows, ("text", "pair")[: len(rows[0])])
-    return with_defaults("predict", model, folder, data, task="predict", **given).lines("predictions.jsonl")
+    return run_with_defaults("predict", folder / "predict", model, data=data, task="predict", **given).lines(
+        "predictions.jsonl"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -153,7 +146,9 @@ def test_token_types_are_sent_only_if_the_tokenizer_sends_them(tmp_path):
 
 @pytest.mark.parametrize("task", ["mlm", "embed"])
 def test_an_embedder_keeps_its_modules_and_its_length(task, embedder, tmp_path, capsys):
-    run = with_defaults("train", embedder, tmp_path, write_task_data(task, tmp_path), task=task, max_steps=1)
+    run = run_with_defaults(
+        "train", tmp_path / "train", embedder, data=write_task_data(task, tmp_path), task=task, max_steps=1
+    )
     peer = SentenceTransformer(str(run.path / "model"), device="cpu")
     assert (peer.max_seq_length, peer[1].pooling_mode, len(peer)) == (100, "cls", 3)
     said = capsys.readouterr().out
@@ -166,7 +161,7 @@ def test_an_embedder_keeps_its_modules_and_its_length(task, embedder, tmp_path, 
 
 def test_a_trained_model_cuts_long_texts_in_a_pipeline_and_has_a_card(tiny, topics, tmp_path):
     options = {"task": "classify", "max_steps": 1, "max_length": 24, "eval_split": 0.2, "model_name": "some/model"}
-    run = with_defaults("train", tiny, tmp_path, topics, **options)
+    run = run_with_defaults("train", tmp_path / "train", tiny, data=topics, **options)
     [wanted] = transformers.pipeline("text-classification", str(run.path / "model"))(TEXTS[1], truncation=True)
     found = predicted(run.path / "model", tmp_path)[1]
     assert (found["label"], found["score"]) == (wanted["label"], pytest.approx(wanted["score"], abs=1e-5))

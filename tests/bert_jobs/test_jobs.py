@@ -79,7 +79,7 @@ def test_settings_survive_the_command_line():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"task": "ner"}, "--task is ner, but it must be mlm, classify, multilabel, regress, tag or embed"),
+        ({"task": "ner"}, "--task is ner, but it must be mlm, classify, multilabel, regress, tag, embed or rerank"),
         ({"best": "loss"}, "--best needs something to evaluate"),
         ({"best": "f1", "eval_split": 0.1}, "for mlm it must be loss or accuracy"),
         ({"eval_split": 0.1, "eval_data": "a.txt"}, "Give one of them"),

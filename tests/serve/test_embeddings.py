@@ -4,7 +4,7 @@ import httpx
 import openai
 import pytest
 
-from rankyard.runner.serve.formats import MAX_BODY_BYTES, MAX_INPUTS
+from rankyard.runner.serve.formats import MAX_BULK_BYTES
 from rankyard.runner.serve.loading import load
 from tests.serve.models import MAX_LENGTH
 
@@ -61,7 +61,7 @@ def test_what_cannot_be_honoured_is_refused_in_openais_form(client):
         ({"input": "a", "encoding_format": "hex"}, "encoding_format"),
         ({"input": []}, "at least 1"),
         ({"input": None}, "input.0"),
-        ({"input": ["a"] * (MAX_INPUTS + 1)}, "at most 256"),
+        ({"input": ["a"] * 2049}, "at most 2048"),
         ({"input": "a", "extra_body": {"prompt": "query"}}, "prompt"),
     ]:
         with pytest.raises(openai.BadRequestError) as refusal:
@@ -75,7 +75,7 @@ def test_other_errors_have_that_form_too(client, app):
             client.embeddings.create(model="any", input=text)
         return refusal.value.status_code, refusal.value.type
 
-    assert failure("a" * MAX_BODY_BYTES) == (413, "invalid_request_error")
+    assert failure("a" * MAX_BULK_BYTES) == (413, "invalid_request_error")
     assert failure("poison") == (500, "server_error")
     app.state.batcher = None
     assert failure("a") == (503, "server_error")

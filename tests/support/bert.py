@@ -11,7 +11,7 @@ from unittest import mock
 
 import pytest
 
-from rankyard.runner.bert.input_names import as_inputs
+from rankyard.runner.bert.input_names import MODELS, as_inputs
 from rankyard.runner.contract.system.ports import free_port
 from tests.support.tiny_model import make_tiny_model
 
@@ -71,7 +71,8 @@ def _split_options(folder, options):
     from rankyard.runner.bert.settings import Settings
 
     variables = {"RANKYARD_RUN_DIR": folder, "RANKYARD_CHECKPOINT": options.pop("checkpoint", None)}
-    inputs = as_inputs({role: options.pop(role, None) for role in ("data", "eval_data", "model")})
+    inputs = as_inputs({role: options.pop(role, None) for role in ("data", "eval_data", *MODELS)})
+    options["has_retriever"] = "retriever" in inputs
     variables |= {f"RANKYARD_INPUT_{name.upper()}": place for name, place in inputs.items()}
     return {name: str(value) for name, value in variables.items() if value}, Settings(**options)
 
@@ -98,6 +99,18 @@ def run_here(action, folder, world=None, **options):
     finally:
         signal.signal(signal.SIGTERM, handler)
     return RunFolder(folder)
+
+
+def run_with_defaults(action, folder, model, **given):
+    """With those of the model, as the client fills them in."""
+    from rankyard.runner.bert.model_defaults import with_models_defaults
+    from rankyard.runner.bert.model_files import folder_reader
+    from rankyard.runner.bert.settings import Settings
+
+    inputs = {role: given.pop(role, None) for role in ("data", "eval_data", *MODELS)} | {"model": model}
+    return run_here(
+        action, folder, **inputs, **vars(with_models_defaults(action, Settings(**given), given, folder_reader(model)))
+    )
 
 
 def _rank(variables, arguments):

@@ -15,7 +15,9 @@ from rankyard.runner.bert.tasks import HEADS
 from rankyard.runner.bert.tasks.registry import make_task
 from tests.support.tiny_model import tiny_config
 
-TASKS_WITH_A_HEAD = [name for name, head in HEADS.items() if head]
+TASKS_WITH_A_HEAD = [
+    name for name, head in HEADS.items() if head and name != "rerank"
+]  # transformers has no loss for that.
 _ARRAYS = ("input_ids", "lengths", "token_type_ids", "output_positions", "labels")
 
 

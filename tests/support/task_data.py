@@ -4,6 +4,7 @@ import json
 import random
 
 from tests.support.bert import FILLER, TOPICS, labelled_rows, write_csv, write_text
+from tests.support.tiny_model import WORDS
 
 ENTITIES = {"big dog": "ANIMAL", "cat": "ANIMAL", "paris": "PLACE", "river park": "PLACE", "zorro": "ANIMAL"}
 SCORES = {"animal": 0.5, "colour": 1.5, "money": 2.5}
@@ -48,6 +49,25 @@ def write_conll(path, rows):
     return path
 
 
+def write_beir(folder, documents=150, queries=40):
+    """Each query has words of its best document, and one or two others that are less relevant."""
+    rng, words = random.Random(0), WORDS.split()
+    (folder / "qrels").mkdir(parents=True)
+    corpus = [
+        {"_id": f"d{n}", "title": rng.choice(["", *words]), "text": " ".join(rng.choices(words, k=8))}
+        for n in range(documents)
+    ]
+    write_jsonl(folder / "corpus.jsonl", corpus)
+    asked = [{"_id": f"q{n}", "text": " ".join(rng.sample(corpus[n]["text"].split(), 5))} for n in range(queries)]
+    write_jsonl(folder / "queries.jsonl", asked)
+    for split, numbers in (("train", range(queries // 2)), ("test", range(queries // 2, queries))):
+        lines = [
+            f"q{n}\td{n}\t2\n" + "".join(f"q{n}\td{queries + 2 * n + k}\t{k}\n" for k in range(n % 3)) for n in numbers
+        ]
+        (folder / f"qrels/{split}.tsv").write_text("query-id\tcorpus-id\tscore\n" + "".join(lines))
+    return folder
+
+
 def write_task_data(task, folder, count=60):
     """A file that the task trains on, and can be evaluated on."""
     match task:
@@ -61,6 +81,13 @@ def write_task_data(task, folder, count=60):
         case "regress":
             rows = [(text, SCORES[label] + len(text) / 100) for text, label in labelled_rows(count)]
             return write_csv(folder / "scores.csv", rows, ("text", "score"))
+        case "rerank":
+            rows = [
+                (query, text, int(text == answer))
+                for query, answer, wrong in pair_rows(count // 2)
+                for text in (answer, wrong)
+            ]
+            return write_csv(folder / "judged.csv", rows, ("query", "document", "label"))
         case "tag":
             return write_conll(folder / "tags.conll", tagged_rows(count))
     return write_csv(folder / "triplets.csv", pair_rows(count), ("anchor", "positive", "negative"))

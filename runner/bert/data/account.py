@@ -33,6 +33,7 @@ def _account(facts: InputFacts) -> dict[str, Any]:
         "rows": facts.rows,
         "held_out": facts.held_out,
         "also_in_data": facts.also_in_data,
+        "metric": facts.metric,
         "labels": dict(facts.label_counts.most_common()),
         "skipped": {reason: count for reason, (count, _) in _skipped(facts).items()},
         "cut": sum(source.cut for source in facts.sources),
@@ -52,8 +53,8 @@ def _lines(facts: InputFacts, max_length: int) -> list[str]:
         lines.append(f"passed over {_some(names)}: {reason}")
     if labels := entry["labels"]:
         lines.append(f"{_count(len(labels), 'label')}: {_label_counts(labels)}")
-    if ranges := [score for source in facts.sources for score in source.score_range]:
-        lines.append(f"scores from {min(ranges):g} to {max(ranges):g}")
+    if scores := facts.score_range:
+        lines.append(f"scores from {scores[0]:g} to {scores[1]:g}")
     for reason, (count, where) in _skipped(facts).items():
         lines.append(f"skipped {_count(count, 'row')}, first at {where}: {reason}")
     if entry["cut"]:
@@ -74,6 +75,13 @@ def _lines(facts: InputFacts, max_length: int) -> list[str]:
 
 def cut_line(rows: int, max_length: int) -> str:
     return f"cut {_count(rows, 'row')} to --max-length {max_length}"
+
+
+def unknown_line(rows: int) -> str:
+    return (
+        f"warning: the model reads {_count(rows, 'row')} mostly as [UNK], as its tokenizer lacks their words. "
+        "Choose a --model for their language."
+    )
 
 
 def _file_entry(source: SourceFacts) -> dict[str, Any]:
@@ -112,12 +120,15 @@ def _skipped(facts: InputFacts) -> dict[str, tuple[int, str]]:
 
 def _notices(facts: InputFacts) -> list[str]:
     by_notice = grouped((notice, source.name) for source in facts.sources for notice in source.reading.notices)
+    whole = list(facts.notices)
+    if unknown := sum(source.unknown for source in facts.sources):
+        whole.append(unknown_line(unknown))
     if len(facts.sources) == 1:
-        return [*by_notice, *facts.notices]
+        return [*by_notice, *whole]
     notices = [f"{_some(names)}: {notice}" for notice, names in by_notice.items()]
     if len(notices) > _MOST_LABELS:
         notices[_MOST_LABELS:] = [f"There are {len(notices) - _MOST_LABELS:,} more notices about single files."]
-    return notices + facts.notices
+    return notices + whole
 
 
 def _label_counts(labels: dict[str, int]) -> str:

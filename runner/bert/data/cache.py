@@ -45,8 +45,10 @@ class PreparedInput:
 
     def fingerprint(self) -> str:
         """Changes when the rows do, or their tokens."""
+        hashes = [json.loads((each.folder / PREPARED_MARKER).read_bytes()) for each in self.shards]
+        content = [[each.get(name) for name in ("tokens.bin", "corpus.jsonl")] for each in hashes]
         return hashlib.sha256(
-            b"".join((each.folder / PREPARED_MARKER).read_bytes() for each in self.shards)
+            json.dumps([content, [each.content_hashes() for each in self.shards]]).encode()
         ).hexdigest()
 
 

@@ -56,9 +56,10 @@ def _read(
         facts = SourceFacts(source.name, Reading())
         filled = (row for row in read_rows(source, settings.for_input(name), facts.reading) if not row.is_empty)
         while rows := list(islice(filled, _ROWS_AT_A_TIME)):
-            encoded = task.encode(vocabulary, rows, settings.max_length) if task and vocabulary else []
-            usable = [n for n, each in enumerate(encoded) if not (each.problem and settings.skip_bad_rows)]
-            facts.count([rows[n] for n in usable], [encoded[n] for n in usable])
+            if task and vocabulary:
+                encoded = task.encode(vocabulary, rows, settings.max_length)
+                usable = [n for n, each in enumerate(encoded) if not (each.problem and settings.skip_bad_rows)]
+                facts.count([rows[n] for n in usable], [encoded[n] for n in usable], vocabulary)
         new_facts[name][source.name] = asdict(facts)
         return facts
 
@@ -75,6 +76,7 @@ def _read(
 def _prepare(inputs: _Inputs, folder: Path, settings: Settings, action: str) -> list[InputFacts]:
     """Into this machine's cache, so that only new files are tokenised for the next check."""
     from ..model.config import open_config
+    from ..tasks.embed import require_matches
     from ..tasks.registry import make_task
     from .cache import PreparedInput, prepare_sources
     from .inputs import eval_rows, training_rows
@@ -98,6 +100,8 @@ def _prepare(inputs: _Inputs, folder: Path, settings: Settings, action: str) -> 
         if action == "train" and role == "data":
             task.adapt_to(data.facts)
             training_rows(trained_on := data, task, vocabulary, settings)
+        elif action == "mine":
+            require_matches(data.facts)
         elif knows_labels:
             eval_rows(data, task, vocabulary, settings, trained_on)
     return found

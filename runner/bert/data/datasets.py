@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, islice
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -137,16 +137,10 @@ class RowDataset:
         strata = np.concatenate(parts)
         return strata if self.labelled is None else strata[self.labelled]
 
-    def texts(self, rows: Sequence[int]) -> list[Row]:
-        """The files, lines and texts of a few rows."""
-        places = [self._locate(row) for row in rows]
-        found = {}
-        for shard in self.shards:
-            wanted = {number: n for n, (its_shard, number) in enumerate(places) if its_shard is shard}
-            for number, line in enumerate(islice(shard.text_lines(), max(wanted, default=-1) + 1)):
-                if number in wanted:
-                    found[wanted[number]] = shard.parse_text_line(line)
-        return [found[n] for n in range(len(rows))]
+    def text(self, row: int) -> Row:
+        """Its file, line and texts."""
+        shard, number = self._locate(row)
+        return shard.parse_text_line(shard.texts[number])
 
 
 def make_dataset(

@@ -33,6 +33,7 @@ class EncodedRow:
     sequences: list[Tokens]  # One; or the texts of a pair or triplet to embed; or the windows of a long text.
     labels: Sequence[str] = ()
     score: float = math.nan
+    teacher: Sequence[float] = ()  # A score for each sequence but the first.
     places: Sequence[Place] = ()
     is_cut: bool = False
     # These three are not stored with prepared data.

@@ -15,6 +15,7 @@ from ..reading.names import normalise_name
 from ..reading.report import Reading, Row
 from ..settings import Settings
 from .encoding import EncodedRow
+from .vocabulary import Vocabulary
 
 MAX_LABELS = 100_000
 
@@ -31,6 +32,10 @@ class SourceFacts:
     labels: dict[str, list[int]] = field(default_factory=dict)  # For each: its count, and its first line.
     cut: int = 0  # Rows that lost their end.
     windowed: int = 0  # Rows that are read in several windows.
+    unknown: int = 0  # Rows of whose words the tokenizer knows few.
+    most_texts: int = 0  # In a row.
+    ungraded: int = 0  # Rows that do not say whether their second text is relevant to their first.
+    irrelevant: int = 0  # Rows that say that it is not.
     score_range: list[float] = field(default_factory=list)
 
     @classmethod
@@ -42,13 +47,17 @@ class SourceFacts:
     def place(self, line: int, file: str | None = None) -> str:
         return f"{file or self.name}, {self.reading.unit} {line}"
 
-    def count(self, rows: Sequence[Row], encoded_rows: Sequence[EncodedRow]) -> None:
+    def count(self, rows: Sequence[Row], encoded_rows: Sequence[EncodedRow], vocabulary: Vocabulary) -> None:
         """Add these rows. Raises for one that the model cannot take."""
         for row, encoded in zip(rows, encoded_rows, strict=True):
             if encoded.problem:
                 raise RankyardError(f"{self.place(row.line, row.file)}: this row {encoded.problem}")
             self.cut += encoded.is_cut
             self.windowed += bool(encoded.token_count) and len(encoded.sequences) > 1
+            self.unknown += vocabulary.is_mostly_unknown(encoded.sequences[0].ids)
+            self.most_texts = max(self.most_texts, len(encoded.sequences))
+            self.ungraded += row.grade is None
+            self.irrelevant += row.grade == 0
             for label in encoded.labels:
                 self.labels.setdefault(label, [0, row.line])[0] += 1
             if len(self.labels) > MAX_LABELS:
@@ -62,7 +71,7 @@ class SourceFacts:
 
 @dataclass
 class InputFacts:
-    """`name` is data or eval_data. The last four fields are filled in as the rows are put to use."""
+    """`name` is data or eval_data. The fields with defaults are filled in as the rows are put to use."""
 
     name: str
     sources: list[SourceFacts]
@@ -72,6 +81,7 @@ class InputFacts:
     matched: dict[str, str | None] = field(default_factory=dict)
     held_out: int = 0
     also_in_data: int = 0  # Rows to evaluate on whose text is trained on too.
+    metric: str | None = None  # The main figure, if the rows are evaluated on.
 
     @classmethod
     def joined(cls, parts: Sequence["InputFacts"]) -> "InputFacts":
@@ -111,6 +121,11 @@ class InputFacts:
     @property
     def rows(self) -> int:
         return sum(source.reading.rows for source in self.sources) - self.unlabelled
+
+    @property
+    def score_range(self) -> tuple[float, float] | None:
+        scores = [score for source in self.sources for score in source.score_range]
+        return (min(scores), max(scores)) if scores else None
 
     @property
     def unlabelled(self) -> int:

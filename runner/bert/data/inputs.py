@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...contract.metrics.tasks import SEARCH_METRICS
 from ...errors import RankyardError
 from ..settings import Settings
 from ..tasks.task import Task
@@ -20,6 +21,7 @@ class EvalData:
     rows: Subset
     metric: str  # The figure that says which step is best.
     fingerprint: str  # Figures can be compared only while this stays the same.
+    is_search: bool  # Each query is looked for among all documents, instead of each row being answered.
 
 
 def training_rows(
@@ -50,6 +52,16 @@ def _to_evaluate(rows: Subset, data: PreparedInput, task: Task, settings: Settin
         raise RankyardError(
             f"--best is {settings.best}, but the rows to evaluate on give only {', '.join(names)}. Choose one of those."
         )
-    decisive = ("eval_split", "max_length", "mask_probability", "whole_word_masking", "threshold", "pooling")
+    data.facts.metric = settings.best or names[0]
+    decisive = (
+        "eval_split",
+        "max_length",
+        "mask_probability",
+        "whole_word_masking",
+        "threshold",
+        "pooling",
+        "candidates",
+    )
     key = json.dumps([data.fingerprint(), *(getattr(settings, name) for name in decisive)])
-    return EvalData(rows, settings.best or names[0], hashlib.sha256(key.encode()).hexdigest())
+    fingerprint = f"sha256:{hashlib.sha256(key.encode()).hexdigest()}"
+    return EvalData(rows, data.facts.metric, fingerprint, is_search=SEARCH_METRICS[0] in names)

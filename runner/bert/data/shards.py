@@ -7,7 +7,9 @@ labels.bin     each row's labels, numbered in the order in which this source fir
 places.bin     the tokens at which words are tagged
 rows.bin       where each row's sequences, labels and places start, and its score; then one entry for the ends
 keys.bin       a hash of each row's text, by which repeats are known
-texts.jsonl    each row's line and text
+teacher.bin    a teacher's score for each sequence, if the rows have any
+texts.jsonl    each row's line and texts
+corpus.jsonl   each document of a BEIR folder
 DONE           the hashes of the others, written last
 
 Masked LM needs only the tokens. Rows to predict need only the texts, as they are tokenised as the server does it.
@@ -18,6 +20,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +34,7 @@ from .facts import SourceFacts
 from .mapping import map_array
 
 SEQUENCE = np.dtype([("start", "<i8"), ("length", "<i4"), ("first", "<i4")])
+SCORE = np.dtype("<f4")
 KEY = np.dtype("<u8")
 LABEL = np.dtype("<i4")
 PLACE = np.dtype([("sequence", "<i4"), ("position", "<i4"), ("word", "<i4")])
@@ -67,12 +71,16 @@ class Shard:
         return labels, _mapped(self.folder, "rows.bin", ROW)["labels"]
 
     def content_hashes(self) -> list[str]:
-        """Of what its rows say, however long a row may be. Packed text has only its tokens."""
+        """Of what its rows say, however long a row may be. Packed text has only tokens."""
         hashes = json.loads((self.folder / PREPARED_MARKER).read_bytes())
-        if "texts.jsonl" not in hashes:
-            return [hashes["tokens.bin"]]
+        if "rows.bin" not in hashes:
+            return [hashes.get("tokens.bin") or hashes["texts.jsonl"]]
         scores = hashlib.sha256(_mapped(self.folder, "rows.bin", ROW)["score"].tobytes()).hexdigest()
         return [hashes["texts.jsonl"], hashes.get("labels.bin", ""), scores, *self.label_names]
+
+    @cached_property
+    def _has_teacher(self) -> bool:
+        return (self.folder / "teacher.bin").exists()
 
     def row(self, number: int) -> EncodedRow:
         starts, ends = _mapped(self.folder, "rows.bin", ROW)[number : number + 2].tolist()
@@ -85,6 +93,7 @@ class Shard:
             ],
             labels=[self.label_names[label] for label in self._items("labels.bin", LABEL, labels)],
             score=starts[3],
+            teacher=self._items("teacher.bin", SCORE, sequences)[1:] if self._has_teacher else (),
             places=[Place(*place) for place in self._items("places.bin", PLACE, places)],
         )
 
@@ -105,8 +114,33 @@ class Shard:
         with (self.folder / "texts.jsonl").open() as file:
             yield from file
 
+    @cached_property
+    def texts(self) -> "Lines":
+        return Lines(self.folder / "texts.jsonl")
+
+    @cached_property
+    def corpus(self) -> "Lines | None":
+        return Lines(path) if (path := self.folder / "corpus.jsonl").exists() else None
+
     def parse_text_line(self, line: str) -> Row:
         return Row(**{"file": self.facts.name} | json.loads(line))
+
+
+class Lines:
+    """A file's lines by their numbers. Only where each starts is held."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with path.open("rb") as file:
+            self._starts = np.fromiter(accumulate(map(len, file), initial=0), np.int64)
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, number: int) -> str:
+        with self._path.open("rb", buffering=0) as file:
+            file.seek(self._starts[number])
+            return file.read(self._starts[number + 1] - self._starts[number]).decode()
 
 
 def forget_maps() -> None:

@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 
 from ...contract.data.prepared import seal
 from ...errors import RankyardError
+from ..reading.beir import texts_by_id
+from ..reading.context import ReadContext
 from ..reading.files import Source
 from ..reading.report import Reading, Row
 from ..reading.rows import read_rows
@@ -24,7 +26,7 @@ from ..settings import PREPARED_FORMAT, Settings
 from ..tasks.task import Task
 from .encoding import EncodedRow, Place
 from .facts import SourceFacts
-from .shards import LABEL, PLACE, ROW, SEQUENCE, forget_maps
+from .shards import LABEL, PLACE, ROW, SCORE, SEQUENCE, forget_maps
 from .vocabulary import Vocabulary
 
 _CHUNK_CHARACTERS = 500_000
@@ -55,9 +57,17 @@ class _ShardWriter:
     def add_texts(self, rows: list[Row], most_characters: int | None) -> None:
         for row in rows:
             fields: dict[str, Any] = {"line": row.line, "text": row.text[:most_characters]}
-            optional = {"pair": row.pair and row.pair[:most_characters], "kept": row.kept, "file": row.file}
+            optional: dict[str, Any] = {
+                "pair": row.pair and row.pair[:most_characters],
+                "kept": row.kept,
+                "file": row.file,
+            }
+            optional |= {"negatives": row.negatives or None, "grade": row.grade, "judged": row.judged}
             fields |= {name: value for name, value in optional.items() if value is not None}
             self._write("texts.jsonl", json.dumps(fields).encode() + b"\n")
+
+    def add_document(self, text: str) -> None:
+        self._write("corpus.jsonl", json.dumps(text).encode() + b"\n")
 
     def add_keys(self, texts: Iterable[str]) -> None:
         """Texts that differ only in case, spacing or the form of their letters count as one."""
@@ -84,6 +94,8 @@ class _ShardWriter:
         self._write("labels.bin", np.array(labels, LABEL).tobytes())
         self._write("places.bin", np.array(places, PLACE).tobytes())
         self._write("rows.bin", np.array(table, ROW).tobytes())
+        if scores := [score for row in rows if row.teacher for score in (0, *row.teacher)]:
+            self._write("teacher.bin", np.array(scores, SCORE).tobytes())
 
     def end_rows(self) -> None:
         self._write("rows.bin", np.array([(self._sequences, self._labels, self._places, 0)], ROW).tobytes())
@@ -122,11 +134,14 @@ def write_shard(
                 raise RankyardError(f"{source.name} has nothing that the tokenizer can read. Fill it, or leave it out.")
         else:
             for rows, encoded in _parallel_map(lambda rows: task.encode(vocabulary, rows, settings.max_length), chunks):
-                facts.count(rows, encoded)
-                writer.add_texts(rows, _SHOWN_CHARACTERS)
+                facts.count(rows, encoded, vocabulary)
+                writer.add_texts(rows, None if task.searches else _SHOWN_CHARACTERS)
                 writer.add_keys(map(task.identity, rows))
                 writer.add_rows(encoded)
             writer.end_rows()
+        if source.is_beir:
+            for _, document, _ in texts_by_id(source.files[0], ReadContext(source.files[0], settings, Reading())):
+                writer.add_document(document)
     nameless = asdict(replace(facts, name=""))  # A copy of the file under another name shares this shard.
     meta = {"format": PREPARED_FORMAT, "dtype": dtype, "tokens": writer.tokens, "facts": nameless}
     (folder / "meta.json").write_text(json.dumps(meta))
@@ -137,7 +152,7 @@ def _chunks(rows: Iterable[Row], progress: Callable[[int], object]) -> Iterator[
     chunk, size = [], 0
     for count, row in enumerate(rows, 1):
         chunk.append(row)
-        size += len(row.text) + len(row.pair or "") + len(row.negative or "")
+        size += len(row.text) + len(row.pair or "") + sum(map(len, row.negatives))
         size += 50  # Short rows cost more than their characters.
         if size >= _CHUNK_CHARACTERS:
             yield chunk

@@ -63,6 +63,7 @@ class Vocabulary:
         self.pair = Template(self.backend.encode("a", "a"))
         self.sends_types = "token_type_ids" in self.tokenizer.model_input_names
         self.size = len(self.tokenizer)
+        self._unknown_id: int = -1 if self.tokenizer.unk_token_id is None else self.tokenizer.unk_token_id
         self.pad_id: int = self.tokenizer.pad_token_id or 0
 
     @cached_property
@@ -107,6 +108,10 @@ class Vocabulary:
             else:  # BPE and SentencePiece mark a word's start instead. Ċ is BPE's line break.
                 found[token_id] = token[:1].isalnum() and not token.startswith(("Ġ", "Ċ"))
         return found & ~self.is_special
+
+    def is_mostly_unknown(self, ids: list[int]) -> bool:
+        """Whether the model sees little of a text but the token for what it lacks, as with another script."""
+        return 2 * ids.count(self._unknown_id) > len(ids) - self.single.special_count
 
     def tokenize(self, texts: list[str]) -> list[Any]:
         """Each text's whole encoding, with no special tokens and no offsets."""

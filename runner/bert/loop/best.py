@@ -63,11 +63,13 @@ class BestStep:
         if self.weights and self.step != its_step:
             write_tensors(self.weights, checkpoint / _WEIGHTS)
 
-    def resumed(self, checkpoint: Path, *, with_weights: bool) -> "BestStep | None":
+    def resumed(self, checkpoint: Path, rows: int, *, with_weights: bool) -> "BestStep | None":
         """The checkpoint's own, or None if it has none whose figures and weights serve for this one."""
         if not (checkpoint / BEST_STEP).exists():
             return None
         saved = BestStep(**json.loads((checkpoint / BEST_STEP).read_text()))
+        if ":" not in saved.eval_fingerprint and saved.figures.get("examples") == rows:
+            saved.eval_fingerprint = self.eval_fingerprint  # Release 0.2 hashed its own format of prepared data.
         if (saved.metric, saved.eval_fingerprint) != (self.metric, self.eval_fingerprint):
             return None
         if self.is_kept and not saved.is_kept:

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..data.rng import derive_seed
 from ..model.batch import Batch
 from ..model.forward import ForwardPass
-from ..tasks.embed import TEXTS_PER_ROW, Embed
+from ..tasks.embed import Embed
 from .forward_backward import ForwardBackward
 from .gradients import LOSS, GradientReducer
 
@@ -34,7 +34,7 @@ class ContrastiveForwardBackward(ForwardBackward):
 
         # Each rank has the same number of slots. Those that it does not fill stay zero, and are no candidates.
         slots = world.largest_share(self.task.settings.batch_size)
-        vectors = torch.zeros(slots * world.size, TEXTS_PER_ROW, self.task.dimensions, device=self.device)
+        vectors = torch.zeros(slots * world.size, self.task.slots, self.task.dimensions, device=self.device)
         starts = list(accumulate((len(batch.rows) for batch in batches), initial=slots * world.rank))
         for n in range(len(batches)):
             last = None  # Frees the previous pass.
@@ -42,7 +42,9 @@ class ContrastiveForwardBackward(ForwardBackward):
             vectors[starts[n] : starts[n + 1]] = last.detach()
         world.all_reduce(vectors)
 
-        loss = self.task.contrastive_loss(vectors.requires_grad_(), slice(starts[0], starts[-1]))
+        own, about = slice(starts[0], starts[-1]), torch.zeros(len(vectors), 2, self.task.slots, dtype=torch.int64)
+        about[own] = torch.from_numpy(self.task.keys_and_scores([row for batch in batches for row in batch.rows]))
+        loss = self.task.summed_loss(vectors.requires_grad_(), world.all_reduce(about.to(self.device)), own)
         self.reducer.totals[LOSS].add_(loss.detach())
         (grad_vectors,) = torch.autograd.grad(loss, vectors, self.loss_scale)
         grad_vectors = world.all_reduce(grad_vectors.contiguous())
@@ -50,5 +52,5 @@ class ContrastiveForwardBackward(ForwardBackward):
         for n in reversed(range(len(batches))):
             if n == 0 and world.group is not None:
                 self.reducer.overlap_next_backward()
-            own = last if last is not None and n == len(batches) - 1 else embed(n)
-            own.backward(grad_vectors[starts[n] : starts[n + 1]])
+            again = last if last is not None and n == len(batches) - 1 else embed(n)
+            again.backward(grad_vectors[starts[n] : starts[n + 1]])

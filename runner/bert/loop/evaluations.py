@@ -5,7 +5,7 @@ import threading
 from typing import Any
 
 from ..data.inputs import EvalData
-from ..evaluate import Evaluation, evaluate_dataset, format_figure, format_figures, single_figures
+from ..evaluate import Evaluation, Evaluator, format_figure, format_figures, single_figures
 from ..model.forward import ForwardPass
 from ..model.saving import snapshot
 from ..session import Session
@@ -16,7 +16,7 @@ from .metrics import MetricsLogger
 
 class Evaluations:
     def __init__(self, session: Session, forward: ForwardPass, data: EvalData, loader: BatchLoader) -> None:
-        self._session, self._forward, self._data = session, forward, data
+        self._forward, self._evaluator = forward, Evaluator(session, forward, data)
         self._settings, self._world, self._total_steps = session.settings, session.world, loader.total_steps
         self._interval = self._settings.eval_every
         self._latest: Evaluation | None = None
@@ -31,7 +31,7 @@ class Evaluations:
                 f"--patience watches {data.metric}. To watch another, or to keep its best step, give --best."
             )
         if session.checkpoint:
-            resumed = self.best.resumed(session.checkpoint, with_weights=self._world.rank == 0)
+            resumed = self.best.resumed(session.checkpoint, len(data.rows), with_weights=self._world.rank == 0)
             if is_choosing and not resumed:
                 self._world.log("The best step is chosen from here on, as the earlier ones were not measured this way.")
             self.best = resumed or self.best
@@ -46,8 +46,7 @@ class Evaluations:
 
     def run(self, step: int, metrics: MetricsLogger, stopping: threading.Event) -> bool:
         """Evaluate the model as it is after this step. Returns False if a signal cut that short."""
-        session, best = self._session, self.best
-        self._latest = evaluate_dataset(self._forward, self._data.rows, self._world, session.micro_batch_size, stopping)
+        best, self._latest = self.best, self._evaluator.run(stopping)
         if not self._latest:
             return False
         if step > best.last_evaluated:

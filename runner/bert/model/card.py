@@ -7,12 +7,17 @@ from typing import Any
 from ..settings import OPTIONS, Settings, flag
 
 CARD = "README.md"
-_PIPELINES = {"mlm": "fill-mask", "tag": "token-classification", "embed": "sentence-similarity"}
+_PIPELINES = {
+    "mlm": "fill-mask",
+    "tag": "token-classification",
+    "embed": "sentence-similarity",
+    "rerank": "text-ranking",
+}
 
 
 def model_card(settings: Settings, summary: Mapping[str, Any]) -> str:
     """All that comes from the user stands in blocks of JSON, where it cannot be taken for Markdown or HTML."""
-    library = "sentence-transformers" if settings.task == "embed" else "transformers"
+    library = "sentence-transformers" if settings.task in ("embed", "rerank") else "transformers"
     header = {"library_name": library, "pipeline_tag": _PIPELINES.get(settings.task, "text-classification")}
     if "/" in (settings.model_name or "") and not settings.from_scratch:
         header["base_model"] = str(settings.model_name)

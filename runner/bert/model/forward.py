@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.examples import IGNORE_INDEX
+from ..hardware import dtype_name
 from ..tasks.task import Task
 from .batch import Batch
 from .encoder import Encoder
@@ -21,7 +22,7 @@ class OptimizedForward:
         self.task = task
         self.encoder = encoder
         self.operations = operations
-        self.kernels = operations.name
+        self.kernels, self.precision = operations.name, dtype_name(operations.dtype)
 
     def manual_seed(self, seed: int) -> None:
         """Seed the dropout that does not draw from torch's generators."""
@@ -63,7 +64,7 @@ class ModelForward:
     def __init__(self, model: Any, task: Task, dtype: torch.dtype, from_zoo: bool) -> None:
         self.model = model
         self.task = task
-        self.dtype = dtype
+        self.dtype, self.precision = dtype, dtype_name(dtype)
         self.from_zoo = from_zoo
         self._parameters = inspect.signature(model.forward).parameters
         self._takes_kwargs = any(parameter.kind is parameter.VAR_KEYWORD for parameter in self._parameters.values())

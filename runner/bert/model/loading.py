@@ -99,6 +99,8 @@ def _load(folder: Path, task: Task, settings: Settings, from_scratch: Vocabulary
         model, changes = _to_train(folder, task, from_scratch)
     else:
         model, changes = _pretrained(folder, task, open_config(folder))
+    if not task.head:
+        task.configure(model.config)
     task.set_labels(label_names(model.config.to_dict()))
     require_length(model.config.to_dict(), settings.max_length)
     return Loaded(model, task, changes)

@@ -8,8 +8,8 @@ from ..words import tagged_words
 from .cells import SHEET_ERRORS, UnsavedFormula, cell_list, cell_spans, cell_text, json_value
 from .columns import ColumnPicker
 from .context import BadRow, is_text, shown
-from .labels import LabelParser, is_switched_on
-from .numbers import ScoreParser
+from .labels import LabelParser, is_switched_on, switch_value
+from .numbers import ScoreParser, parse_scores
 from .report import Row
 from .table import Record
 
@@ -39,13 +39,14 @@ class RowBuilder:
         self.joins_words = context.reading.format == "conll" or (
             task == "predict" and context.settings.model_task == "tag"
         )
-        builders: dict[str, Callable[[int, list[Any]], Row | None]] = {
+        builders: dict[str, Callable[[int, list[Any]], Row | list[Row] | None]] = {
             "mlm": self._unlabelled,
             "classify": self._classified,
             "multilabel": self._multilabelled,
             "regress": self._scored,
             "tag": self._tagged,
             "embed": self._to_embed,
+            "rerank": self._to_rerank,
             "predict": self._to_predict,
         }
         self.build = self._build_for_task = builders[task]
@@ -68,7 +69,7 @@ class RowBuilder:
         )
         return [*values[:last], (separator or " ").join(values[last:])]
 
-    def _from_sheet(self, line: int, values: list[Any]) -> Row | None:
+    def _from_sheet(self, line: int, values: list[Any]) -> Row | list[Row] | None:
         """What a formula left in place of its result is no label. Public data sets have a few among their texts."""
         for role, n in self.roles.items():
             if isinstance(values[n], UnsavedFormula):
@@ -82,7 +83,7 @@ class RowBuilder:
                 if self.context.settings.task in ("predict", "mlm"):  # Those can do without a row's text.
                     self.context.notice(f"Where {problem}, it is read as empty.")
                     values[n] = ""
-                elif role in ("text", "pair", "negative"):
+                elif role.startswith(("text", "pair", "negative")):
                     self.context.notice(f"Where {problem}, that is taken for the text.")
                 else:
                     raise BadRow("a spreadsheet error", f"{problem}. Mend that cell, or remove the row.")
@@ -96,11 +97,8 @@ class RowBuilder:
             raise self.context.undecodable()
         if isinstance(cell, list) and self.joins_words:
             return " ".join(self._words(cell))
-        if isinstance(cell, list) and (len(cell) < 2 or self.context.settings.task == "embed"):
-            if len(cell) > 1:
-                self.context.notice(f"Of each list in column {self.titles[role]}, only the first text is used.")
-            if (text := cell_text(cell[0] if cell else None)) is not None:
-                return text
+        if isinstance(cell, list) and len(cell) < 2 and (text := cell_text(cell[0] if cell else None)) is not None:
+            return text
         raise BadRow("not text", f"{self.titles[role]} holds {shown(cell)}, which is not text. Mend this row.")
 
     def _filled(self, values: list[Any], role: str) -> str:
@@ -180,19 +178,53 @@ class RowBuilder:
             raise BadRow("a bad span", f"{error}. Mend this row.") from None
         return Row(line, " ".join(words), labels=tuple(tags), words=tuple(words))
 
-    def _to_embed(self, line: int, values: list[Any]) -> Row:
+    def _texts(self, values: list[Any], role: str) -> list[str]:
+        """One text, or a list of them."""
+        cell = values[self.roles[role]]
+        items = cell_list(cell) if not isinstance(cell, str) or cell.startswith(("['", '["', "[]")) else None
+        texts = [self._text(values, role)] if items is None else [word.strip() for word in self._words(items)]
+        return list(filter(None, texts))
+
+    def _to_embed(self, line: int, values: list[Any]) -> Row | list[Row]:
+        """A row for each right answer."""
         if "score" in self.roles:
             return self._scored(line, values)
         if "label" in self.roles:
             return self._classified(line, values)
-        text, pair = self._filled(values, "text"), self._pair(values)
-        return Row(line, text, pair, negative=self._filled(values, "negative") if "negative" in self.roles else None)
+        query, positives = self._filled(values, "text"), self._texts(values, "pair") or [self._filled(values, "pair")]
+        negatives = [text for role in self.roles if role.startswith("negative") for text in self._texts(values, role)]
+        cells = [values[n] for role, n in self.roles.items() if role.startswith("teacher")]
+        scores = parse_scores(cells, len(positives) + len(negatives)) if cells else []
+        theirs = scores[len(positives) :]
+        return [
+            Row(line, query, positive, negatives=tuple(negatives), teacher=(*scores[n : n + 1], *theirs), grade=1)
+            for n, positive in enumerate(positives)
+        ]
+
+    def _to_rerank(self, line: int, values: list[Any]) -> Row | list[Row]:
+        """A row for each document."""
+        if "score" in self.roles:
+            cell = self._filled(values, "score")
+            score = self.scores.parse(cell) if (is_on := switch_value(cell)) is None else float(is_on)
+            grade = int(score) if score in (0, 1) else None
+            return Row(line, self._filled(values, "text"), self._pair(values), score=score, grade=grade)
+        rows = self._to_embed(line, values)
+        assert isinstance(rows, list)
+        first = rows[0]
+        documents = [(row.pair, 1, row.teacher[:1]) for row in rows]
+        documents += [(text, 0, first.teacher[n : n + 1]) for n, text in enumerate(first.negatives, 1)]
+        return [Row(line, first.text, text, score=(*own, grade)[0], grade=grade) for text, grade, own in documents]
 
     def _to_predict(self, line: int, values: list[Any]) -> Row:
         text = self._text(values, "text")
         if self.joins_words and text.startswith(("['", '["')) and (items := cell_list(text)):
             text = " ".join(self._words(items))
         pair = self._text(values, "pair") if "pair" in self.roles else None
-        if self.context.settings.keep_columns is None:
-            return Row(line, text, pair)
-        return Row(line, text, pair, kept={name: json_value(values[n]) for name, n in self.kept.items()})
+        if pair is not None and self.context.settings.model_task == "embed":
+            text, pair = f"{text} {pair}".strip(), None
+        kept = {name: json_value(values[n]) for name, n in self.kept.items()}
+        for name, value in kept.items():
+            kind = "long" if type(value) is int and abs(value) >= 2**63 else type(value).__name__
+            if kind not in (kinds := self.context.reading.kept_types.setdefault(name, [])):
+                kinds.append(kind)
+        return Row(line, text, pair, kept=kept or None)

@@ -107,7 +107,7 @@ class DataFile:
 
 @dataclass(frozen=True)
 class Source:
-    """What is prepared and cached as one: a file, or the text files in one label's folder."""
+    """What is prepared and cached as one: a file, the text files in one label's folder, or a BEIR folder."""
 
     name: str
     files: list[DataFile]
@@ -115,6 +115,11 @@ class Source:
     @property
     def is_folder(self) -> bool:
         return self.files[0].name != self.name
+
+    @property
+    def is_beir(self) -> bool:
+        """Its files are then the corpus, the queries and the judgements."""
+        return self.is_folder and self.files[-1].name == self.name
 
     @property
     def kind(self) -> str:

@@ -12,7 +12,8 @@ SCORES = ["score", "rating", "stars", "similarity", "similarity_score", "related
 WORDS = ["tokens", "words", "token", "word"]
 TAGS = ["ner_tags", "tags", "labels", "ner", "ner_labels", "ner_tag", "tag", "label"]
 SPANS = ["spans", "entities", "label", "labels"]
-NEGATIVES = ["negative", "neg", "hard_negative", "hard_neg", "negatives", "negative_1"]
+NEGATIVES = ["negative", "neg", "hard_negative", "hard_neg", "negatives", "hard_negatives", "negative_1"]
+NUMBERED_NEGATIVE = re.compile(r"(hard_)?neg(ative)?_?\d+")
 PAIRS = [
     *((f"{stem}1", f"{stem}2") for stem in ("sentence", "sentence_", "text", "text_", "question")),
     *((f"{stem}_a", f"{stem}_b") for stem in ("sentence", "text")),
@@ -49,6 +50,7 @@ def asked_names(settings: Settings) -> list[str]:
     """The columns that flags name, or that the model remembers."""
     asked = [settings.text_column, settings.pair_column, settings.label_column, settings.negative_column]
     asked += [*(settings.keep_columns or []), *(settings.model_layout or {}).get("columns", {}).values()]
+    asked += (settings.negative_column or "").split(",")
     if settings.task == "multilabel":
         asked += (settings.label_column or "").split(",")
     return [name for name in asked if name and not name.isdecimal()]
@@ -57,5 +59,5 @@ def asked_names(settings: Settings) -> list[str]:
 def header_names(settings: Settings) -> set[str]:
     """The column names whose presence marks a row as the header."""
     usual = [*TEXTS, *LABELS, *LABEL_LISTS, *SCORES, *(name for pair in PAIRS for name in pair)]
-    usual += {"tag": [*WORDS, *TAGS], "embed": NEGATIVES}.get(settings.task, [])
+    usual += {"tag": [*WORDS, *TAGS], "embed": NEGATIVES, "rerank": NEGATIVES}.get(settings.task, [])
     return {*usual, "tokens", "ner_tags", "anchor", "query", "prompt", *map(normalise_name, asked_names(settings))}

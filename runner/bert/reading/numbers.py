@@ -2,7 +2,9 @@
 
 import math
 import re
+from typing import Any
 
+from .cells import cell_list, cell_text
 from .context import BadRow, ReadContext, shown
 
 _POINT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -25,6 +27,16 @@ def _readings(text: str) -> dict[str, float]:
 
 def is_number(text: str) -> bool:
     return len(text) < 100 and bool(_readings(text))
+
+
+def parse_scores(cells: list[Any], count: int) -> list[float]:
+    """A teacher's, from one or more lists."""
+    texts = [cell_text(item) or "" for cell in cells for item in cell_list(cell) or []]
+    scores = [float(text) for text in texts if _POINT.fullmatch(text)]
+    if not len(texts) == len(scores) == count or not all(map(math.isfinite, scores)):
+        problem = f"this row has {count} documents, but not as many scores. List one for each, the right ones first."
+        raise BadRow("too many or too few scores", problem)
+    return scores
 
 
 class ScoreParser:

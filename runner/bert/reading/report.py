@@ -10,7 +10,11 @@ class Row(NamedTuple):
     pair: str | None = None
     labels: tuple[str, ...] = ()  # One class, any number of them, or a tag for each word.
     score: float | None = None
-    negative: str | None = None  # A triplet's third text.
+    negatives: tuple[str, ...] = ()  # Wrong answers to `text`, whose right one is `pair`.
+    teacher: tuple[float, ...] = ()  # A teacher's scores for `pair`, and then for each of those.
+    grade: int | None = None  # How relevant `pair` is to `text`, where 0 is not at all.
+    judged: tuple[str, int] | None = None  # In a BEIR folder: the query's id, and the document's place in the corpus.
+    side: str | None = None  # To embed: whether `text` is a "query" or a "document".
     words: tuple[str, ...] = ()  # To tag. `text` is then these, joined by single spaces.
     kept: dict[str, Any] | None = None  # The values of --keep-columns, by name.
     file: str | None = None  # Its file's name, where several files are read as one source.
@@ -38,6 +42,7 @@ class Reading:
     columns: dict[str, str] = field(default_factory=dict)  # The column's name for each role, such as "text".
     unused_columns: list[str] = field(default_factory=list)
     kept_columns: list[str] = field(default_factory=list)
+    kept_types: dict[str, list[str]] = field(default_factory=dict)  # The names of each one's types in Python.
     rows: int = 0
     skipped: dict[str, list[int]] = field(default_factory=dict)  # For each reason: how many rows, and the first line.
     label_names: list[str] = field(default_factory=list)  # In the order of their numbers, if the file or a flag says.
@@ -45,4 +50,5 @@ class Reading:
     layout: dict[str, Any] = field(default_factory=dict)  # What a model remembers, as `Settings.model_layout`.
     unit: str = "line"  # What `Row.line` counts: "line" or "row".
     separator: str | None = None
+    own_documents: dict[str, int] = field(default_factory=dict)  # Where a BEIR corpus holds a query itself.
     checksum: int = 0  # Of the rows, in any order.

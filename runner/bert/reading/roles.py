@@ -1,15 +1,12 @@
 """Gives each of a task's roles a column: by a flag, as the model remembers, by its name, or by what it holds."""
 
-from ...errors import RankyardError
 from .cells import cell_list
-from .columns import Column, ColumnPicker, describe_columns, takes_pairs
-from .context import ReadContext
+from .columns import Column, ColumnPicker, takes_pairs
 from .labels import switch_value
 from .names import (
     LABEL_LISTS,
     LABELS,
     LIKELY_PAIRS,
-    NEGATIVES,
     PAIRS,
     POSITIVE_PAIRS,
     SCORES,
@@ -18,70 +15,58 @@ from .names import (
     TEXTS,
     WORDS,
 )
-from .table import Record, Table
 
 
-def choose_columns(context: ReadContext, table: Table, sample: list[Record]) -> ColumnPicker:
-    picker = ColumnPicker(context, table, describe_columns(table, sample))
-    if context.settings.task == "tag":
-        _choose_words_and_tags(picker)
-    elif context.settings.task == "embed":
-        _choose_for_embedding(picker)
-    else:
-        _choose_texts_and_label(picker)
-    return picker
-
-
-def _take_flagged_texts(picker: ColumnPicker) -> None:
+def take_flagged_texts(picker: ColumnPicker) -> None:
     picker.take_named("text", picker.context.settings.text_column, "--text-column")
     picker.take_named("pair", picker.context.settings.pair_column, "--pair-column")
 
 
-def _flat(columns: list[Column]) -> list[Column]:
+def flat(columns: list[Column]) -> list[Column]:
     return [column for column in columns if not column.is_list]
 
 
-def _choose_texts_and_label(picker: ColumnPicker) -> None:
+def choose_texts_and_label(picker: ColumnPicker) -> None:
     context = picker.context
     task, layout = context.settings.task, context.layout
     target = {"classify": "label", "multilabel": "label", "regress": "score"}.get(task)
-    _take_flagged_texts(picker)
+    take_flagged_texts(picker)
     if task == "multilabel":
         _take_named_indicators(picker)
     if target and not picker.indicators:
         picker.take_named(target, context.settings.label_column, "--label-column")
     if task not in ("predict", layout.get("task")) and "pair" not in layout.get("columns", {}):
-        _take_usual_pair(picker)  # A model that was trained for another task says nothing of pairs.
+        take_usual_pair(picker)  # A model that was trained for another task says nothing of pairs.
     picker.take_remembered(["text", "pair", target] if target and not picker.indicators else ["text", "pair"])
-    _take_usual_pair(picker)
-    picker.take_known("text", TEXTS, _flat(picker.free))
+    take_usual_pair(picker)
+    picker.take_known("text", TEXTS, flat(picker.free))
     if task == "predict" and context.settings.model_task == "tag":
         picker.take_known("text", WORDS)
     if task == "classify":
         picker.take_known("label", LABELS, [column for column in picker.free if column.most_items <= 1])
         picker.take_known("label", LABELS)
 
-    candidates = picker.text_candidates(_flat(picker.filled))
+    candidates = picker.text_candidates(flat(picker.filled))
     if "text" not in picker.roles and len(candidates) == 2 and "pair" in layout.get("columns", {}):
         picker.take_only("text", candidates[:1])
         picker.take_only("pair", candidates[1:])
     picker.take_only("text", candidates)
     if task == "classify":
-        picker.take_only("label", picker.label_candidates(_flat(picker.filled) or picker.filled))
+        picker.take_only("label", picker.label_candidates(flat(picker.filled) or picker.filled))
     elif task == "multilabel":
         _take_labels(picker)
     elif task == "regress":
-        picker.take_only("score", _score_candidates(picker))
+        picker.take_only("score", score_candidates(picker))
     if not takes_pairs(context):
         picker.roles.pop("pair", None)
 
 
-def _take_usual_pair(picker: ColumnPicker) -> None:
+def take_usual_pair(picker: ColumnPicker) -> None:
     task = picker.context.settings.task
     picker.take_pair(PAIRS)
     if picker.named("text"):
         return
-    prose = [column.key for column in picker.free if column.is_prose or task in ("regress", "embed")]
+    prose = [column.key for column in picker.free if column.is_prose or task in ("regress", "embed", "rerank")]
     lacks_label = task in ("classify", "multilabel") and len(picker.free) + len(picker.roles) < 3
     if not lacks_label:
         picker.take_pair([(first, second) for first, second in LIKELY_PAIRS + POSITIVE_PAIRS if second in prose])
@@ -102,7 +87,7 @@ def _take_labels(picker: ColumnPicker) -> None:
     if "label" in picker.roles or picker.indicators:
         return
     picker.take_known("label", ["chosen"])  # As `predict` writes them.
-    switches = [column for column in _flat(picker.filled) if _is_switch(column)]
+    switches = [column for column in flat(picker.filled) if _is_switch(column)]
     digits = [column for column in switches if column.is_numeric]
     picker.take_known("label", LABEL_LISTS, [column for column in picker.free if column not in switches])
     if "label" not in picker.roles and len(switches) > 1:
@@ -119,7 +104,7 @@ def _is_switch(column: Column) -> bool:
     return count > 0.75 * len(column.values) and not column.is_id
 
 
-def _score_candidates(picker: ColumnPicker) -> list[Column]:
+def score_candidates(picker: ColumnPicker) -> list[Column]:
     numeric = [column for column in picker.filled if column.is_numeric]
     for names in (SCORES[:1], SCORES, ["label", "labels", "target"]):
         if found := [column for column in numeric if column.key in names]:
@@ -128,7 +113,7 @@ def _score_candidates(picker: ColumnPicker) -> list[Column]:
     return picker.named(*SCORES) or [column for column in numeric if not column.is_id]
 
 
-def _choose_words_and_tags(picker: ColumnPicker) -> None:
+def choose_words_and_tags(picker: ColumnPicker) -> None:
     settings = picker.context.settings
     picker.take_named("text", settings.text_column, "--text-column")
     picker.take_named("label", settings.label_column, "--label-column")
@@ -138,7 +123,7 @@ def _choose_words_and_tags(picker: ColumnPicker) -> None:
         picker.take_known("label", SPANS, spans)
     if "label" in picker.roles and picker.columns[picker.roles["label"]].has_spans:
         picker.take_known("text", TEXTS)
-        picker.take_only("text", picker.text_candidates(_flat(picker.filled)))
+        picker.take_only("text", picker.text_candidates(flat(picker.filled)))
     lists = [column for column in picker.filled if column.is_list or cell_list(column.values[0]) is not None]
     picker.take_known("text", WORDS)
     picker.take_known("label", TAGS, lists)
@@ -149,72 +134,3 @@ def _choose_words_and_tags(picker: ColumnPicker) -> None:
         candidates = candidates[:1]
     picker.take_only("text", candidates)
     picker.take_only("label", [column for column in picker.filled if column in lists or not lists])
-
-
-def _choose_for_embedding(picker: ColumnPicker) -> None:
-    settings, roles = picker.context.settings, picker.roles
-    _take_flagged_texts(picker)
-    picker.take_named("negative", settings.negative_column, "--negative-column")
-    picker.take_named("label", settings.label_column, "--label-column")
-    remembered = picker.context.layout.get("columns", {})
-    if picker.remembered(remembered.get("pair")):
-        picker.take_remembered(["text", "pair", "negative"])
-    elif "pair" not in roles and "label" in remembered and not picker.named(*(second for _, second in PAIRS)):
-        picker.take_remembered(["text", "label"])
-    picker.take_pair(POSITIVE_PAIRS)
-    _take_usual_pair(picker)
-    has_label = "label" in roles or any(not column.is_numeric for column in picker.named(*LABELS))
-    if "pair" in roles or has_label:
-        picker.take_known("text", TEXTS)
-    prose = [column for column in picker.filled if column.is_prose and column.key not in LABELS]
-    if "text" not in roles and "pair" not in roles and len(prose) in (2, 3):
-        picker.take_only("text", [prose.pop(0)])
-        has_label = False
-    if "text" in roles and "pair" not in roles and not has_label and len(prose) in (1, 2):
-        for role, column in zip(("pair", "negative"), prose, strict=False):
-            picker.take_only(role, [column])
-    picker.take_known("text", TEXTS)
-    picker.take_only("text", picker.text_candidates(picker.filled))
-    if "pair" in roles or "negative" in roles:
-        picker.take_only("pair", [column for column in picker.filled if column.is_prose])
-        picker.take_known("negative", NEGATIVES)
-        _take_pair_score(picker)
-        return
-    picker.take_known("label", LABELS)
-    if "label" not in roles and not picker.filled:
-        raise RankyardError(
-            f"{picker.context.file.name} has only one column of text. "
-            "--task embed needs a second text that goes with each, or to evaluate, a label for each."
-        )
-    picker.take_only("label", picker.label_candidates(picker.filled))
-
-
-def _take_pair_score(picker: ColumnPicker) -> None:
-    """Pairs with classes, as in NLI, are no matching pairs: a third of them contradict each other."""
-    context, roles = picker.context, picker.roles
-    flagged = picker.columns[roles.pop("label")] if "label" in roles else None
-    if "negative" in roles:
-        return
-    is_pair_flagged = bool(context.settings.text_column and context.settings.pair_column)
-    if flagged:
-        scores, classes = ([flagged], []) if flagged.is_numeric else ([], [flagged])
-    else:
-        scores = [column for column in _score_candidates(picker) if column.position not in picker.table.class_names]
-        if is_pair_flagged and context.reading.header is not False:  # The way out if the numbers are, say, years.
-            scores = [column for column in scores if column.key in SCORES + LABELS]
-        classes = [column for column in picker.named(*LABELS) if column.values]
-        if context.reading.header is False:
-            classes = [column for column in picker.filled if column.repeats and not column.is_prose]
-    if scores:
-        if not flagged:
-            picker.take_remembered(["score"])
-        picker.take_only("score", scores)
-        return
-    were_unused = context.layout.get("unused_columns", []) if context.layout.get("task") == "embed" else []
-    classes = [column for column in classes if picker.table.title(column.position) not in were_unused]
-    if classes and not is_pair_flagged:
-        raise RankyardError(
-            f"{context.file.name} has pairs with classes in column {picker.titles(classes)}, but --task embed takes "
-            "every pair for a match. Keep only the matching rows and give --text-column and --pair-column, "
-            "or use --task classify. For triplets, give those two flags and --negative-column."
-        )

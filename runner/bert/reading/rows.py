@@ -7,6 +7,7 @@ from itertools import chain
 
 from ...errors import RankyardError
 from ..settings import Settings, flag
+from .beir import read_beir
 from .builder import SHEET_FORMATS, RowBuilder
 from .cells import cell_text
 from .columns import Column, ColumnPicker, describe_columns, takes_pairs
@@ -16,7 +17,8 @@ from .folders import holds_documents, read_folder
 from .formats import check_contents, open_table
 from .names import asked_names
 from .report import Reading, Row
-from .roles import choose_columns
+from .roles import choose_texts_and_label, choose_words_and_tags
+from .search_roles import choose_for_search, choose_text_to_embed
 from .table import Record, Table, record_size
 from .text import PIECE_CHARACTERS, corpus_rows, pieces
 
@@ -46,6 +48,9 @@ def _source_rows(source: Source, settings: Settings, reading: Reading) -> Iterat
     context = ReadContext(source.files[0], settings, reading)
     if not source.is_folder:
         yield from _file_rows(context)
+    elif source.is_beir:
+        yield from read_beir(source, context)
+        _require_rows(source.name, reading, 0)
     elif holds_documents(source, context):
         for row in _table_rows(context, read_folder(source, context), sample_rows=1):
             yield row._replace(file=context.file.name)
@@ -110,23 +115,33 @@ def _table_rows(context: ReadContext, table: Table, sample_rows: int = _SAMPLE_R
         if row is None:
             context.count_skipped(line, "no text" if builder.is_accepted(values) else "it was not accepted")
             continue
-        reading.rows += 1
-        if is_corpus and len(row.text) + len(row.pair or "") > PIECE_CHARACTERS:
+        reading.rows += len(row) if isinstance(row, list) else 1
+        if isinstance(row, list):
+            yield from row
+        elif is_corpus and len(row.text) + len(row.pair or "") > PIECE_CHARACTERS:
             yield from (Row(line, piece) for piece in chain(pieces(row.text), pieces(row.pair or "")))
         else:
             yield row
-    if row and reading.format in SHEET_FORMATS and _TOTAL.fullmatch(row.text):
+    if isinstance(row, Row) and reading.format in SHEET_FORMATS and _TOTAL.fullmatch(row.text):
         context.notice(f"The last row ({shown(row.text)}) is taken for data. If it sums up the others, remove it.")
 
 
 def _pick_columns(context: ReadContext, table: Table, sample: list[Record]) -> ColumnPicker:
     settings = context.settings
-    if table.roles is None:
-        picker = choose_columns(context, table, sample)
-        if settings.task == "tag":
-            _refuse_single_words(context, [values[picker.roles["label"]] for _, values in sample])
-        return picker
     picker = ColumnPicker(context, table, describe_columns(table, sample))
+    if table.roles is None:
+        if settings.task == "tag":
+            choose_words_and_tags(picker)
+            _refuse_single_words(context, [values[picker.roles["label"]] for _, values in sample])
+        elif settings.task in ("embed", "rerank"):
+            choose_for_search(picker)
+        elif settings.rows_task == "embed":
+            choose_text_to_embed(picker)
+        else:
+            choose_texts_and_label(picker)
+        return picker
+    if settings.task == "rerank":
+        raise RankyardError(f"{context.file.name} holds single texts, but --task rerank needs pairs. Give a table.")
     picker.roles.update(table.roles)
     if settings.task in ("predict", "mlm"):
         picker.roles.pop("label", None)
@@ -149,8 +164,10 @@ def _refuse_single_words(context: ReadContext, cells: list[object]) -> None:
 
 def _kept_columns(picker: ColumnPicker) -> dict[str, int]:
     settings, table = picker.context.settings, picker.table
-    if settings.task != "predict" or not settings.keep_columns:
+    if settings.task != "predict":
         return {}
+    if not settings.keep_columns:  # A corpus's vectors are of no use without their ids.
+        return {"_id": table.names.index("_id")} if settings.model_task == "embed" and "_id" in table.names else {}
     if settings.keep_columns == ["all"]:
         margin = next((n for n, column in picker.columns.items() if column.name or column.values), 0)
         positions = [n for n in range(margin, len(table.names)) if n not in picker.roles.values()]
@@ -166,7 +183,7 @@ def _report_columns(picker: ColumnPicker, kept: dict[str, int]) -> None:
     used = {*roles.values(), *picker.indicators, *kept.values()}
     unused = [n for n in range(len(table.names)) if n not in used]
     table.unread.update(table.nested.intersection(unused))
-    reading.columns = {role: table.title(roles[role]) for role in _ROLES if role in roles}
+    reading.columns = {role: table.title(roles[role]) for role in (*_ROLES, *roles) if role in roles}
     reading.unused_columns = [table.title(n) for n in unused]
     reading.kept_columns = list(kept)
     reading.layout = {

@@ -8,5 +8,6 @@ HEADS = {
     "regress": "SequenceClassification",
     "tag": "TokenClassification",
     "embed": "",
+    "rerank": "SequenceClassification",
 }
 TASKS = tuple(HEADS)

@@ -1,7 +1,7 @@
-"""Regression: a number for each text, or pair of texts. A reranker is such a model."""
+"""Regression: a number for each text, or pair of texts."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,13 +13,14 @@ from ..data.encoding import EncodedRow
 from ..data.facts import InputFacts
 from ..data.vocabulary import Vocabulary
 from ..model.batch import Batch
-from ..model_files import Reader
+from ..model_files import NOTES_KEY, Reader
+from ..reading.report import Row
 from ..sentence_files import cross_encoder_activation
 from ..settings import Settings
 from .figures import correlations
 from .task import Answer, Figures, Outcome, Question, Task
 
-_IDENTITY = "torch.nn.modules.linear.Identity"
+_MODULES = {"Identity": "linear", "Sigmoid": "activation", "Tanh": "activation"}
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "Identity": lambda logits: logits,
     "Sigmoid": torch.sigmoid,
@@ -30,12 +31,12 @@ _LARGE_SCORE = 100
 
 class Regress(Task):
     name = "regress"
-    problem_type = "regression"
+    problem_type: ClassVar[str | None] = "regression"
 
     def __init__(self, read: Reader, settings: Settings) -> None:
         super().__init__(read, settings)
         # transformers puts a lone output through a sigmoid, unless the model says that it was trained by regression.
-        is_raw = self.config.get("problem_type") == self.problem_type or self.own_task != self.name
+        is_raw = self.config.get("problem_type") == self.problem_type or self.own_task not in ("regress", "rerank")
         self._pipeline_activation = "Identity" if is_raw else "Sigmoid"
         # A reranker's own library goes by the activation that the model names.
         self._activation = cross_encoder_activation(read) or self._pipeline_activation
@@ -44,8 +45,30 @@ class Regress(Task):
                 f"The model puts its score through {self._activation}, which rankyard does not have. Choose another."
             )
 
+    @property
+    def needs_pairs(self) -> bool:
+        layout = self.config.get(NOTES_KEY, {}).get("layout") or {}
+        return self.settings.task == "predict" and "pair" in layout.get("columns", {})
+
+    def encode(self, vocabulary: Vocabulary, rows: Sequence[Row], max_length: int) -> list[EncodedRow]:
+        encoded = super().encode(vocabulary, rows, max_length)
+        for row, result in zip(rows, encoded, strict=True):
+            if row.pair is None and self.needs_pairs:
+                result.problem = (
+                    'is one text, but this model scores pairs. Give {"text": "a query", "text_pair": "a document"}, '
+                    "or in a table --pair-column."
+                )
+        return encoded
+
     def adapt_to(self, facts: InputFacts) -> None:
-        scores = [score for source in facts.sources for score in source.score_range]
+        scores = facts.score_range or (0, 0)
+        if self.own_task == "rerank":
+            advice = (
+                "The model is a reranker, which regression makes worse. To train it on relevance, use --task rerank."
+            )
+            if 0 <= scores[0] < scores[1] <= 1:
+                raise RankyardError(advice)
+            facts.notices.append(f"warning: {advice}")
         if min(scores) == max(scores):
             raise RankyardError(
                 f"Every training row has the score {scores[0]:g}, so there is nothing to learn. "
@@ -57,6 +80,9 @@ class Regress(Task):
                 "Scale them to about 0 to 10."
             )
         self.set_labels(["score"])
+        self.note_training_data(facts)
+
+    def note_training_data(self, facts: InputFacts) -> None:
         self._activation = self._pipeline_activation = "Identity"
 
     def match_labels(self, facts: InputFacts) -> dict[str, str | None]:
@@ -70,11 +96,14 @@ class Regress(Task):
         return np.array([row.score for row in rows], np.float32), len(rows)
 
     def kept_rows(self) -> dict[int, int]:
-        return {0: 0} if self.own_task == self.name and len(self.known_labels) == 1 else {}
+        return {0: 0} if self.own_task in ("regress", "rerank") and len(self.known_labels) == 1 else {}
 
     def configure(self, config: Any) -> None:
         super().configure(config)
-        config.sentence_transformers = {"activation_fn": _IDENTITY}  # Or CrossEncoder would apply a sigmoid.
+        # Or CrossEncoder would always apply a sigmoid.
+        config.sentence_transformers = {
+            "activation_fn": f"torch.nn.modules.{_MODULES[self._activation]}.{self._activation}"
+        }
         vars(config).pop("sbert_ce_default_activation_function", None)
 
     def _predicted(self, logits: Tensor) -> Tensor:
@@ -98,9 +127,9 @@ class Regress(Task):
 
     def scores(self, logits: Tensor, batch: Batch, top_k: int) -> list[Any]:
         as_in_pipeline = _ACTIVATIONS[self._pipeline_activation](logits)
-        return list(zip(self._predicted(logits).tolist(), as_in_pipeline.tolist(), strict=True))
+        return list(zip(logits[:, 0].tolist(), self._predicted(logits).tolist(), as_in_pipeline.tolist(), strict=True))
 
     def answer(self, question: Question, row: EncodedRow, scores: Sequence[Any], vocabulary: Vocabulary) -> Answer:
-        score, as_in_pipeline = scores[0]
+        logit, score, as_in_pipeline = scores[0]
         labels = self.ranked(as_in_pipeline, question.top_k)
-        return {"score": score, "labels": labels} if len(self.labels) == 1 else {"labels": labels}
+        return {"score": score, "logit": logit, "labels": labels} if len(self.labels) == 1 else {"labels": labels}

@@ -42,6 +42,7 @@ class Question(NamedTuple):
     pair: str | None = None
     top_k: int = 1
     threshold: float | None = None
+    side: str | None = None  # To embed: "query" or "document".
 
 
 class Task(ABC):
@@ -50,6 +51,7 @@ class Task(ABC):
     name: ClassVar[str]
     problem_type: ClassVar[str | None] = None  # transformers' name for a sequence classifier's loss.
     packs_text: ClassVar[bool] = False  # Its data is one stream of tokens, and not rows.
+    searches: ClassVar[bool] = False  # Its rows hold queries and documents.
     # The keys of an answer in predict's file, and the one that --top-k adds.
     columns: ClassVar[tuple[str, ...]] = ("label", "score")
     ranking_column: ClassVar[str | None] = "labels"
@@ -86,7 +88,7 @@ class Task(ABC):
 
     def identity(self, row: Row) -> str:
         """What makes two rows repeats of one another, which must not be both trained and evaluated on."""
-        return f"{row.text}\0{row.pair or ''}"
+        return row.text if self.searches else f"{row.text}\0{row.pair or ''}"
 
     def note_training_data(self, facts: InputFacts) -> None:
         """Before any training, new or resumed, once the labels have been matched."""
@@ -158,7 +160,7 @@ class Task(ABC):
 
     def metric_names(self, facts: InputFacts) -> Sequence[str]:
         """The figures that can choose the best step with this data to evaluate on. The first is the main one."""
-        return metrics_for(self.name, self.label_counts.values())
+        return metrics_for(self.name, (self.label_counts or facts.label_counts).values())
 
     def mistake(self, outcome: Outcome, text: str) -> tuple[Any, Any]:
         """What was right and what was predicted, in the user's terms. `text` may have been shortened."""

@@ -20,6 +20,8 @@ def rerun(
     eval_data: own.EvalData = None,
     model: own.OtherModel = None,
     settings: own.AllFlags,
+    retriever: own.Retriever = None,
+    teacher: own.Teacher = None,
     model_zoo: own.ModelZoo = None,
     changes: ProgramFlags,
     sweeping: SweepFlags,
@@ -40,6 +42,7 @@ def rerun(
     run = open_run(earlier, where.target(how.backend, how.pass_credentials))
     target = target_like(run, where, how)
     options = {"task": task, "data": data, "eval_data": eval_data, "model": model, "model_zoo": model_zoo, **settings}
+    options |= {"retriever": retriever, "teacher": teacher}
     changes["command"] = command or None
     variables = changes["environment"] or {}
 

@@ -1,6 +1,6 @@
 """rankyard serve: the stack's server, on this machine."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +18,13 @@ def serve(
     pooling: Annotated[
         str | None, typer.Option(help="For embed: mean, cls or max. Default: the model's own, else mean.")
     ] = None,
+    query_prefix: Annotated[
+        str | None, typer.Option(help="What an embedder reads before a query. Default: its own prompt.")
+    ] = None,
+    document_prefix: Annotated[str | None, typer.Option(help="The same for a document.")] = None,
+    truncate: Annotated[
+        bool, typer.Option("--truncate", help="Cut long texts for clients that do not ask, instead of refusing them.")
+    ] = False,
     host: Annotated[str, typer.Option("--host", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option("--port", min=0, max=65535, help="The port; 0 takes a free one.")] = 8080,
     where: options.StackFlags,
@@ -38,8 +45,9 @@ def serve(
     # Bad values are refused before anything is downloaded.
     if task is not None:
         require_task(task)
-    Settings(pooling=pooling)
+    given: dict[str, Any] = {"pooling": pooling, "query_prefix": query_prefix, "document_prefix": document_prefix}
+    Settings(**given)
     found = resolve_model(model, where.target())
     # The store's client has the profile and region of the run or the stack.
     with sources.fetched(found.location, found.store.client if isinstance(found.store, S3Store) else None) as folder:
-        server.serve(str(folder), host, port, name=model, task=task, pooling=pooling)
+        server.serve(str(folder), host, port, name=model, task=task, truncate=truncate, **given)

@@ -1,4 +1,4 @@
-"""rankyard train, evaluate, predict and prepare."""
+"""rankyard train, evaluate, predict, mine and prepare."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,6 +11,8 @@ from ..flags.options import JobFile, LaunchFlags, Resume, StackFlags, SweepFlags
 
 if TYPE_CHECKING:
     from ...jobs.job import Job
+    from ...runs.run import Run
+    from ...target import Target
 
 
 def _changed(job: "Job", file: Path | None, changes: dict[str, Any]) -> "Job":
@@ -28,6 +30,22 @@ def _changed(job: "Job", file: Path | None, changes: dict[str, Any]) -> "Job":
     return job.changed(**settings).changed(**changes)
 
 
+def _to_resume(action: str, name: str | None, where: StackFlags, how: LaunchFlags) -> "tuple[Run | None, Target]":
+    """The run that --resume names, and where the job runs."""
+    from ...bert_jobs.resuming import action_of, is_training
+    from ...runs.find import last_run_with, open_run
+    from .launch import target_like
+
+    def is_of_action(run: "Run") -> bool:
+        return is_training(run) if action == "train" else action_of(run) == action
+
+    target = where.target(how.backend, how.pass_credentials)
+    if not name:
+        return None, target
+    run = last_run_with(f"the command `{action}`", is_of_action, target) if name == "last" else open_run(name, target)
+    return run, target_like(run, where, how)
+
+
 def train(
     *,
     task: Annotated[str | None, typer.Option(help=f"{own.TASKS}.")] = None,
@@ -35,6 +53,7 @@ def train(
     eval_data: own.EvalData = None,
     model: own.BaseModel = None,
     settings: own.TrainFlags,
+    retriever: own.Retriever = None,
     model_zoo: own.ModelZoo = None,
     resume: Resume = None,
     file: JobFile = None,
@@ -53,23 +72,14 @@ def train(
     """
     from ...base.terminal import say
     from ...bert_jobs.jobs import train_job
-    from ...bert_jobs.resuming import is_training
-    from ...bert_jobs.steps_left import NothingLeft
+    from ...bert_jobs.resuming import NothingLeft
     from ...jobs.job import Job
-    from ...runs.find import last_run_with, open_run
     from ..flags.sweeps import space_of
-    from .launch import give_finished, launch_and_follow, target_like
+    from .launch import give_finished, launch_and_follow
 
-    target = where.target(how.backend, how.pass_credentials)
-    earlier = None
-    if resume == "last":
-        earlier = last_run_with("the command `train`", is_training, target)
-    elif resume:
-        earlier = open_run(resume, target)
-    if earlier:
-        target = target_like(earlier, where, how)
+    earlier, target = _to_resume("train", resume, where, how)
     options: dict[str, Any] = {"task": task, "data": data, "eval_data": eval_data, "model": model}
-    options |= {"model_zoo": model_zoo, **settings}
+    options |= {"model_zoo": model_zoo, "retriever": retriever, **settings}
 
     def make_job(**values: Any) -> Job:
         job = train_job(resume=earlier, target=target, read_data=how.dry_run, **options | values)
@@ -92,6 +102,7 @@ def evaluate(
     data: own.TrainData = None,
     task: Annotated[str | None, typer.Option(help=f"{own.TASKS}. Default: the model's own.")] = None,
     settings: own.EvaluateFlags,
+    retriever: own.Retriever = None,
     model_zoo: own.ModelZoo = None,
     file: JobFile = None,
     changes: BuiltInFlags,
@@ -107,6 +118,7 @@ def evaluate(
 
     target = where.target(how.backend, how.pass_credentials)
     options: dict[str, Any] = {"task": task, "data": data, "model": model, "model_zoo": model_zoo, **settings}
+    options["retriever"] = retriever
     space = space_of(sweeping, options)
     for name in ("model", "data"):
         if options[name] is None and name not in space:
@@ -121,22 +133,24 @@ def evaluate(
 
 def predict(
     *,
-    model: own.Model,
-    data: own.Data,
+    model: own.OtherModel = None,
+    data: own.TrainData = None,
     task: Annotated[
         str | None, typer.Option(help="embed gives the vectors of any encoder. Default: the model's own task.")
     ] = None,
     settings: own.PredictFlags,
     model_zoo: own.ModelZoo = None,
+    resume: Resume = None,
     file: JobFile = None,
     changes: BuiltInFlags,
     how: LaunchFlags,
     where: StackFlags,
 ) -> None:
-    """Answer each row, into the run's predictions.jsonl or predictions.csv."""
+    """Answer each row, into the run's predictions.jsonl, .csv or predictions/*.parquet."""
     from ...base.terminal import say
     from ...bert_jobs.jobs import predict_job
-    from .launch import launch_and_follow
+    from ...bert_jobs.resuming import NothingLeft
+    from .launch import give_finished, launch_and_follow
 
     if str(how.output).lower().endswith((".csv", ".xlsx", ".jsonl")):
         advice = "" if settings["format"] else " For a spreadsheet, give --format csv."
@@ -144,10 +158,35 @@ def predict(
             f"warning: --output names a folder, so the answers go to "
             f"{how.output}/predictions.{settings['format'] or 'jsonl'}.{advice}"
         )
+    earlier, target = _to_resume("predict", resume, where, how)
+    options: dict[str, Any] = {"model": model, "model_zoo": model_zoo, "task": task, **settings}
+    try:
+        job = predict_job(data, resume=earlier, target=target, read_data=how.dry_run, **options)
+    except NothingLeft as finished:
+        assert earlier
+        say(str(finished))
+        give_finished(earlier, how)
+    else:
+        launch_and_follow(_changed(job, file, changes), target, how, resume=earlier)
+
+
+def mine(
+    *,
+    model: own.Model,
+    data: own.Data,
+    settings: own.MineFlags,
+    teacher: own.Teacher = None,
+    file: JobFile = None,
+    changes: BuiltInFlags,
+    how: LaunchFlags,
+    where: StackFlags,
+) -> None:
+    """Find hard negatives for queries, into the run's negatives.jsonl. `train` reads that file as it is."""
+    from ...bert_jobs.jobs import mine_job
+    from .launch import launch_and_follow
+
     target = where.target(how.backend, how.pass_credentials)
-    job = predict_job(
-        data, model=model, model_zoo=model_zoo, task=task, target=target, read_data=how.dry_run, **settings
-    )
+    job = mine_job(data, model=model, teacher=teacher, target=target, read_data=how.dry_run, **settings)
     launch_and_follow(_changed(job, file, changes), target, how)
 
 

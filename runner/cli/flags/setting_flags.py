@@ -1,4 +1,4 @@
-"""The flags of train, evaluate, predict and prepare: one for each of the trainer's options, and those of its inputs."""
+"""The flags of the built-in jobs: one for each of the trainer's options, and those of its inputs."""
 
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from ...contract.text import either
 from .groups import Derived
 
 TASKS = either(TASK_NAMES)
-_DATA = "A file, folder, glob or s3:// address: text, CSV, TSV, JSON, Parquet, Arrow, Excel or CoNLL. Repeatable."
+_DATA = "A file, folder, glob or s3:// address: text, CSV, TSV, JSON, Parquet, Arrow, Excel, CoNLL or BEIR. Repeatable."
 _MODEL = "A hub name, a folder, a run or sweep (also an unfinished one), RUN/checkpoints/step-N, or an s3:// prefix."
 
 Data = Annotated[list[str], Option("--data", help=_DATA)]
@@ -21,6 +21,13 @@ EvalData = Annotated[list[str] | None, Option("--eval-data", help="Data to evalu
 Model = Annotated[str, Option("--model", help=_MODEL)]
 BaseModel = Annotated[str | None, Option("--model", help=f"{_MODEL} Default: google-bert/bert-base-uncased.")]
 OtherModel = Annotated[str | None, Option("--model", help=_MODEL)]
+Retriever = Annotated[
+    str | None,
+    Option(help="The embedder that finds each query's candidates.", rich_help_panel=Group.RERANKING.title),
+]
+Teacher = Annotated[
+    str | None, Option(help="A reranker, whose scores are written too.", rich_help_panel=Group.MINING.title)
+]
 ModelZoo = Annotated[
     Path | None, Option(help="The folder of code that defines your own model.", rich_help_panel=Group.MODEL.title)
 ]
@@ -54,5 +61,6 @@ def flags_for(*actions: str) -> dict[str, Any]:
 TrainFlags = Annotated[dict[str, Any], Derived(partial(flags_for, "train"))]
 EvaluateFlags = Annotated[dict[str, Any], Derived(partial(flags_for, "evaluate"))]
 PredictFlags = Annotated[dict[str, Any], Derived(partial(flags_for, "predict"))]
+MineFlags = Annotated[dict[str, Any], Derived(partial(flags_for, "mine"))]
 PrepareFlags = Annotated[dict[str, Any], Derived(partial(flags_for, "prepare"))]
 AllFlags = Annotated[dict[str, Any], Derived(partial(flags_for, *ACTIONS))]

@@ -31,12 +31,13 @@ _NOT_DATA = {
     "it is a form for answers": re.compile(r"sample_?submission\.csv"),
 }
 _LABEL_LIST = re.compile(r"(labels?|classes|tags|categories|(label|class)_(names|list))\.txt|(id2label|label2id)\.json")
+_QRELS = re.compile(r"((?:.*/)?)qrels/([^/.]+)\.(?:tsv|jsonl)(?:\.\w+)?")
 _UNLABELLED = ("unsup", "unlabeled", "unlabelled")
 
 
 @dataclass(frozen=True)
 class FileChoice:
-    """A source is what is prepared and cached as one: a file, or the folder of one label."""
+    """A source is what is prepared and cached as one: a file, the folder of one label, or a BEIR folder."""
 
     sources: dict[str, list[str]]  # Each source's files. All are in the order of the files' names.
     passed_over: dict[str, str]  # The reason for each file.
@@ -68,6 +69,9 @@ def choose_files(names: Iterable[str], *, task: str, split: str, single: bool = 
     visible = sorted(name for name in names if not is_hidden(name))
     passed_over = {} if split == "all" else _not_data(visible)
     files = [name for name in visible if name not in passed_over]
+    if beir := _beir_sources(files, task, split):
+        used = {name for names in beir.values() for name in names}
+        return FileChoice(beir, passed_over | {name: "this job does not need it" for name in files if name not in used})
     label_folders = _label_folders(files) if task in ("classify", "predict") else set()
     for name in files:  # As _old/ is, unless it is a label's, as _other/ may be.
         if _SET_ASIDE.search(_folder(_folder(name)) if _folder(name) in label_folders else name):
@@ -85,6 +89,23 @@ def choose_files(names: Iterable[str], *, task: str, split: str, single: bool = 
         examples = "; ".join(f"{name}: {reason}" for name, reason in list(passed_over.items())[:3])
         raise RankyardError(f"None of the files is data ({examples}). Name the file to read, or give --split all.")
     return FileChoice(sources, dict(sorted(passed_over.items())))
+
+
+def _beir_sources(names: list[str], task: str, split: str) -> dict[str, list[str]]:
+    """Each is named after its judgements, and has the corpus, the queries and those. Empty for any other folder."""
+    stems = {_stem(name): name for name in names if _ending(name) in _TABLE_ENDINGS}
+    found = [each for each in map(_QRELS.fullmatch, names) if each]
+    found = [each for each in found if {f"{each[1]}corpus", f"{each[1]}queries"} <= stems.keys()]
+    if not found or task in ("predict", "mlm"):
+        return {stems[f"{each[1]}corpus"]: [stems[f"{each[1]}corpus"]] for each in found}
+    if task not in ("embed", "rerank"):
+        raise RankyardError("The data is a BEIR folder, which is for search. Use --task embed or --task rerank.")
+    splits = {each[0]: _SPLITS.get(each[2].lower(), each[2]) for each in found}
+    taken = split if split in splits.values() else _STAND_INS.get(split)
+    chosen = [each for each in found if split == "all" or splits[each[0]] == taken]
+    if not chosen:
+        raise RankyardError(f"qrels/ has {' and '.join(splits.values())}, but no {split}. Choose with --split.")
+    return {each[0]: [stems[f"{each[1]}corpus"], stems[f"{each[1]}queries"], each[0]] for each in chosen}
 
 
 def _folder(name: str) -> str:

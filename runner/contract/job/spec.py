@@ -63,6 +63,7 @@ class Spec:
     artifacts: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
     restores_files: bool = True  # Otherwise only the checkpoint comes back.
+    restored_on: dict[str, int] = field(default_factory=dict)  # For a folder: how many nodes, from 0, get it back.
     requirements: str | None = None  # The file's name within the source.
     stop_request: str | None = None  # A file at this address cancels the run, and holds the reason.
     on_batch: bool = False  # Otherwise all nodes are on the user's machine.

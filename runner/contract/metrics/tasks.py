@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+SEARCH_METRICS = ("ndcg_at_10", "mrr_at_10", "recall", "recall_at_10", "recall_at_100")
 # Those that can choose the best step. The first is the task's main one.
 TASK_METRICS = {
     "mlm": ("loss", "accuracy"),
@@ -9,7 +10,9 @@ TASK_METRICS = {
     "multilabel": ("micro_f1", "macro_f1", "loss"),
     "regress": ("spearman", "pearson", "mse", "loss"),
     "tag": ("f1", "precision", "recall", "accuracy", "loss"),
-    "embed": ("spearman", "pearson", "accuracy", "recall", "recall_at_10", "loss"),  # As far as its data allows.
+    # These two as far as their data allows.
+    "embed": (*SEARCH_METRICS, "spearman", "pearson", "accuracy", "loss"),
+    "rerank": (*SEARCH_METRICS, "spearman", "pearson", "mse", "loss"),
 }
 LOWER_IS_BETTER = ("loss", "mse")
 _RARE_SHARE = 0.25  # Of the rows that a class would have, if all had as many.

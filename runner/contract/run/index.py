@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from ..records import decode, dump
 from ..storage.stores import ReadOnlyStore, Store
 from ..system.threads import in_parallel
-from .layout import INDEXES
+from .layout import FINISHED_SHARDS, INDEXES
 
 _NAME = re.compile(rf"{INDEXES}/attempt-(\d+)(-node-\d+)?\.json")
 _WEIGHTS = re.compile(r"(?i)checkpoint|ckpt|\.(pt|pth|bin|safetensors|npz|pkl|h5|keras|msgpack)$")
@@ -68,6 +68,7 @@ def read_index(store: ReadOnlyStore) -> Index | None:
 
 
 def last_to_save(store: ReadOnlyStore) -> int:
-    """The last attempt to store what looks like weights, in no recognised checkpoint. Logs grow without progress."""
+    """The last attempt to store answers, or what looks like weights in no checkpoint. Logs grow without progress."""
     files = (read_index(store) or Index()).files
-    return max((each.attempt for name, each in files.items() if _WEIGHTS.search(name)), default=0)
+    saved = (each for name, each in files.items() if _WEIGHTS.search(name) or name.startswith(FINISHED_SHARDS))
+    return max((each.attempt for each in saved), default=0)

@@ -29,6 +29,8 @@ SHELL_EXITS = "rankyard-shells"
 INDEXES = "rankyard-index"
 EARLIER = "rankyard-earlier"  # Holds what earlier attempts stored, where a later one would have overwritten it unseen.
 MODEL = "model/"
+# Of `predict`: its Parquet shards; the shards that become one file at the end; and a mark for each that is whole.
+PARQUET_SHARDS, TEXT_SHARDS, FINISHED_SHARDS = "predictions/", "predictions.parts/", "predictions.done/"
 NEVER_WRITTEN_BY_JOBS = (LEDGER, SWEEP, DELIVERIES)  # In any folder, as IAM's patterns cannot tell how deep one is.
 # Nor may jobs write a run's record, whose command `rerun` executes. IAM tells it by the id in its folder's name.
 ANY_RECORD = f"*-{'?' * 8}-{'?' * 6}-{'?' * 6}/{RECORD_NAME}"

@@ -71,7 +71,7 @@ class FileRestorer:
         files = self._restorable(found, earlier, checkpoint)
         names = [name for name in files if name != SUMMARY and name.rpartition("/")[2] != TRAINER_RESULTS]
         names = sorted(set(names) - set(found.duplicates()))
-        self._leftovers.require_room(sum(files[name].size for name in names))
+        self._leftovers.require_room(sum(files[name].size for name in names if self._is_wanted(files[name])))
 
         def copy(name: str) -> None:
             spare = self._context.scratch / "inherited" / hashlib.sha256(os.fsencode(name)).hexdigest()
@@ -79,7 +79,7 @@ class FileRestorer:
             new_name, file = RESUMED + name if name.startswith(MODEL) else name, files[name]
             put_own_file(self._store, new_name, spare, digest := sha256_of(spare))
             self.index.files[new_name] = replace(file, attempt=0, sha256=digest, size=spare.stat().st_size)
-            if file.copy_of:
+            if file.copy_of or not self._is_wanted(file):
                 spare.unlink()
             else:
                 self._leftovers.add(file.path, file.in_source, spare)
@@ -124,14 +124,20 @@ class FileRestorer:
         for name in sorted(files, key=lambda name: (not name.startswith(RESUMED), bool(files[name].copy_of))):
             file = files[name]
             path = path_within(self._files.root(file.in_source), file.path)
-            if (not file.copy_of or file.node == self._context.node) and path not in self.restored:
+            is_own = not file.copy_of or file.node == self._context.node
+            if is_own and self._is_wanted(file) and path not in self.restored:
                 chosen[path] = Stored(name, file)
         if not chosen:
             return
-        size = sum(each.record.size for each in chosen.values())
-        self._say(f"Bringing back {len(chosen):,} file(s) ({show_bytes(size)}): {some_of(sorted(files))}.")
+        size, names = sum(each.record.size for each in chosen.values()), sorted(each.name for each in chosen.values())
+        self._say(f"Bringing back {len(chosen):,} file(s) ({show_bytes(size)}): {some_of(names)}.")
         self._fetch({path: each for path, each in chosen.items() if not each.record.link})
         self._fetch({path: each for path, each in chosen.items() if each.record.link and not self._link(path, each)})
+
+    def _is_wanted(self, file: StoredFile) -> bool:
+        """Any other stays in the store, as part of the run."""
+        limits = self._spec.restored_on.items()
+        return all(self._context.node < nodes for folder, nodes in limits if file.path.startswith(folder))
 
     def _link(self, path: Path, stored: Stored) -> bool:
         """Make the link that led to a file, if its target is back. Otherwise the file takes its place."""

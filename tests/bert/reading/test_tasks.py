@@ -146,13 +146,13 @@ def table(header, *columns):
 @pytest.mark.parametrize("header", ["anchor positive", "question answer", "sentence1 sentence2", "title body", ""])
 def test_pairs_to_embed(header, read):
     rows = read("a.csv", table(header, TEXTS, OTHERS), "embed").rows
-    assert [row[1:6] for row in rows] == [(*pair, (), None, None) for pair in zip(TEXTS, OTHERS, strict=True)]
+    assert [row[1:6] for row in rows] == [(*pair, (), None, ()) for pair in zip(TEXTS, OTHERS, strict=True)]
 
 
 @pytest.mark.parametrize("header", ["anchor positive negative", "query pos neg", "sent0 sent1 hard_neg", ""])
 def test_triplets(header, read):
     rows = read("a.csv", table(header, TEXTS, OTHERS, THIRDS), "embed").rows
-    assert [(row.text, row.pair, row.negative) for row in rows] == list(zip(TEXTS, OTHERS, THIRDS, strict=True))
+    assert [(row.text, row.pair, *row.negatives) for row in rows] == list(zip(TEXTS, OTHERS, THIRDS, strict=True))
 
 
 def test_triplets_whose_short_queries_repeat_need_the_flags_that_are_named(read):
@@ -161,13 +161,42 @@ def test_triplets_whose_short_queries_repeat_need_the_flags_that_are_named(read)
         read("a.csv", content, "embed")
     flags = {"text_column": "1", "pair_column": "2"}
     assert "The text in column '3' is not used" in read("a.csv", content, "embed", **flags).notices
-    assert read("a.csv", content, "embed", negative_column="3", **flags).rows[0].negative == THIRDS[0]
+    assert read("a.csv", content, "embed", negative_column="3", **flags).rows[0].negatives == (THIRDS[0],)
 
 
-def test_of_lists_of_texts_the_first_is_embedded(read):
-    found = read("a.jsonl", json_lines([{"query": TEXTS[0], "pos": OTHERS, "neg": THIRDS[:1]}]), "embed")
-    assert (found.rows[0].pair, found.rows[0].negative) == (OTHERS[0], THIRDS[0])
-    assert found.reading.notices == ["Of each list in column 'pos', only the first text is used."]
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"pos": OTHERS[:2], "neg": THIRDS[:2], "pos_scores": [9, 8], "neg_scores": [1, -2.5]},
+        {"positive": OTHERS[:2], "negative_1": THIRDS[0], "negative_2": THIRDS[1], "scores": [9, 8, 1, -2.5]},
+    ],
+)
+def test_every_right_and_wrong_answer_is_read_with_its_teachers_score(row, read):
+    content = json_lines([{"query": TEXTS[0]} | row])
+    found = [(each.pair, each.negatives, each.teacher) for each in read("a.jsonl", content, "embed").rows]
+    assert found == [(OTHERS[n], tuple(THIRDS[:2]), (9 - n, 1, -2.5)) for n in range(2)]
+    pairs = [(each.pair, each.grade, each.score) for each in read("a.jsonl", content, "rerank").rows]
+    assert pairs == [(OTHERS[0], 1, 9), (OTHERS[1], 1, 8), (THIRDS[0], 0, 1), (THIRDS[1], 0, -2.5)]
+    with pytest.raises(RankyardError, match="line 1: this row has 4 documents, but not as many scores"):
+        read("a.jsonl", content.replace(", -2.5", ""), "embed")
+
+
+@pytest.mark.parametrize(
+    ("header", "flags", "wanted"),
+    [
+        ("query positive", {}, OTHERS),
+        ("query positive", {"as_": "query"}, TEXTS),
+        ("title text", {"model_layout": {"columns": {"text": "title", "pair": "text"}}}, OTHERS),
+        ("title text", {"pair_column": "text"}, OTHERS),
+        (
+            "title text",
+            {"text_column": "title", "pair_column": "text"},
+            list(map(" ".join, zip(TEXTS, OTHERS, strict=True))),
+        ),
+    ],
+)
+def test_an_embedder_is_given_the_documents(header, flags, wanted, read):
+    assert read("a.csv", table(header, TEXTS, OTHERS), "predict", model_task="embed", **flags).texts == wanted
 
 
 @pytest.mark.parametrize("header", ["sentence1 sentence2 score", ""])

@@ -85,7 +85,7 @@ def find_uploads(submission: Submission, outputs: StackOutputs) -> Uploads:
 
 def is_model(job: Job, name: str) -> bool:
     """Whether the job only loads a model from this input. What a user's own program reads of one is not known."""
-    return isinstance(job, BuiltInJob) and name == "model"
+    return isinstance(job, BuiltInJob) and name not in job.prepared
 
 
 def _used(job: Job, name: str, files: dict[str, _File], notices: list[str]) -> dict[str, _File]:

@@ -1,16 +1,18 @@
-"""How `predict` writes a row and its answer, as a line of JSON or of CSV."""
+"""How `predict` writes a row and its answer, as a line of JSON or of CSV, or as a row of Parquet."""
 
 import codecs
 import csv
 import io
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
-from .data.facts import InputFacts
-from .reading.report import Row
-from .settings import Settings
-from .tasks.task import Answer, Task
+from ...contract.run.layout import PARQUET_SHARDS
+from ..data.facts import InputFacts
+from ..reading.report import Row
+from ..settings import Settings
+from ..tasks.task import Answer, Task
 
 # A spreadsheet runs a cell that starts with one of these, in either width, unless it is just a number.
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
@@ -20,7 +22,8 @@ _NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
 class PredictionFormat:
     def __init__(self, task: Task, settings: Settings, facts: InputFacts) -> None:
         self._task, self._is_csv = task, settings.format == "csv"
-        self.name = f"predictions.{settings.format}"
+        self.is_parquet = settings.format == "parquet"
+        self.name = PARQUET_SHARDS if self.is_parquet else f"predictions.{settings.format}"
         self._ranking = task.ranking_column if settings.top_k else None
         answer_keys = [*task.columns, *([self._ranking] if self._ranking else [])]
         if self._is_csv and self._ranking == "labels":  # A column for each is of more use there than a list.
@@ -29,14 +32,19 @@ class PredictionFormat:
         readings = [source.reading for source in facts.sources]
         self._kept: dict[str, str] = {}  # Each kept column's name in the output.
         names = list(dict.fromkeys(name for reading in readings for name in reading.kept_columns))
-        taken = {"file", "line", "text", "pair", "truncated", *answer_keys}
+        taken = {"file", "line", *(() if self.is_parquet else ("text", "pair")), "truncated", *answer_keys}
         for name in names:
             self._kept[name] = name
             while self._kept[name] in taken or self._kept[name] in set(names) - {name}:
                 self._kept[name] = f"input_{self._kept[name]}"
             taken.add(self._kept[name])
-        texts = ["text", "pair"] if any("pair" in reading.columns for reading in readings) else ["text"]
+        has_pairs = task.name != "embed" and any("pair" in reading.columns for reading in readings)
+        texts = [] if self.is_parquet else ["text", "pair"] if has_pairs else ["text"]
         self._columns = ["file", "line", *self._kept.values(), *texts, *answer_keys, "truncated"]
+        self._kept_types = {
+            new: {kind for reading in readings for kind in reading.kept_types.get(name, [])}
+            for name, new in self._kept.items()
+        }
 
     @property
     def renamed(self) -> str:
@@ -46,13 +54,25 @@ class PredictionFormat:
         """Without the byte order mark, Excel would not take the file for UTF-8."""
         return codecs.BOM_UTF8 + _csv_line(self._columns) if self._is_csv else b""
 
-    def line(self, row: Row, answer: Answer | None, is_cut: bool) -> bytes:
-        """A row with no answer keeps its place, with nulls."""
+    def content(self, answered: Iterable[tuple[Row, Answer | None, bool]]) -> Any:
+        """Bytes, or a table for Parquet. Each row comes with its answer, and whether it was cut."""
+        if not self.is_parquet:
+            return b"".join(self._line(*self._record(row, answer), is_cut) for row, answer, is_cut in answered)
+        from .parquet import as_table  # pyarrow takes a while to load.
+
+        parts = ((*self._record(row, answer), is_cut) for row, answer, is_cut in answered)
+        records = [record | values | {"truncated": is_cut} for record, values, is_cut in parts]
+        return as_table(records, self._columns, self._kept_types, getattr(self._task, "dimensions", 0))
+
+    def _record(self, row: Row, answer: Answer | None) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The row's part and the answer's. A row with no answer keeps its place, with nulls."""
         record = row.located() | {self._kept[name]: value for name, value in (row.kept or {}).items()}
         values = self._task.best(answer) if answer else dict.fromkeys(self._task.columns)
         if self._ranking:
             values[self._ranking] = answer and answer[self._ranking]
-        values = _with_short_scores(values)
+        return record, _with_short_scores(values)
+
+    def _line(self, record: dict[str, Any], values: dict[str, Any], is_cut: bool) -> bytes:
         if not self._is_csv:
             record |= values | ({"truncated": True} if is_cut else {})
             return _encoded(json.dumps(record, ensure_ascii=False) + "\n")
