@@ -7,7 +7,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[infra,bert,serve,tensorboard,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[infra,bert,serve,onnx,tensorboard,dev]'
 	touch $@
 
 demo: install
@@ -65,6 +65,9 @@ lint: install
 bench: install
 	@status=0; \
 	$(BIN)/python -m benchmarks.trainer $(if $(DATA),--data "$(DATA)") || status=1; \
+	$(BIN)/python -m benchmarks.inference $(if $(DATA),--data "$(DATA)") || status=1; \
+	$(BIN)/python -m benchmarks.inference $(if $(DATA),--data "$(DATA)") --avx2 --only minilm || status=1; \
+	$(if $(DATA),$(BIN)/python -m benchmarks.search --data "$(DATA)" || status=1;) \
 	$(BIN)/python -m benchmarks.serve || status=1; \
 	$(BIN)/python -m benchmarks.elastic || status=1; \
 	$(BIN)/python -m benchmarks.sampling || status=1; \

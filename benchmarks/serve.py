@@ -119,11 +119,11 @@ class Server:
 
 
 @contextlib.contextmanager
-def started(name: str, model: Path | str, task: str | None) -> Iterator[Server]:
+def started(name: str, model: Path | str, task: str | None, *flags: str) -> Iterator[Server]:
     port = free_port()
     if name == "rankyard":
         command = [str(Path(sys.executable).with_name("rankyard")), "serve", "--model", str(model), "--port", str(port)]
-        command += ["--task", task] if task else []
+        command += ["--task", task, *flags] if task else flags
     else:
         call = f"run_pipeline({str(model)!r}, {task!r}, {port}, {'async' in name})"
         command = [sys.executable, "-c", f"from benchmarks.serve import run_pipeline; {call}"]
@@ -137,27 +137,38 @@ def started(name: str, model: Path | str, task: str | None) -> Iterator[Server]:
             process.terminate()
 
 
-async def load(port: int, texts: list[bytes], seconds: float) -> list[float]:
-    """The latency of each answer. The clients are bare sockets, so that they take little of the server's CPU."""
-    latencies: list[float] = []
-    next_bodies = itertools.cycle(texts)
-    end = time.perf_counter() + seconds
+async def _clients(port: int, next_body: Callable[[], tuple[int, bytes] | None]) -> list[tuple[int, float, bytes]]:
+    """Each request's number, latency and reply. The clients are bare sockets, which take little of the server's CPU."""
+    answered = []
 
     async def client() -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         head = b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
-        while (sent := time.perf_counter()) < end:
-            body = next(next_bodies)
+        for number, body in iter(next_body, None):
+            sent = time.perf_counter()
             writer.write(head % len(body) + body)
             headers = (await reader.readuntil(b"\r\n\r\n")).lower()
             reply = await reader.readexactly(int(headers.split(b"content-length:")[1].split()[0]))
             if not headers.startswith(b"http/1.1 200"):
                 raise RuntimeError(f"A request failed: {headers.splitlines()[0]!r} {reply!r}")
-            latencies.append(time.perf_counter() - sent)
+            answered.append((number, time.perf_counter() - sent, reply))
         writer.close()
 
     await asyncio.gather(*(client() for _ in range(CLIENTS)))
-    return latencies
+    return answered
+
+
+async def load(port: int, texts: list[bytes], seconds: float) -> list[float]:
+    """The latency of each answer."""
+    numbered, end = enumerate(itertools.cycle(texts)), time.perf_counter() + seconds
+    answered = await _clients(port, lambda: next(numbered) if time.perf_counter() < end else None)
+    return [latency for _, latency, _ in answered]
+
+
+async def post_all(port: int, texts: list[bytes]) -> list[bytes]:
+    """Each one's reply."""
+    numbered = enumerate(texts)
+    return [reply for _, _, reply in sorted(await _clients(port, lambda: next(numbered, None)))]
 
 
 def compare(model: Path, task: str, rounds: int, seconds: float) -> bool:

@@ -36,6 +36,7 @@ from .work_queue import WorkQueue
 # A cold instance, a 10 GB pull and a model's download, up to three times before the circuit breaker trips.
 _DEPLOYMENT_TIMEOUT = "90m"
 
+_SERVER_OPTIONS = ("query_prefix", "document_prefix", "truncate", "precision")
 _OF_THE_MODEL = ("model_task", "model_pooling", "query_prefix", "document_prefix")  # A rollback returns to these.
 
 
@@ -237,7 +238,7 @@ class Service(Component):
             model=self._model,
             task=self.settings.model_task,
             pooling=self.settings.model_pooling,
-            options={name: getattr(self.settings, name) for name in ("query_prefix", "document_prefix", "truncate")},
+            options={name: getattr(self.settings, name) for name in _SERVER_OPTIONS},
             port=self.settings.port,
             queue_url=self._queue_url,
             results_prefix=self._results,

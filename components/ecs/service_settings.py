@@ -81,6 +81,9 @@ class ServiceSettings(ComponentSettings):
     )
     query_prefix: str | None = Field(None, description="For `embed`: read before a query. Default: the model's prompt.")
     document_prefix: str | None = Field(None, description="The same for a document.")
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = Field(
+        "auto", description="As `--precision`. int8 is the fastest on a fleet of x86 CPUs."
+    )
     truncate: bool = Field(False, description="Cut long texts for clients that do not ask, instead of refusing them.")
     image: ImageSettings = Field(ImageSettings(), description="Your own runs as it is, unless `model` is set.")
     pinned_image: ImageReference | None = Field(
@@ -191,7 +194,11 @@ def _contradictions(settings: ServiceSettings) -> list[str]:
         "queryPrefix": settings.query_prefix,
         "documentPrefix": settings.document_prefix,
     }
-    of_server = {"modelTask": settings.model_task, "truncate": settings.truncate}
+    of_server = {
+        "modelTask": settings.model_task,
+        "truncate": settings.truncate,
+        "precision": settings.precision != "auto",
+    }
     for key in (key for key, value in (of_server | of_embedder).items() if value):
         if not settings.served_model:
             found.append(f"{key} is for rankyard's server, but your own program runs. Remove it.")
@@ -222,6 +229,10 @@ def _contradictions(settings: ServiceSettings) -> list[str]:
 
 def _size_problems(settings: ServiceSettings, instance: InstanceType) -> list[str]:
     size = task_size(settings, instance)
+    if settings.precision == "int8" and (size.gpus or instance.architecture != "amd64"):
+        return ["precision is int8, which needs x86 CPUs and no GPU. Remove it, or choose a type such as c7i.xlarge."]
+    if settings.precision == "fp16" and not size.gpus:
+        return ["precision is fp16, which needs a GPU. Remove it, or choose int8."]
     needs = [
         ("gpus", size.gpus, instance.gpus),
         ("vcpus", size.cpu_units / 1024, instance.vcpus),

@@ -15,6 +15,7 @@ from ..contract.job.timeouts import requested_scale
 from ..contract.records import as_values
 from ..contract.run.record import RunRecord
 from ..contract.storage.files import DRAFT_SUFFIX
+from ..errors import RankyardError
 from ..jobs.command import with_own_values
 from ..jobs.inputs import LocalInput
 from ..jobs.job import BuiltInJob, Job
@@ -131,6 +132,10 @@ class Plan:
 
 def spec_for(job: Job, run_id: str, *, ranks_per_node: int, **particular: Any) -> Spec:
     """A spec from the job. `particular` holds the fields that differ from backend to backend."""
+    if isinstance(job, BuiltInJob) and job.needs_cpu and particular.get("gpus_per_node"):
+        raise RankyardError(
+            "--precision int8 is for CPUs, but the job has GPUs. Leave it out, or choose a --pool of CPUs."
+        )
     job, launcher_processes = with_own_values(job), None
     if launcher := find_launcher(job.command):
         launcher_processes = processes_per_node(job, launcher, ranks_per_node)

@@ -8,23 +8,39 @@ import torch
 
 from ..errors import RankyardError
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "int8": torch.int8}
 # Parameters of glibc's mallopt.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
 _OUT_OF_MEMORY_PHRASES = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
 
 
-def choose_dtype(precision: str, device: torch.device, *, training: bool) -> torch.dtype:
-    """The type of matrix products. Weights, losses and sums of gradients are always fp32."""
+def choose_dtype(precision: str, device: torch.device, *, training: bool, is_small: bool = False) -> torch.dtype:
+    """The type of matrix products. In training, weights, losses and sums of gradients are always fp32.
+
+    A model `is_small` if casting its tensors takes a CPU longer than bf16 saves.
+    """
     if precision == "fp16" and device.type == "cpu":
         raise RankyardError("--precision is fp16, which needs a GPU. Leave it out, or choose fp32 or bf16.")
+    if precision == "int8" and (device.type != "cpu" or not has_onednn()):
+        raise RankyardError(
+            "--precision is int8, which needs an x86 CPU and no GPU. Leave it out, or add --resources gpu=0."
+        )
     if precision != "auto":
         return DTYPES[precision]
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
     # On a CPU, scores and predictions are in fp32, so that they are the ones that transformers gives.
-    return torch.bfloat16 if training and torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.bfloat16 if training and has_bf16() and not is_small else torch.float32
+
+
+def has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+def has_bf16() -> bool:
+    """Whether this CPU multiplies in bf16."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
 
 
 def dtype_name(dtype: torch.dtype) -> str:

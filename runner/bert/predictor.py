@@ -22,6 +22,9 @@ from .reading.report import Row
 from .settings import Settings
 from .tasks.task import Answer, Question
 
+_CPU_TOKENS = 2048  # A larger pass leaves the cache.
+_LONG = 64  # From this length on, rows are padded to a multiple of 16, for which a CPU's softmax is faster.
+_LITTLE_PADDING = 0.15  # Up to this share, computing the padding costs less than taking it out.
 _Item = tuple[int, int, Tokens]  # A sequence, after the number of its row and its number within that.
 
 
@@ -45,7 +48,8 @@ def open_predictor(
     notice = fit_vocabulary(model, vocabulary.size, from_zoo=False)
     for line in (*changes.lines(), *task.guesses(), *([notice] if notice else [])):
         say(line)
-    forward = select_forward(model.to(device), task, choose_dtype(settings.precision, device, training=False))
+    dtype = choose_dtype(settings.precision, device, training=False)
+    forward = select_forward(model.to(device), task, dtype, is_frozen=True)
     return Predictor(forward, vocabulary, settings.max_length, **limits)
 
 
@@ -64,6 +68,8 @@ class Predictor:
         self.forward, self.task, self.vocabulary = forward, forward.task, vocabulary
         self.max_length, self._max_sequences, self.max_tokens = max_length, max_sequences, max_tokens
         self._device: torch.device = forward.model.device
+        if self._device.type == "cpu":
+            self.max_tokens = min(max_tokens, _CPU_TOKENS)
 
     @property
     def precision(self) -> str:
@@ -109,9 +115,10 @@ class Predictor:
 
     @torch.no_grad()
     def _scores(self, items: list[_Item], top_k: int) -> list[Any]:
-        examples = pad([item[2] for item in items], self.vocabulary, self.max_length, seq_len_multiple(self._device))
+        multiple = 16 if len(items[-1][2].ids) > _LONG else seq_len_multiple(self._device)
+        examples = pad([item[2] for item in items], self.vocabulary, self.max_length, multiple)
         examples = replace(examples, output_positions=self.task.output_positions(examples, self.vocabulary))
-        batch = as_batch(examples, self._device).to(self._device)
+        batch = as_batch(examples, self._device, _LITTLE_PADDING).to(self._device)
         logits = self.forward.logits(batch)
         if not logits.sum().isfinite():
             is_broken = ~logits.view(len(items), -1).sum(1).isfinite()

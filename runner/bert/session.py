@@ -24,6 +24,7 @@ from .tasks.task import Task
 from .world import World
 
 SUMMARY_FORMAT = 1
+_WIDE = 256
 
 
 class Session:
@@ -37,6 +38,7 @@ class Session:
         self.vocabulary = Vocabulary(Path(os.environ["RANKYARD_INPUT_MODEL"]))
         self.inputs: list[InputFacts] = []
         self.changes = WeightChanges()
+        self._is_frozen = False
         self._forward_passes: dict[torch.dtype, ForwardPass] = {}
 
     def open_for_training(self, task: Task) -> Any:
@@ -46,7 +48,7 @@ class Session:
 
     def open_trained(self, task_name: str | None) -> tuple[Any, Task]:
         """Open the model to evaluate or predict with. Raises if its head for the task would be random."""
-        loaded = load_trained(self.model_folder, task_name, self.settings)
+        loaded, self._is_frozen = load_trained(self.model_folder, task_name, self.settings), True
         return self._placed(loaded), loaded.task
 
     def _placed(self, loaded: Loaded) -> Any:
@@ -64,14 +66,16 @@ class Session:
         has_weights = not self.settings.model_def and not self.checkpoint
         return has_weights and (not self.changes.new or bool(self.changes.kept_labels))
 
-    def dtype(self, *, training: bool) -> torch.dtype:
-        return choose_dtype(self.settings.precision, self.world.device, training=training)
+    def dtype(self, model: Any, *, training: bool) -> torch.dtype:
+        # Masked LM's head is as wide as the vocabulary, however narrow the model.
+        is_small = getattr(model.config, "hidden_size", _WIDE) < _WIDE and self.settings.task != "mlm"
+        return choose_dtype(self.settings.precision, self.world.device, training=training, is_small=is_small)
 
     def forward_pass(self, model: Any, task: Task, *, training: bool = False) -> ForwardPass:
         """Training and evaluating share one if they can, as its kernels take time to build."""
-        if (dtype := self.dtype(training=training)) not in self._forward_passes:
+        if (dtype := self.dtype(model, training=training)) not in self._forward_passes:
             options: dict[str, Any] = {"from_zoo": bool(self.settings.model_def), "kernels": self.settings.kernels}
-            self._forward_passes[dtype] = select_forward(model, task, dtype, **options)
+            self._forward_passes[dtype] = select_forward(model, task, dtype, is_frozen=self._is_frozen, **options)
         return self._forward_passes[dtype]
 
     def predictor(self, forward: ForwardPass, rows_in_pass: int | None = None) -> Predictor:

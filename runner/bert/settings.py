@@ -272,8 +272,8 @@ class Settings:
     precision: str = option(
         "auto",
         Group.MODEL,
-        "fp32, bf16, fp16, or auto for the hardware's fastest.",
-        one_of("auto", "fp32", "bf16", "fp16"),
+        "fp32, bf16, fp16, or auto to suit the hardware. int8 answers fastest on a CPU, and does not train.",
+        one_of("auto", "fp32", "bf16", "fp16", "int8"),
         **_TUNABLE,
     )
     kernels: str = option(

@@ -44,7 +44,7 @@ def train(settings: Settings, world: World) -> int:
     loader = BatchLoader(rows, settings, world, state.step, position)
     total_steps = loader.total_steps
 
-    dtype = session.dtype(training=True)
+    dtype = session.dtype(model, training=True)
     forward = session.forward_pass(model, task, training=True)
     train_step = TrainStep(forward, settings, world, dtype)
     optimizer, totals = train_step.optimizer, train_step.reducer.totals

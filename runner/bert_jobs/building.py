@@ -48,6 +48,8 @@ def build_job(
     given = given | {"has_retriever": "retriever" in helpers}
     if action == "train":
         require_one_evaluation(given, "eval_data" in inputs)
+        if given.get("precision") == "int8":
+            raise RankyardError("--precision int8 does not train. Give it to `evaluate`, `predict` or `serve`.")
     settings = Settings(**given)  # Refuses bad values before anything is downloaded.
     backend = backend_named(target.backend)
     require_trainer(action, target)
@@ -104,6 +106,7 @@ def build_job(
         restored_on={PARQUET_SHARDS: 0, TEXT_SHARDS: 1} if action == "predict" else {},
         ranks_per_node=1 if action == "prepare" else None,
         prepared={role: settings.for_input(role).recipe(fingerprint) for role in inputs},
+        needs_cpu=settings.precision == "int8",
         only_prepares=action == "prepare",
         prepare_command=prepare_command,
         data_read=data_read,

@@ -17,6 +17,8 @@ _LONGEST_SECONDS = 1800
 def kernels_job(model: str | None, target: Target, **options: Any) -> BuiltInJob:
     """It needs no weights and no data, as speed depends on neither."""
     settings, inputs = Settings(**given_options(options)), {}
+    if settings.precision == "int8":
+        raise RankyardError("--precision int8 does not train, and `kernels` times training. Leave it out.")
     require_trainer("kernels", target)
     if model:
         found = resolve_model(model, target, weights=False)

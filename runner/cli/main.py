@@ -13,6 +13,7 @@ from typer.core import TyperGroup
 
 from .commands import (
     check,
+    export,
     images,
     init,
     jobs,
@@ -35,7 +36,7 @@ from .flags.help import write_flags
 _SECTIONS: dict[str, tuple[Any, ...]] = {
     "Start here": (training.train, run.run, init.init, stack, check.check),
     "Follow a run": (jobs.jobs, status.status, runs.logs, runs.wait, report.report, runs.download, runs.cancel),
-    "Use a model": (training.evaluate, training.predict, training.mine, serve.serve, service),
+    "Use a model": (training.evaluate, training.predict, training.mine, export.export, serve.serve, service),
     "Do more with a run": (rerun.rerun, runs.resize, shell.shell, jobs.delete),
     "Get data, images and GPUs ready": (training.prepare, images.build, images.push, kernels.kernels),
 }

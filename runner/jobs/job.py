@@ -282,6 +282,7 @@ class BuiltInJob(DerivedJob):
     """One of rankyard's own programs. Its command's first word, python3, stands for the launcher's own Python."""
 
     restore: Literal["all", "checkpoint"] = "checkpoint"
+    needs_cpu: bool = Field(False, exclude=True)  # Its precision is one that no GPU has.
     restored_on: dict[str, int] = Field({}, exclude=True)  # As in the spec.
     # For each input that is tokenised: all that the result depends on besides the input's content.
     prepared: dict[str, str] = {}

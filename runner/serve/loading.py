@@ -18,9 +18,9 @@ from .sources import fetched
 
 log = logging.getLogger(__name__)
 # The limits of one forward pass, padding included. They bound memory, and how long a short request waits for a long
-# one. A CPU is no faster with larger passes.
+# one.
 _MAX_SEQUENCES = 64
-_MAX_TOKENS = {"cuda": 8192, "cpu": 2048}
+_MAX_TOKENS = 8192
 
 
 def load(
@@ -53,7 +53,7 @@ def _open(folder: Path, options: Mapping[str, Any]) -> Predictor:
     require_understood(read := folder_reader(folder))
     _require_stock_model(read)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    limits = {"max_sequences": _MAX_SEQUENCES, "max_tokens": _MAX_TOKENS[device.type]}
+    limits = {"max_sequences": _MAX_SEQUENCES, "max_tokens": _MAX_TOKENS}
     predictor = open_predictor(folder, device, dict(options), partial(log.info, "%s"), **limits)
     for name in ("pooling", "query_prefix", "document_prefix"):
         if options.get(name) and predictor.task.name != "embed":

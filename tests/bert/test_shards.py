@@ -119,7 +119,7 @@ def test_a_cancelled_run_on_two_nodes_is_resumed_on_one(form, tiny, tmp_path, mo
     wait_until(lambda: len(first.store.list("predictions.done/")) >= 6, 120, "some shards")
     first.cancel()
     assert first.wait(120).state == "cancelled"
-    assert "were made otherwise" in str(rankyard_here("predict", "--resume", first.id, "--pooling", "max").exception)
+    assert "were made otherwise" in rankyard_here("predict", "--resume", first.id, "--pooling", "max").stderr
 
     second = open_run(
         rankyard_here("predict", "--resume", "last", "--nodes", "1", "--batch-size", "64", "--detach").stdout.strip()

@@ -91,7 +91,17 @@ def test_no_route(world):
     world.ec2.delete_route(RouteTableId=world.network.table, **ANYWHERE)
     assert world.only_fault("Route out").startswith(f"fail: {world.network.subnet} has no route to 0.0.0.0/0")
 
-    for service in ("ecs", "ecs-agent", "ecs-telemetry", "ecr.api", "ecr.dkr", "logs"):
+    for service in (
+        "ecs",
+        "ecs-agent",
+        "ecs-telemetry",
+        "ecr.api",
+        "ecr.dkr",
+        "secretsmanager",
+        "ssm",
+        "batch",
+        "logs",
+    ):
         assert service != "logs" or "VPC endpoints for logs." in world.only_fault("Route out")
         named = {"VpcId": world.network.vpc, "ServiceName": f"com.amazonaws.us-east-1.{service}"}
         world.ec2.create_vpc_endpoint(**named, VpcEndpointType="Interface", PrivateDnsEnabled=True)

@@ -42,7 +42,7 @@ def test_it_mines_trains_measures_and_embeds_every_row_once_through_a_notice(tmp
             assert example.poll() is None, said.read_text()
             after = said.read_text().partition("predict: run ")[2]
             steps = [line.partition("step ")[2] for line in after.splitlines() if line.endswith(f"/{ROWS}")]
-            return steps and int(steps[-1].partition("/")[0]) > ROWS / 3 and after.split()[0]
+            return steps and int(steps[-1].partition("/")[0]) > ROWS / 2 and after.split()[0]
 
         run = open_run(wait_until(is_halfway, 900, "half of the vectors"), Target(stack="dev"))
         members = Membership.read(run.store)

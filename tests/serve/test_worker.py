@@ -69,8 +69,9 @@ def test_slow_work_stays_hidden_and_is_finished_after_a_stop(mailbox, batcher, g
 
 def hold_results(monkeypatch):
     """No result is stored until the event is set."""
-    may_store, result_json = threading.Event(), worker.result_json
-    monkeypatch.setattr(worker, "result_json", lambda *given: may_store.wait(60) and result_json(*given))
+    may_store, session = threading.Event(), boto3.Session()
+    session.events.register("provide-client-params.s3.PutObject", lambda **_: may_store.wait(60) and None)
+    monkeypatch.setattr(boto3, "DEFAULT_SESSION", session)
     return may_store
 
 

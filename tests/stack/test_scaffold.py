@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 def written(tmp_path_factory):
     """A new project. Its schema, which takes a process and seconds to make, then serves for the others too."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scaffold, "_schema", functools.cache(scaffold._schema))
+        patch.setattr(scaffold, "stack_schema", functools.cache(scaffold.stack_schema))
         init_project(folder := tmp_path_factory.mktemp("infra"), name="team")
         yield folder
 

@@ -84,8 +84,8 @@ def make_batch(dataset: Dataset, rows: Integers, seed: int, device: torch.device
     return as_batch(dataset.examples(rows, seed, seq_len_multiple(device)), device)
 
 
-def as_batch(examples: Examples, device: torch.device) -> Batch:
-    """The examples as tensors in the CPU's memory, shaped for `device`."""
+def as_batch(examples: Examples, device: torch.device, kept_padding: float = 0) -> Batch:
+    """The examples as tensors in the CPU's memory, shaped for `device`. Padding up to that share is computed."""
     on_cpu = device.type == "cpu"
     count, seq_len = examples.input_ids.shape
     num_tokens = int(examples.lengths.sum())
@@ -93,7 +93,9 @@ def as_batch(examples: Examples, device: torch.device) -> Batch:
     output_indices = unpadded = None
     if examples.output_positions is not None:
         output_indices = torch.from_numpy((examples.output_positions + seq_len * np.arange(count)[:, None]).ravel())
-    if has_padding and (on_cpu or examples.input_ids.size > _MOST_PADDED_ON_A_GPU):
+    if num_tokens < (1 - kept_padding) * examples.input_ids.size and (
+        on_cpu or examples.input_ids.size > _MOST_PADDED_ON_A_GPU
+    ):
         unpadded = unpad(examples, _CPU_TOKENS_MULTIPLE if on_cpu else 1, seq_len_multiple(device))
     batch = Batch(
         input_ids=torch.from_numpy(examples.input_ids),

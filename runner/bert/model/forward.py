@@ -22,7 +22,7 @@ class OptimizedForward:
         self.task = task
         self.encoder = encoder
         self.operations = operations
-        self.kernels, self.precision = operations.name, dtype_name(operations.dtype)
+        self.kernels, self.precision = operations.name, operations.precision
 
     def manual_seed(self, seed: int) -> None:
         """Seed the dropout that does not draw from torch's generators."""

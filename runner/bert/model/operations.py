@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..data.examples import IGNORE_INDEX
+from ..hardware import dtype_name
 from .local_attention import local_attention, needs_blocks, visible_keys
 from .unpadding import RowGroup
 
@@ -22,7 +23,7 @@ class Operations:
     name = "torch"  # As --kernels has it.
 
     def __init__(self, dtype: torch.dtype) -> None:
-        self.dtype = dtype
+        self.dtype, self.precision = dtype, dtype_name(dtype)
         self.manual_seed(0)
 
     def manual_seed(self, seed: int) -> None:

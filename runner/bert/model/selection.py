@@ -6,12 +6,14 @@ import numpy as np
 import torch
 
 from ..data.examples import Examples
+from ..hardware import has_bf16, has_onednn
 from ..tasks import HEADS
 from ..tasks.task import Task
 from .batch import as_batch
 from .bert_encoder import FAMILIES, BertEncoder
 from .compiled_operations import CompiledOperations
 from .cpu import CpuOperations
+from .cpu.frozen import FrozenOperations, Int8Operations
 from .encoder import Encoder
 from .forward import ForwardPass, ModelForward, OptimizedForward
 from .modernbert_encoder import ModernBertEncoder
@@ -32,20 +34,36 @@ def select_forward(
     *,
     from_zoo: bool = False,
     kernels: str = Operations.name,
+    is_frozen: bool = False,
 ) -> ForwardPass:
-    """Kernels that cannot be used are named, and PyTorch's own take their place."""
+    """Kernels that cannot be used are named, and PyTorch's own take their place. A frozen model is never trained."""
+    frozen = _frozen_operations(model, dtype, kernels) if is_frozen else None
     # A user's function may have changed a stock model in ways that cannot be seen from here.
     encoder = None if from_zoo else stock_encoder(model)
     if encoder is None or not _agrees_with_transformers(encoder, task):
         if kernels != Operations.name:
             _warn(kernels, f"this {type(model).__name__} runs its own forward pass.")
-        return ModelForward(model, task, dtype, from_zoo)
+        if not frozen or (from_zoo and dtype != torch.int8):
+            return ModelForward(model, task, dtype, from_zoo)
+        frozen.take_over()
+        forward = ModelForward(model, task, frozen.dtype, from_zoo)
+        forward.precision = frozen.precision
+        return forward
+    if frozen:
+        return OptimizedForward(encoder, task, frozen)
     try:
         operations = tested_operations(kernels, model, dtype)
     except KernelsFailed as error:
         _warn(kernels, str(error))
         operations = tested_operations(Operations.name, model, dtype)
     return OptimizedForward(encoder, task, operations)
+
+
+def _frozen_operations(model: Any, dtype: torch.dtype, kernels: str) -> FrozenOperations | None:
+    if dtype == torch.int8:
+        return Int8Operations(model)
+    is_served = model.device.type == "cpu" and has_onednn() and (dtype == torch.float32 or has_bf16())
+    return FrozenOperations(model, dtype) if is_served and kernels == Operations.name else None
 
 
 def _warn(kernels: str, why: str) -> None:

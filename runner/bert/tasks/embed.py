@@ -128,8 +128,10 @@ class Embed(Task):
 
     def vectors(self, hidden: Tensor, batch: Batch) -> Tensor:
         """One for each sequence, as the model's library gives them."""
-        hidden = hidden.view(*batch.input_ids.shape, -1)
-        pooled = torch.cat([_pool(mode, hidden, batch) for mode in self.pooling.modes], 1)
+        return self.pooled(hidden.view(*batch.input_ids.shape, -1), batch.attention_mask())
+
+    def pooled(self, hidden: Tensor, is_token: Tensor) -> Tensor:
+        pooled = torch.cat([_pool(mode, hidden, is_token) for mode in self.pooling.modes], 1)
         return functional.normalize(pooled) if self.pooling.normalize else pooled
 
     def row_vectors(self, hidden: Tensor, batch: Batch) -> Tensor:
@@ -198,13 +200,12 @@ def _kind(facts: InputFacts) -> str:
     return next(iter(kinds))
 
 
-def _pool(mode: str, hidden: Tensor, batch: Batch) -> Tensor:
+def _pool(mode: str, hidden: Tensor, is_token: Tensor) -> Tensor:
     """From [sequences, seq_len, hidden] to [sequences, hidden]. The modes have sentence-transformers' names."""
-    is_token = batch.attention_mask()
     if mode == "cls":
         return hidden[:, 0]
     if mode == "lasttoken":
-        return hidden[torch.arange(len(hidden), device=hidden.device), batch.lengths - 1]
+        return hidden[torch.arange(hidden.shape[0], device=hidden.device), is_token.sum(1) - 1]
     if mode == "max":
         return hidden.masked_fill(~is_token[..., None], -torch.inf).amax(1)
     weights = is_token.to(hidden.dtype)

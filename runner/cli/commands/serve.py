@@ -22,6 +22,7 @@ def serve(
         str | None, typer.Option(help="What an embedder reads before a query. Default: its own prompt.")
     ] = None,
     document_prefix: Annotated[str | None, typer.Option(help="The same for a document.")] = None,
+    precision: Annotated[str, typer.Option(help="As for `predict`. int8 is the fastest on a CPU.")] = "auto",
     truncate: Annotated[
         bool, typer.Option("--truncate", help="Cut long texts for clients that do not ask, instead of refusing them.")
     ] = False,
@@ -46,6 +47,7 @@ def serve(
     if task is not None:
         require_task(task)
     given: dict[str, Any] = {"pooling": pooling, "query_prefix": query_prefix, "document_prefix": document_prefix}
+    given["precision"] = precision
     Settings(**given)
     found = resolve_model(model, where.target())
     # The store's client has the profile and region of the run or the stack.

@@ -1,14 +1,13 @@
 # mypy: disable-error-code="no-untyped-call"
 """The operations for a CPU, where a pass over memory costs as much as a good part of a matrix product."""
 
-import torch
 from torch import Tensor, nn
 
 from ..local_attention import needs_blocks, visible_keys
 from ..operations import Operations
 from ..unpadding import RowGroup
 from .attention import LONGEST, BlockAttention
-from .linear import Linear
+from .linear import Linear, add_weight_gradients
 
 
 class CpuOperations(Operations):
@@ -23,12 +22,7 @@ class CpuOperations(Operations):
         return result
 
     def weight_gradient(self, weight: Tensor, grad_out: Tensor, x: Tensor) -> None:
-        if weight.grad is None:
-            weight.grad = torch.zeros_like(weight)
-        if x.dtype == weight.dtype:
-            weight.grad.addmm_(grad_out.T, x)
-        else:
-            weight.grad.add_(grad_out.T @ x)
+        add_weight_gradients([weight], grad_out, x)
 
     def attention(
         self,
