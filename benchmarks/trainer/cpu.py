@@ -22,7 +22,9 @@ def fine_tuning(task: str, data: DataFolder, repeats: int, steps: int) -> bool:
     # A pair's negatives are the rest of its batch, so grouping would change what embed learns.
     tuning = {} if task == "embed" else {"train_sampling_strategy": "group_by_length"}
     found = _compare(task, data, repeats, steps, tuning)
-    return outcome("Times Trainer's default speed", found["rankyard"]["speed"] / found[_DEFAULTS]["speed"], least=1.5)
+    speeds = {name: figures["speed"] for name, figures in found.items()}
+    ahead = outcome("Times Trainer's faster settings", speeds.pop("rankyard") / max(speeds.values()), least=1)
+    return outcome("Times Trainer's default speed", found["rankyard"]["speed"] / speeds[_DEFAULTS], least=1.5) and ahead
 
 
 def _compare(task: str, data: DataFolder, repeats: int, steps: int, tuning: dict[str, Any]) -> dict[str, Figures]:

@@ -115,10 +115,10 @@ def trainer(workload: Workload, **settings: Any) -> Figures:
     return peer(*peer_flags(workload), f"--settings={json.dumps(settings)}")
 
 
-def peer(*flags: str) -> Figures:
+def peer(*flags: str, output: Path | None = None) -> Figures:
     with scratch() as folder:
-        output, figures = timed([sys.executable, "-m", f"{__package__}.peer", *flags, f"--output={folder}"])
-        return figures | dict(json.loads(output.splitlines()[-1]))
+        said, figures = timed([sys.executable, "-m", f"{__package__}.peer", *flags, f"--output={output or folder}"])
+        return figures | dict(json.loads(said.splitlines()[-1]))
 
 
 def compare(title: str, contestants: Mapping[str, Callable[[], Figures]], repeats: int) -> dict[str, Figures]:

@@ -38,9 +38,9 @@ class Clock(transformers.TrainerCallback):
 
 
 def real_tokens(inputs: dict[str, Any]) -> Any:
-    """A batch of pairs has a mask for each column, and a packed one has none."""
+    """A batch of pairs has a mask for each column, a packed one has none, and a reranker's has only texts."""
     masks = [mask for name, mask in inputs.items() if name.endswith("attention_mask")]
-    return sum(mask.sum() for mask in masks) if masks else inputs["input_ids"].numel()
+    return sum(mask.sum() for mask in masks) if masks else inputs["input_ids"].numel() if "input_ids" in inputs else 0
 
 
 def main() -> None:
@@ -85,7 +85,7 @@ def main() -> None:
     clock = Clock(tokens_by_step, options.warm_steps)
     trainer = Counting(task.model, arguments, task.collate, task.rows(options.data), callbacks=[clock])
     trainer.train()
-    trainer.save_model()
+    task.save(trainer)
     print(json.dumps(task.metrics(trainer, options.eval_data) if options.eval_data else clock.speeds()))
 
 

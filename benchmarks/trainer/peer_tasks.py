@@ -35,6 +35,9 @@ class PeerTask:
     def collate(self, batch: Rows) -> Any:
         return self.collator(batch)
 
+    def save(self, trainer: transformers.Trainer) -> None:
+        trainer.save_model()
+
     def token_ids(self, texts: list[str]) -> Any:
         return self.tokenizer(texts, truncation=True, max_length=self.length)["input_ids"]
 
@@ -198,6 +201,35 @@ class EmbedPeer(PeerTask):
         return {"accuracy": sum(classes[row] == classes[other] for row, other in enumerate(nearest)) / len(classes)}
 
 
+class JudgedPairLoss(torch.nn.Module):
+    def __init__(self, loss: torch.nn.Module) -> None:
+        super().__init__()
+        self.loss = loss
+
+    def forward(self, queries: list[str], documents: list[str], labels: Any) -> Any:
+        return {"loss": self.loss([queries, documents], labels)}
+
+
+class RerankPeer(PeerTask):
+    def open_model(self, model: str, data: Path) -> Any:
+        from sentence_transformers import CrossEncoder
+        from sentence_transformers.cross_encoder.losses import BinaryCrossEntropyLoss
+
+        self.encoder = CrossEncoder(model, max_length=self.length)
+        return JudgedPairLoss(BinaryCrossEntropyLoss(self.encoder))
+
+    def rows(self, path: Path) -> Rows:
+        with path.open(newline="", encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+
+    def collate(self, batch: Rows) -> Any:
+        texts = {"queries": [row["query"] for row in batch], "documents": [row["document"] for row in batch]}
+        return texts | {"labels": torch.tensor([float(row["label"]) for row in batch])}
+
+    def save(self, trainer: transformers.Trainer) -> None:
+        self.encoder.save_pretrained(f"{trainer.args.output_dir}/model", create_model_card=False)
+
+
 def _column(path: Path, name: str) -> list[str]:
     with path.open(newline="", encoding="utf-8") as file:
         return [row[name] for row in csv.DictReader(file)]
@@ -210,4 +242,5 @@ PEERS: dict[str, type[PeerTask]] = {
     "regress": RegressPeer,
     "tag": TagPeer,
     "embed": EmbedPeer,
+    "rerank": RerankPeer,
 }

@@ -1,8 +1,11 @@
 """Answers rows with a trained model. `predict`, the server and the queue worker all come here, so they agree."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +15,8 @@ from .data.encoding import EncodedRow, Tokens
 from .data.examples import pad
 from .data.vocabulary import Vocabulary
 from .hardware import choose_dtype
-from .model.batch import as_batch, seq_len_multiple
+from .model.batch import answering_multiple, as_batch
+from .model.cpu.frozen import FrozenOperations
 from .model.forward import ForwardPass
 from .model.loading import fit_vocabulary, load_trained
 from .model.selection import select_forward
@@ -22,9 +26,8 @@ from .reading.report import Row
 from .settings import Settings
 from .tasks.task import Answer, Question
 
-_CPU_TOKENS = 2048  # A larger pass leaves the cache.
-_LONG = 64  # From this length on, rows are padded to a multiple of 16, for which a CPU's softmax is faster.
-_LITTLE_PADDING = 0.15  # Up to this share, computing the padding costs less than taking it out.
+_STREAM_TOKENS, _FEWEST_TOKENS = 1024, 128  # In one core's pass. A larger one leaves the cache.
+_MOST_STREAMS = 4  # More would wait for Python's lock.
 _Item = tuple[int, int, Tokens]  # A sequence, after the number of its row and its number within that.
 
 
@@ -69,11 +72,18 @@ class Predictor:
         self.max_length, self._max_sequences, self.max_tokens = max_length, max_sequences, max_tokens
         self._device: torch.device = forward.model.device
         if self._device.type == "cpu":
-            self.max_tokens = min(max_tokens, _CPU_TOKENS)
+            self.max_tokens = min(max_tokens, 2 * _STREAM_TOKENS)
+        self._pool = ThreadPoolExecutor(_MOST_STREAMS, "pass", partial(torch.set_num_threads, 1))
 
     @property
     def precision(self) -> str:
         return self.forward.precision
+
+    @property
+    def _streams(self) -> int:
+        """How many passes run at once, each on one core. That spares the cores from waiting for each other."""
+        is_frozen = isinstance(getattr(self.forward, "operations", None), FrozenOperations)
+        return threads if is_frozen and (threads := torch.get_num_threads()) <= _MOST_STREAMS else 1
 
     def encode(self, questions: Sequence[Question]) -> list[EncodedRow]:
         """Tokenise them. A row that the model cannot take has a `problem`, and must not be given to `answer`."""
@@ -91,14 +101,7 @@ class Predictor:
 
         `before_pass` may use the predictor for other rows that should not wait for all of these.
         """
-        items = [(n, part, sequence) for n, row in enumerate(rows) for part, sequence in enumerate(row.sequences)]
-        scores: list[list[Any]] = [[None] * len(row.sequences) for row in rows]
-        for batch in self._batches_by_length(items):
-            before_pass()
-            if batch := [item for item in batch if is_wanted(item[0])]:
-                top_k = max(questions[n].top_k for n, _, _ in batch)
-                for (n, part, _), found in zip(batch, self._scores(batch, top_k), strict=True):
-                    scores[n][part] = found
+        scores = self._all_scores(questions, rows, is_wanted, before_pass)
         answers = []
         for question, row, found in zip(questions, rows, scores, strict=True):
             is_whole = all(part is not None for part in found)
@@ -107,18 +110,44 @@ class Predictor:
 
     def raw_scores(self, questions: Sequence[Question]) -> list[Any]:
         """What the task would make each answer from. Each question must be one sequence."""
-        items = [(n, 0, row.sequences[0]) for n, row in enumerate(self.encode(questions))]
-        found: dict[int, Any] = {}
-        for batch in self._batches_by_length(items):
-            found.update(zip((n for n, _, _ in batch), self._scores(batch, 1), strict=True))
-        return [found[n] for n in range(len(items))]
+        return [only for (only,) in self._all_scores(questions, self.encode(questions), lambda row: True, lambda: None)]
+
+    def _all_scores(
+        self,
+        questions: Sequence[Question],
+        rows: Sequence[EncodedRow],
+        is_wanted: Callable[[int], bool],
+        before_pass: Callable[[], None],
+    ) -> list[list[Any]]:
+        """For each row's sequences. Those that were given up have None."""
+        items = [(n, part, sequence) for n, row in enumerate(rows) for part, sequence in enumerate(row.sequences)]
+        scores: list[list[Any]] = [[None] * len(row.sequences) for row in rows]
+
+        def run(batch: list[_Item]) -> None:
+            top_k = max(questions[n].top_k for n, _, _ in batch)
+            for (n, part, _), found in zip(batch, self._scores(batch, top_k), strict=True):
+                scores[n][part] = found
+
+        batches, running = list(self._batches_by_length(items)), deque[Future[None]]()
+        for batch in batches:
+            if len(running) == self._streams:
+                running.popleft().result()
+            before_pass()
+            if wanted := [item for item in batch if is_wanted(item[0])]:
+                if self._streams > 1 and len(batches) > 1:
+                    running.append(self._pool.submit(run, wanted))
+                else:
+                    run(wanted)
+        for each in running:
+            each.result()
+        return scores
 
     @torch.no_grad()
     def _scores(self, items: list[_Item], top_k: int) -> list[Any]:
-        multiple = 16 if len(items[-1][2].ids) > _LONG else seq_len_multiple(self._device)
+        multiple = answering_multiple(len(items[-1][2].ids), self._device)
         examples = pad([item[2] for item in items], self.vocabulary, self.max_length, multiple)
         examples = replace(examples, output_positions=self.task.output_positions(examples, self.vocabulary))
-        batch = as_batch(examples, self._device, _LITTLE_PADDING).to(self._device)
+        batch = as_batch(examples, self._device, to_answer=True).to(self._device)
         logits = self.forward.logits(batch)
         if not logits.sum().isfinite():
             is_broken = ~logits.view(len(items), -1).sum(1).isfinite()
@@ -128,12 +157,15 @@ class Predictor:
     def _batches_by_length(self, items: list[_Item]) -> Iterator[list[_Item]]:
         """Group sequences of similar length, so that one long text does not pad many short ones."""
         batch: list[_Item] = []
-        real_tokens = 0
+        real_tokens, total, streams = 0, sum(len(item[2].ids) for item in items), self._streams
+        passes = streams * max(round(total / (streams * _STREAM_TOKENS)), 1)
+        share = max(total / passes, _FEWEST_TOKENS) if streams > 1 else math.inf
         for item in sorted(items, key=lambda item: len(item[2].ids)):
             length = len(item[2].ids)
             padded_tokens = (len(batch) + 1) * length
             mostly_padding = padded_tokens > 2 * (real_tokens + length) + 256
-            if batch and (len(batch) == self._max_sequences or padded_tokens > self.max_tokens or mostly_padding):
+            is_full = len(batch) == self._max_sequences or padded_tokens > self.max_tokens or real_tokens >= share
+            if batch and (is_full or mostly_padding):
                 yield batch
                 batch, real_tokens = [], 0
             batch.append(item)

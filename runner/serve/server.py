@@ -50,12 +50,14 @@ def serve(
     web_thread.start()
     address = f"http://{host}:{listener.getsockname()[1]}"
     log.info("Loading %s.", name or model)
-    from ..bert.hardware import cache_few_kernels, keep_freed_memory  # torch takes seconds to import.
+    from ..bert.hardware import cache_few_kernels, keep_freed_memory, on_one_thread  # torch takes seconds to import.
     from .loading import load
 
     cache_few_kernels()
     keep_freed_memory()
-    batcher = Batcher(load(model, name, task, **options))
+    with on_one_thread():
+        served = load(model, name, task, **options)
+    batcher = Batcher(served)
     worker = Worker(batcher, queue_url, results_prefix) if queue_url and results_prefix else None
     gc.freeze()  # Or each full collection walks through all of torch and transformers, and stalls every request.
     stopping = threading.Event()

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("on_cpu")]
 WORDS = 500
 ONE_LENGTH = ["cat " * WORDS] * WORDS
 MANY_LENGTHS = ["cat " * words for words in range(1, WORDS + 1)]
-ALLOWED_MIB = 20
+ALLOWED_MIB = 60  # For the kernels that are kept.
 
 
 @pytest.fixture(scope="module")

@@ -86,7 +86,7 @@ def vectors(folder, inputs):
         ("classify", "roberta", "classify", PAIRS, labels),
         ("multilabel", "distilbert", "multilabel", TEXTS, chosen_labels),
         ("regress", "bert", "regress", TEXTS, scores),
-        ("reranker", "bert", "regress", PAIRS, reranked),
+        ("reranker", "bert", "rerank", PAIRS, reranked),
         ("tag", "bert", "tag", TEXTS, entities),
         ("embed", "bert", "embed", TEXTS, vectors),
     ],
@@ -114,6 +114,6 @@ def test_all_four_agree(tmp_path, mailbox, on_cpu, kind, family, task, inputs, l
     options |= {"task": "predict", "model_task": task, "max_length": MAX_LENGTH}
     run = run_here("predict", tmp_path / "run", model=folder, data=data, **options)
     for line, prediction in zip(run.lines("predictions.jsonl"), served, strict=True):
-        prediction.pop("tokens", None)
+        prediction = {key: value for key, value in prediction.items() if key not in ("tokens", "logit")}
         assert_close({"truncated": False} | line, prediction)
     assert [each["truncated"] for each in served] == [task != "tag" and LONG in str(each) for each in inputs]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..data.encoding import EncodedRow
 from ..data.examples import Dataset, Examples, Integers
-from .unpadding import RowGroup, Unpadded, unpad
+from .unpadding import TO_ANSWER, RowGroup, Unpadded, unpad
 
 # Sizes are rounded up to these. With few distinct shapes, a CPU's bf16 kernels and CUDA's graphs are made once.
 _CPU_TOKENS_MULTIPLE = 32 if torch.cpu._is_avx512_bf16_supported() else 1
@@ -17,6 +17,7 @@ _CPU_SEQ_LEN_MULTIPLE = 8
 _GPU_SEQ_LEN_MULTIPLE = 16
 # Up to here a GPU mostly waits for Python, so a CUDA graph, which needs the padding, gains more than unpadding.
 _MOST_PADDED_ON_A_GPU = 8192
+_LITTLE_PADDING = 0.1  # To answer on a CPU, this share costs less to compute than to take out.
 
 
 @dataclass(frozen=True)
@@ -79,13 +80,18 @@ def seq_len_multiple(device: torch.device) -> int:
     return _CPU_SEQ_LEN_MULTIPLE if device.type == "cpu" else _GPU_SEQ_LEN_MULTIPLE
 
 
+def answering_multiple(seq_len: int, device: torch.device) -> int:
+    """A CPU's softmax is faster on multiples of 16, which only long rows can afford."""
+    return 16 if seq_len > 64 else seq_len_multiple(device)
+
+
 def make_batch(dataset: Dataset, rows: Integers, seed: int, device: torch.device) -> Batch:
     """Build a batch of these rows. `seed` decides which tokens are masked."""
     return as_batch(dataset.examples(rows, seed, seq_len_multiple(device)), device)
 
 
-def as_batch(examples: Examples, device: torch.device, kept_padding: float = 0) -> Batch:
-    """The examples as tensors in the CPU's memory, shaped for `device`. Padding up to that share is computed."""
+def as_batch(examples: Examples, device: torch.device, *, to_answer: bool = False) -> Batch:
+    """The examples as tensors in the CPU's memory, shaped for `device`."""
     on_cpu = device.type == "cpu"
     count, seq_len = examples.input_ids.shape
     num_tokens = int(examples.lengths.sum())
@@ -93,9 +99,10 @@ def as_batch(examples: Examples, device: torch.device, kept_padding: float = 0) 
     output_indices = unpadded = None
     if examples.output_positions is not None:
         output_indices = torch.from_numpy((examples.output_positions + seq_len * np.arange(count)[:, None]).ravel())
-    if num_tokens < (1 - kept_padding) * examples.input_ids.size and (
-        on_cpu or examples.input_ids.size > _MOST_PADDED_ON_A_GPU
-    ):
+    if on_cpu and to_answer:
+        if num_tokens < (1 - _LITTLE_PADDING) * examples.input_ids.size:
+            unpadded = unpad(examples, _CPU_TOKENS_MULTIPLE, answering_multiple(seq_len, device), TO_ANSWER)
+    elif has_padding and (on_cpu or examples.input_ids.size > _MOST_PADDED_ON_A_GPU):
         unpadded = unpad(examples, _CPU_TOKENS_MULTIPLE if on_cpu else 1, seq_len_multiple(device))
     batch = Batch(
         input_ids=torch.from_numpy(examples.input_ids),

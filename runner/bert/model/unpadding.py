@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +11,16 @@ from torch import Tensor
 
 from ..data.examples import Examples, Integers
 
-_LEAST_SAVING = 256  # The tokens of padding that one more group must save.
+
+class Grouping(NamedTuple):
+    """When a row starts a new group."""
+
+    share: float  # It has at most this share of the length of the group's first.
+    saving: int  # The new group saves at least so many tokens of padding.
+
+
+# A group costs less where no backward pass follows.
+TO_TRAIN, TO_ANSWER = Grouping(0.5, 256), Grouping(0.85, 48)
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,7 @@ class Unpadded:
         return Unpadded(change(self.indices), change(self.slots), outputs, groups)
 
 
-def unpad(examples: Examples, tokens_multiple: int, seq_len_multiple: int) -> Unpadded:
+def unpad(examples: Examples, tokens_multiple: int, seq_len_multiple: int, grouping: Grouping = TO_TRAIN) -> Unpadded:
     """To round up the number of tokens, some padding stays. It makes up one more row, which nothing reads."""
     lengths, (_, seq_len) = examples.lengths, examples.input_ids.shape
     tokens_then_padding = np.argsort((np.arange(seq_len) >= lengths[:, None]).ravel(), kind="stable")
@@ -52,7 +62,7 @@ def unpad(examples: Examples, tokens_multiple: int, seq_len_multiple: int) -> Un
     if spare := len(indices) - lengths.sum():
         lengths = np.append(lengths, spare)
     groups, first_slots, taken = [], np.empty_like(lengths), 0
-    for rows in _rows_of_like_length(lengths):
+    for rows in _rows_of_like_length(lengths, grouping):
         width = math.ceil(lengths[rows[0]] / seq_len_multiple) * seq_len_multiple
         groups.append(RowGroup(torch.from_numpy(lengths[rows]), width, bool(lengths[rows[-1]] < width)))
         first_slots[rows] = taken + width * np.arange(len(rows))
@@ -65,12 +75,12 @@ def _starts(lengths: Integers) -> Integers:
     return np.cumsum(lengths) - lengths
 
 
-def _rows_of_like_length(lengths: Integers) -> list[Integers]:
-    """Longest first. A row starts a new group if it is at most half as long as the group's first."""
+def _rows_of_like_length(lengths: Integers, grouping: Grouping) -> list[Integers]:
+    """Longest first."""
     order, cuts = np.argsort(-lengths, kind="stable"), []
     longest = lengths[order[0]]
     for place, length in enumerate(lengths[order].tolist()):
-        if 2 * length <= longest and (longest - length) * (len(order) - place) >= _LEAST_SAVING:
+        if length <= grouping.share * longest and (longest - length) * (len(order) - place) >= grouping.saving:
             cuts.append(place)
             longest = length
     return np.split(order, cuts)

@@ -28,7 +28,8 @@ def settle_files(spec: Spec, store: Store) -> list[str]:
             f"Several nodes wrote {some_of(set(map(str, copies.values())))}, with different contents. The others' are "
             f"kept as {some_of(copies.keys())}. Write it from one rank, or put $RANK in its name."
         )
-    if departed := [name for name, file in sorted(files.items()) if file.node >= spec.nodes]:
+    departed = [name for name, file in sorted(files.items()) if file.node >= spec.nodes]
+    if departed and not spec.built_in:  # Our own programs count on such files.
         warnings.append(
             f"The run now has {spec.nodes} node(s), and these files are as nodes that have left wrote them: "
             f"{some_of(departed)}. If the other nodes did that work again, do not count them twice."

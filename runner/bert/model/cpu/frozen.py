@@ -47,7 +47,7 @@ class FrozenOperations(Operations):
         # In bf16, plain products are twice as fast as torch's fused attention.
         seen_by_all = keys if mask is None else int(mask.flatten(0, 2).all(0).cumprod(0).sum())
         bias = None if mask is None else torch.where(mask[..., seen_by_all:], 0, -torch.inf).bfloat16()
-        out, size = query.new_empty(query.shape), max(_SCORES_IN_BLOCK // (heads * length * keys), 1)
+        out, size = query.new_empty(query.shape, dtype=self.dtype), max(_SCORES_IN_BLOCK // (heads * length * keys), 1)
         for block in (slice(first, first + size) for first in range(0, rows, size)):
             queries, their_keys, values = (_by_head(each[block]) for each in (query, key, value))
             scores = queries.new_empty(len(queries), length, keys).baddbmm_(
