@@ -1,5 +1,5 @@
 # The whole shape: training pools, and a GPU service behind a load balancer that scales with its queue.
-# Once a model is deployed, it keeps one GPU instance running. Every key is in docs/configuration.md.
+# Once a model is deployed, it keeps one GPU instance running. Every key is in docs/reference/stack-file.md.
 config:
   aws:region: us-east-1
   rankyard:protect: true

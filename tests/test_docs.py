@@ -13,7 +13,7 @@ from tests.support.reference import commands, regenerated
 from tests.support.rig import ROOT
 from tests.support.tiny_model import make_tiny_model
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 # An example, and then some of the lines that it prints. In those, … stands for any text.
 TESTED = re.compile(r"<!-- tested -->\n```(sh|python)\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 HUB_MODEL = re.compile(r"google[\w-]*/bert[\w-]+")
@@ -36,6 +36,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_guide_is_short_enough_to_read():
+    assert sum(len(page.read_text().split()) for page in ROOT.glob("docs/*.md")) <= 22_000
 
 
 def test_every_file_that_the_architecture_names_exists():

@@ -59,7 +59,7 @@ def init_project(
     for template in sorted(_TEMPLATE.glob("Pulumi.*.yaml")):
         # A stack's keys carry the project's name.
         text = re.sub(r"(?m)^  rankyard:", f"  {name}:", template.read_text())
-        text = text.replace("us-east-1", region or "us-east-1").replace("docs/configuration.md", _SCHEMA)
+        text = text.replace("us-east-1", region or "us-east-1").replace("docs/reference/stack-file.md", _SCHEMA)
         files[template.name] = f"# yaml-language-server: $schema={_SCHEMA}\n{text}".encode()
     taken = [
         file for file in files if file not in (REQUIREMENTS, REQUIREMENTS_APART) and os.path.lexists(folder / file)

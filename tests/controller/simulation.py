@@ -18,7 +18,7 @@ from rankyard.runner.errors import RankyardError
 from rankyard.runner.node.cluster.fencing import admit, is_replaced, why_end, why_leave, why_stop
 from tests.controller.world import BOOT, HANG, TICK, Crash, FakeBatch, MemoryStore, World
 
-MARGIN_SECONDS = 360  # As docs/capacity.md states it.
+MARGIN_SECONDS = 360  # As docs/many-runs.md states it.
 GOAL, STALE_STEP = 10, 999
 _STORMY_TICKS, _MOST_TICKS = 40, 400
 

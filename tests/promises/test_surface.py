@@ -8,23 +8,10 @@ from pydantic import BaseModel
 
 from rankyard.components import StackSettings
 from rankyard.runner.api import Job, StackOutputs
-from tests.support.reference import commands, keys
+from tests.support.reference import INTERNAL, commands, keys
 
 RELEASED = Path(__file__).with_name("surface.txt")
 PUBLIC_MODULES = ("rankyard.runner.api", "rankyard.runner.stack", "rankyard.components")
-# Shared within the package, and in no page of the manual.
-INTERNAL = (
-    "save",
-    "still_on",
-    "aws_for",
-    "end",
-    "owner_or_forced",
-    "runs",
-    "warnings_at_end",
-    "prepares",
-    "aws_at",
-    "batch_stack",
-)
 
 
 def parameters(name, function):

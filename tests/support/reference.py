@@ -11,10 +11,24 @@ from pydantic import BaseModel
 
 from rankyard import components
 from rankyard.components import StackSettings
+from rankyard.runner import api, stack
 from rankyard.runner.api import Job
 from rankyard.runner.cli.main import app
 from tests.support.rig import ROOT
 
+# Shared within the package, and in no page of the manual.
+INTERNAL = (
+    "save",
+    "still_on",
+    "aws_for",
+    "end",
+    "owner_or_forced",
+    "runs",
+    "warnings_at_end",
+    "prepares",
+    "aws_at",
+    "batch_stack",
+)
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -94,9 +108,29 @@ def _component_sections():
     return "\n" + "\n\n".join(sections) + "\n\n"
 
 
+def _python_tables():
+    def row(name, value):
+        if inspect.isfunction(value):
+            name += f"({', '.join(each for each in inspect.signature(value).parameters if each != 'self')})"
+        return f"| `{name}` | {_cell((inspect.getdoc(value) or '').partition(chr(10) * 2)[0])} |"
+
+    rows = []
+    for module in (api, stack):
+        rows += ["", f"## {module.__name__}", "", "| Name | Is, or does |", "|---|---|"]
+        for name in sorted(module.__all__, key=str.lower):
+            rows.append(row(name, value := getattr(module, name)))
+            if name in ("Job", "Run", "Sweep", "Stack"):
+                methods = inspect.getmembers(value, lambda each: inspect.isfunction(each) or inspect.ismethod(each))
+                own = ((key, inspect.unwrap(getattr(each, "__func__", each))) for key, each in methods)
+                public = [(key, each) for key, each in own if key[0] != "_" and key not in INTERNAL]
+                rows += [row(f"{name}.{key}", each) for key, each in public if each.__module__.startswith("rankyard")]
+    return "\n".join(rows) + "\n\n"
+
+
 _HEADINGS = {"Args": "Argument", "Attributes": "Attribute", "Raises": "Error"}
 _TABLES = {
     "components": _component_sections,
+    "python": _python_tables,
     "job": lambda: _key_table(Job),
     "configuration": lambda: _key_table(StackSettings),
     "commands": _command_tables,
@@ -108,5 +142,5 @@ def regenerated(page):
 
 
 if __name__ == "__main__":
-    for page in ROOT.glob("docs/*.md"):
+    for page in ROOT.glob("docs/reference/*.md"):
         page.write_text(regenerated(page))

@@ -1,4 +1,4 @@
-# A cheap environment that idles with no instances. Every key is in docs/configuration.md.
+# A cheap environment that idles with no instances. Every key is in docs/reference/stack-file.md.
 config:
   aws:region: us-east-1
   # A new account has no GPU quota, and 5 vCPUs of the standard one: enough for two nodes of this pool.
