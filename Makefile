@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-all test-soak triton test-frameworks lint bench docs lock
+.PHONY: install demo demo-stack test test-all test-soak triton test-frameworks lint bench docs lock
 
 install: .venv/installed
 
@@ -13,6 +13,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/rankyard train --task mlm --data examples/demo.txt --model google/bert_uncased_L-2_H-128_A-2 \
 		--nodes 2 --max-steps 60 --learning-rate 5e-4 --name demo
+
+demo-stack: install
+	@$(BIN)/python -m tests.demo_stack
 
 # Whole files go to a worker, as a file's tests share a stack. They start thousands of processes, each of which would
 # compile rankyard again where PYTHONDONTWRITEBYTECODE is set.

@@ -8,19 +8,11 @@ from pathlib import Path
 
 import pytest
 
-for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "RANKYARD_STACK"):
-    os.environ.pop(name, None)
-os.environ.update(
-    AWS_EC2_METADATA_DISABLED="true",
-    AWS_ACCESS_KEY_ID="testing",
-    AWS_SECRET_ACCESS_KEY="testing",
-    AWS_REGION="us-east-1",
-    AWS_DEFAULT_REGION="us-east-1",
-    AWS_ENDPOINT_URL="http://127.0.0.1:9",  # Nothing listens there; the `emulator` fixture replaces it.
-    AWS_CONFIG_FILE=os.devnull,
-    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-    HF_HUB_OFFLINE="1",
-)
+pytest.register_assert_rewrite("tests.support")
+from tests.support.rig import leave_aws  # noqa: E402
+
+leave_aws()
+os.environ["HF_HUB_OFFLINE"] = "1"
 gc.set_threshold(200_000)  # With torch, boto3 and Pulumi loaded, each full collection takes a second.
 # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

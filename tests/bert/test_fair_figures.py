@@ -14,7 +14,7 @@ from tests.support.task_data import write_task_data
 from tests.support.tiny_model import make_tiny_model
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
-LEARNS = {"max_steps": 60, "learning_rate": 5e-3, "precision": "fp32"}
+LEARNS = {"max_steps": 150, "learning_rate": 5e-3, "precision": "fp32"}
 
 
 def train(folder, model, data, task="classify", **options):

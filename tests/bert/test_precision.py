@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from rankyard.runner.api import Target, plan, predict_job, train_job
-from rankyard.runner.bert.hardware import has_bf16, has_onednn
+from rankyard.runner.bert.hardware import has_onednn
 from rankyard.runner.bert.predictor import open_predictor
 from rankyard.runner.bert.tasks.task import Question
 from rankyard.runner.errors import RankyardError
@@ -54,7 +54,7 @@ def test_each_precision_is_near_transformers_and_no_text_depends_on_its_neighbou
 @on_x86
 def test_evaluate_shows_what_int8_costs(tiny, topics, tmp_path):
     options = {"task": "classify", "data": topics}
-    model = run_here("train", tmp_path / "run", model=tiny, max_steps=60, learning_rate=5e-3, **options).path / "model"
+    model = run_here("train", tmp_path / "run", model=tiny, max_steps=150, learning_rate=5e-3, **options).path / "model"
     exact, rounded = (
         run_here("evaluate", tmp_path, model=model, precision=each, **options).figures for each in ("fp32", "int8")
     )
@@ -70,11 +70,11 @@ def test_int8_is_refused_for_training_and_for_gpus(tiny, topics, bare_stack):
         plan(job.replace(pool="gpu"), Target(stack="dev"))
 
 
-@pytest.mark.skipif(not has_bf16(), reason="this CPU has no bf16")
 @pytest.mark.parametrize(
     ("task", "width", "wanted"), [("classify", 32, "fp32"), ("classify", 256, "bf16"), ("mlm", 32, "bf16")]
 )
-def test_auto_trains_a_narrow_model_in_fp32(task, width, wanted, topics, tmp_path):
+def test_auto_trains_a_narrow_model_in_fp32(task, width, wanted, topics, tmp_path, monkeypatch):
+    monkeypatch.setattr("rankyard.runner.bert.hardware.has_bf16", lambda: True)
     model = make_tiny_model(tmp_path / "model", hidden_size=width)
     assert run_here("train", tmp_path, task=task, model=model, data=topics, max_steps=1).summary["precision"] == wanted
 

@@ -213,7 +213,8 @@ def main() -> None:
     lazy_data.install()
     moto_gaps.install(faults)
     listen("127.0.0.1")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
     try:
         signal.pause()
     finally:

@@ -105,5 +105,5 @@ def test_an_image_that_would_hold_one_is_not_built(folder, monkeypatch, steps, i
 
 def test_a_stacks_image_is_built_without_them(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path, {"Dockerfile": "FROM base"}))
-    copy = Path(copy_context("image", folder, Path("Dockerfile")).folder)
+    copy = Path(copy_context(folder, Path("Dockerfile")).folder)
     assert {path.relative_to(copy).as_posix() for path in copy.rglob("*") if path.is_file()} == OTHERS.keys()

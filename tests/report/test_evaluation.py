@@ -249,7 +249,7 @@ def test_a_run_of_the_first_release_needs_no_note():
 
 
 def test_all_that_the_trainer_writes_is_understood(tmp_path):
-    (tmp_path / "rows.csv").write_text("text,label\n" + "a cat,cat\na cat,dog\n" * 4)
+    (tmp_path / "rows.csv").write_text("text,label\n" + "".join(f"a {n},cat\na {n},dog\n" for n in range(4)))
     files = {"data": tmp_path / "rows.csv", "model": make_tiny_model(tmp_path / "tiny")}
     settings = {"task": "classify", "eval_split": 0.5, "max_steps": 2, "eval_every": 1, "best": "accuracy"}
     run_here("train", stored_run(tmp_path / "run"), **files, **settings)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rankyard.runner.contract.control.ledger import LEDGER, Ledger
 from rankyard.runner.contract.control.plan import ControlPlan, PlannedPool
 from rankyard.runner.contract.records import dump
 from rankyard.runner.contract.storage.stores import S3Store
@@ -65,6 +66,7 @@ def test_a_run_that_only_the_controller_knows_of_stops_the_removal_of_its_pool_o
     S3Store(plans).write(
         "held", dump(ControlPlan("held", f"s3://{bare_stack.bucket}/runs/held", "", pools, 1, frozen_seconds=60))
     )
+    S3Store(f"s3://{bare_stack.bucket}/runs/held").write(LEDGER, dump(Ledger(1, [])))
     function = {
         "urn": shared("Controller", kind),
         "type": kind,

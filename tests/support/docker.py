@@ -46,21 +46,29 @@ def _succeeds(*arguments):
     return shutil.which("docker") and subprocess.run(["docker", *arguments], capture_output=True).returncode == 0
 
 
+@contextlib.contextmanager
+def own_network():
+    """Names a network and a registry in this process's variables, and removes them if they were made."""
+    with contextlib.ExitStack() as stack:
+        notes = stack.enter_context(tempfile.TemporaryDirectory(prefix="rankyard-test-"))
+        os.environ["TEST_DOCKER_NOTES"] = notes
+        if not os.environ.get("OFFLINE_BASE_IMAGE"):
+            # Bound but not listening, the port is given to nobody else, yet the registry can still take it.
+            port = stack.enter_context(socket.socket())
+            port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            port.bind(("127.0.0.1", 0))
+            os.environ["EMULATOR_REGISTRY"] = f"127.0.0.1:{port.getsockname()[1]}"
+            os.environ["EMULATOR_NETWORK"] = f"rankyard-test-{uuid.uuid4().hex[:8]}"
+            stack.callback(lambda: os.listdir(notes) and _tear_down())
+        yield
+
+
 def pytest_configure(config):
-    """Runs before xdist starts its workers, which inherit these variables, as their emulators do."""
-    if hasattr(config, "workerinput"):
-        return
-    stack = contextlib.ExitStack()
-    config.add_cleanup(stack.close)
-    notes = os.environ["TEST_DOCKER_NOTES"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="rankyard-test-"))
-    if not os.environ.get("OFFLINE_BASE_IMAGE"):
-        # Bound but not listening, the port is given to nobody else, yet the registry can still take it.
-        port = stack.enter_context(socket.socket())
-        port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        port.bind(("127.0.0.1", 0))
-        os.environ["EMULATOR_REGISTRY"] = f"127.0.0.1:{port.getsockname()[1]}"
-        os.environ["EMULATOR_NETWORK"] = f"rankyard-test-{uuid.uuid4().hex[:8]}"
-        stack.callback(lambda: os.listdir(notes) and _tear_down())
+    """Runs before xdist starts its workers, which inherit the variables, as their emulators do."""
+    if not hasattr(config, "workerinput"):
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(own_network())
 
 
 def _once(step, *arguments):
@@ -138,11 +146,20 @@ def _tear_down():
             _succeeds("image", "rm", "--no-prune", *ours)  # Another checkout may be building on the layers.
 
 
+def is_running():
+    return _succeeds("info")
+
+
+def set_up():
+    """Ready the network and the registry, and return the base image."""
+    return os.environ.get("OFFLINE_BASE_IMAGE") or _once(_set_up)
+
+
 def prepare():
-    """Ready the network and the registry, and return the base image. Skips the test if that cannot be done."""
-    require("Docker", _succeeds("info"), "start an engine that this user may use")
+    """As `set_up`, but skips the test if that cannot be done."""
+    require("Docker", is_running(), "start an engine that this user may use")
     try:
-        return os.environ.get("OFFLINE_BASE_IMAGE") or _once(_set_up)
+        return set_up()
     except DockerFailed as failure:
         problem = str(failure).splitlines()[0]
     require("Docker", False, f"its set-up (see CONTRIBUTING.md) failed, as {problem}")

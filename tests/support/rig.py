@@ -20,6 +20,23 @@ ROOT = Path(__file__).parents[2]
 INPUTS = ROOT / "tests/inputs"
 
 
+def leave_aws():
+    """From here on, neither this process nor its children have the user's credentials, profiles or endpoints."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "RANKYARD_"))]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_ACCESS_KEY_ID="testing",
+        AWS_SECRET_ACCESS_KEY="testing",
+        AWS_REGION="us-east-1",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_ENDPOINT_URL="http://127.0.0.1:9",  # Nothing listens there, until an emulator's address replaces it.
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        BOTO_CONFIG=os.devnull,
+    )
+
+
 def wait_until(condition, seconds=60, what="the condition"):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
@@ -70,7 +87,7 @@ class Emulator:
 
 
 @contextlib.contextmanager
-def _started_emulator():
+def started_emulator():
     emulator = Emulator(free_port())
     process = subprocess.Popen([sys.executable, "-m", "tests.emulator", str(emulator.port)], cwd=ROOT)
     try:
@@ -83,14 +100,14 @@ def _started_emulator():
 
 @contextlib.contextmanager
 def running_emulator():
-    with _started_emulator() as emulator, emulator.account():
+    with started_emulator() as emulator, emulator.account():
         yield emulator
 
 
 @pytest.fixture(scope="session")
 def emulator_process():
     """One for each worker, as it takes seconds to start."""
-    with _started_emulator() as emulator:
+    with started_emulator() as emulator:
         yield emulator
 
 
@@ -113,15 +130,23 @@ def cpu_image(base_image):
     return docker.build_cpu_image(ROOT / "components" / "dockerfiles" / "cpu.Dockerfile", base_image)
 
 
+def pulumi_variables(state):
+    variables = {
+        "PULUMI_BACKEND_URL": f"file://{state}",
+        "PULUMI_CONFIG_PASSPHRASE": "testing",
+        "PULUMI_SKIP_UPDATE_CHECK": "true",
+    }
+    if "OFFLINE_HOME" in os.environ:
+        variables["OFFLINE_PLUGIN"] = shutil.which("pulumi-resource-aws")
+        variables["PATH"] = os.pathsep.join([str(ROOT / "tests/support/plugins"), os.environ["PATH"]])
+    return variables
+
+
 @pytest.fixture(scope="module")
 def pulumi_cli(emulator, tmp_path_factory):
     """The Pulumi CLI, with a state folder of its own and the module's emulator."""
     require("Pulumi", shutil.which("pulumi"), "put its CLI on PATH")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PULUMI_BACKEND_URL", f"file://{tmp_path_factory.mktemp('state')}")
-        patch.setenv("PULUMI_CONFIG_PASSPHRASE", "testing")
-        patch.setenv("PULUMI_SKIP_UPDATE_CHECK", "true")
-        if "OFFLINE_HOME" in os.environ:
-            patch.setenv("OFFLINE_PLUGIN", shutil.which("pulumi-resource-aws"))
-            patch.setenv("PATH", str(ROOT / "tests/support/plugins"), prepend=os.pathsep)
+        for name, value in pulumi_variables(tmp_path_factory.mktemp("state")).items():
+            patch.setenv(name, value)
         yield

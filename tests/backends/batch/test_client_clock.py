@@ -112,7 +112,7 @@ def test_a_fast_clock_hides_none_of_the_services_lines(stack, set_clock):
     logs.create_log_stream(**stream)
     logs.put_log_events(**stream, logEvents=[{"timestamp": int(true_time() * 1000), "message": "just now"}])
     set_clock(240)
-    service = SimpleNamespace(aws=Target(outputs=stack).aws, stack=stack)
+    service = SimpleNamespace(aws=Target(outputs=stack).aws, stack=stack, outputs=SimpleNamespace(key="service"))
     assert [line.text for line in service_lines(service, 120, follow=False)] == ["just now"]
 
 

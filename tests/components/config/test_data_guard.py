@@ -1,5 +1,6 @@
 """No edit of a stack's file loses data under plain `pulumi up`: each setting, from each value to each other."""
 
+import re
 from itertools import permutations
 
 import pytest
@@ -37,7 +38,7 @@ def alone(key, settings, **options):
 
 
 def records(deployment):
-    found = (each for each in deployment.all("Parameter") if "/data/" in each.inputs.get("name", ""))
+    found = (each for each in deployment.all("Parameter") if re.search("/data/[^/]+$", each.inputs.get("name", "")))
     return [DataRecord.model_validate_json(each["insecureValue"]) for each in found]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankyard.runner.contract.data.file_selection import choose_files
+from rankyard.runner.contract.data.file_selection import choose_files, twins
 from rankyard.runner.errors import RankyardError
 
 
@@ -74,11 +74,9 @@ def test_what_is_not_data_is_named_and_what_is_hidden_is_not():
     }
 
 
-def test_the_same_name_in_two_formats_is_read_once():
-    choice = choose("snli_train.jsonl snli_train.txt snli_dev.jsonl snli_dev.txt")
-    assert choice.files == ["snli_train.jsonl"]
-    assert choice.passed_over["snli_train.txt"] == "it is taken for a copy of the .jsonl file of the same name"
-    assert choose("a.xlsx a.csv.gz a.csv b/a.csv").files == ["a.csv", "b/a.csv"]
+def test_the_same_name_in_two_formats_may_be_a_copy():
+    assert twins(["snli_train.txt", "snli_train.jsonl", "snli_dev.txt"]) == {"snli_train.txt": "snli_train.jsonl"}
+    assert twins(["a.xlsx", "a.csv", "b/a.csv"]) == {"a.xlsx": "a.csv"}
 
 
 def test_all_reads_every_file_that_is_not_hidden():
