@@ -1,3 +1,3 @@
 """The client, and the code that it sends to the nodes. The public names are in `rankyard.runner.api`."""
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"

@@ -21,7 +21,7 @@ INTRODUCTION = """\
 Real:     Pulumi's engine, rankyard's program and command, the image, Open MPI and the training.
 Emulated: AWS. It is moto on this machine, with a Batch whose nodes are containers with no GPU.
 Your AWS credentials and your Pulumi login are not used, and nothing is billed.
-This takes about ten minutes. The first run also downloads Pulumi's plugins, 2 GB for the image, and the model."""
+This takes about seven minutes. The first run also downloads Pulumi's plugins, 2 GB for the image, and the model."""
 
 
 class DemoFailed(Exception):
@@ -59,7 +59,7 @@ def deploy(base_image):
     heading("Deploy a stack")
     call("rankyard", "stack", "init", "--name=demo")
     # The nodes share this machine's cores, on which more threads would only spin against each other.
-    pool = {"instanceType": "m6i.large", "maxNodes": 2, "environment": {"OMP_NUM_THREADS": "1"}}
+    pool = {"instanceType": "m6i.large", "maxNodes": 2, "pricePerHour": 0.096, "environment": {"OMP_NUM_THREADS": "1"}}
     pools = {"cpu": pool | {"image": built_on(base_image)}}
     config = yaml.safe_dump({"config": {"aws:region": "us-east-1", "demo:deleteData": True, "demo:pools": pools}})
     Path("Pulumi.dev.yaml").write_text(config)
@@ -72,7 +72,7 @@ def train_and_lose_a_node(emulator, model, output):
     heading("Train BERT on two nodes")
     shutil.copy(ROOT / "examples/demo.txt", ".")
     job = ["--task=mlm", "--data=demo.txt", f"--model={model}", "--max-length=32", "--learning-rate=5e-4"]
-    steps = ["--max-steps=600", "--checkpoint-every=50"]
+    steps = ["--max-steps=400", "--checkpoint-every=50"]
     call("rankyard", "train", *job, *steps, "--nodes=2", "--name=demo", "--stack=dev", "--detach")
     run = open_run("last", Target(stack="dev"))
     with start("rankyard", "logs", "last", "--follow") as logs:

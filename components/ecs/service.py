@@ -132,7 +132,7 @@ class Service(Component):
                 public_subnets=public_subnets,
                 port=settings.port,
                 listener=listener,
-                has_token=bool(settings.token),
+                has_token=settings.has_token,
                 safeguards=safeguards,
                 opts=self.child(),
             )

@@ -98,7 +98,7 @@ class ServiceSettings(ComponentSettings):
         {}, description="Variables that ECS fetches: secretsmanager:NAME, ssm:/NAME, or an ARN of either."
     )
     token: OrOutput[SecretReference] | None = Field(
-        None, description=f"The secret that HTTP requests must give as a bearer token. It is set as ${TOKEN_VARIABLE}."
+        None, description="The secret that rankyard's server demands of HTTP requests, as a bearer token."
     )
     shell: bool = Field(False, description="Allow ECS Exec into the tasks.")
     gpus: int | None = Field(None, ge=0, description="GPUs for each task. Default: one, if the instance has any.")
@@ -143,6 +143,11 @@ class ServiceSettings(ComponentSettings):
     def deployed_image(self) -> ImageSettings:
         """`pinned_image` if there is one, and else `image`."""
         return ImageSettings(name=self.pinned_image) if self.pinned_image else self.image
+
+    @property
+    def has_token(self) -> bool:
+        """Whether its tasks are given a token to demand."""
+        return TOKEN_VARIABLE in self.all_secrets
 
     @property
     def all_secrets(self) -> dict[str, OrOutput[str]]:
@@ -211,7 +216,12 @@ def _contradictions(settings: ServiceSettings) -> list[str]:
         found.append("volumes has two at one path, but a container can see only one. Move the other.")
     if settings.task_role_arn and (access.readable or access.policies):
         found.append("access would be ignored, as taskRoleArn is used as it is. Put those grants on your role.")
-    if settings.token and TOKEN_VARIABLE in settings.secrets:
+    if settings.token and not settings.served_model:
+        found.append(
+            "token is checked by rankyard's server, but your own program runs, so it would guard nothing. Use "
+            f"loadBalancer.oidc, or have your program check a token, and pass that as secrets.{TOKEN_VARIABLE}."
+        )
+    elif settings.token and TOKEN_VARIABLE in settings.secrets:
         found.append(f"token sets {TOKEN_VARIABLE}, but so does secrets. Keep one.")
     if scaling := settings.scaling:
         if scaling.steps and not settings.queue:

@@ -92,5 +92,5 @@ def ecs_problems(settings: EcsSettings, network: NetworkSettings) -> list[str]:
         found += service_problems(service, fleet, key)
         if rule := service.load_balancer:
             faults = load_balancer_problems(rule, network, task_zones, f"{key}.loadBalancer")
-            found += faults or admission_problems(rule, f"{key}.loadBalancer", has_token=bool(service.token))
+            found += faults or admission_problems(rule, f"{key}.loadBalancer", has_token=service.has_token)
     return found

@@ -39,7 +39,8 @@ class BudgetSettings(ComponentSettings):
         [80, 100], min_length=1, max_length=4, description="The percentages spent that alert. Default: 80 and 100."
     )
     scope: Literal["stack", "account"] = Field(
-        "stack", description=f"`stack` counts what is tagged {_STACK_TAG}, once Billing has that tag activated."
+        "account",
+        description=f"What it counts. `stack` is what has the tag {_STACK_TAG}, once you activate that in Billing.",
     )
 
     @model_validator(mode="before")

@@ -15,6 +15,7 @@ from ..contract.job.timeouts import requested_scale
 from ..contract.records import as_values
 from ..contract.run.record import RunRecord
 from ..contract.storage.files import DRAFT_SUFFIX
+from ..contract.text import counted
 from ..errors import RankyardError
 from ..jobs.command import with_own_values
 from ..jobs.inputs import LocalInput
@@ -94,16 +95,22 @@ class Plan:
         else:
             where = "Docker" if record.backend == "docker" else "this machine"
         subject = subject or f"Run {record.id}"
-        lines = [f"{subject}: {record.size} node(s) with {spec.ranks_per_node} rank(s) each, on {where}."]
+        nodes = "1 node" if record.size == "1" else f"{record.size} nodes, each"
+        lines = [f"{subject}: {nodes} with {counted(spec.ranks_per_node, 'rank')}, on {where}."]
         if record.batch:
             lines.append(f"Cost: {self._hourly()}.")
         for other in self.fallbacks:
             assert self.control
             lines.append(
                 f"If nodes are lacking, or after {show_seconds(self.control.fallback_after)}: {other._pool()}, "
-                f"with {other.spec.ranks_per_node} rank(s) each. Cost: {other._hourly()}."
+                f"with {counted(other.spec.ranks_per_node, 'rank')} on each node. Cost: {other._hourly()}."
             )
-        limits = [f"{spec.attempts} attempt(s)", f"timeout {show_seconds(spec.timeout) if spec.timeout else 'none'}"]
+        if not (record.batch or spec.timeout or spec.idle_timeout):
+            return "\n".join([*lines, *self.notices])
+        limits = [
+            counted(spec.attempts, "attempt"),
+            f"timeout {show_seconds(spec.timeout) if spec.timeout else 'none'}",
+        ]
         limits += [f"stall after {show_seconds(spec.stall_timeout)}", f"join within {show_seconds(spec.join_timeout)}"]
         if spec.idle_timeout:
             limits.append(f"idle GPUs for {show_seconds(spec.idle_timeout)}")

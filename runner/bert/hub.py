@@ -1,6 +1,7 @@
 """Downloads a model from the Hugging Face hub, for the client and for the server."""
 
 from pathlib import Path
+from typing import Any
 
 from ..errors import RankyardError
 from .model_files import SMALL_FILES, WEIGHT_FILES
@@ -12,13 +13,19 @@ def download_model(name: str, *, weights: bool = True) -> tuple[Path, list[str]]
     The name may end in @ and a commit.
     """
     from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
+
+    class LateBar(tqdm):
+        """A model that is in the cache shows none."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options, delay=2)  # type: ignore[no-untyped-call]
 
     repository, _, revision = name.partition("@")
     for kind in WEIGHT_FILES if weights else [()]:
+        options: dict[str, Any] = {"revision": revision or None, "allow_patterns": [*SMALL_FILES, *kind]}
         try:
-            snapshot = Path(
-                snapshot_download(repository, revision=revision or None, allow_patterns=[*SMALL_FILES, *kind])
-            )
+            snapshot = Path(snapshot_download(repository, tqdm_class=LateBar, **options))
         except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError, errors.HFValidationError) as error:
             raise RankyardError(
                 f"--model is {name}, but that is no folder or run, and the hub did not give it "

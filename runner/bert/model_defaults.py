@@ -8,6 +8,16 @@ from .model_files import NOTES_KEY, Reader, answering_length, embedding_length, 
 from .sentence_files import read_prompts
 from .settings import Settings
 
+FROM_THE_MODEL = (
+    "max_length",
+    "model_def",
+    "model_layout",
+    "model_task",
+    "long_texts",
+    "query_prefix",
+    "document_prefix",
+)
+
 
 def with_models_defaults(action: str, settings: Settings, given: Mapping[str, Any], read: Reader) -> Settings:
     config = read_config(read)

@@ -12,7 +12,7 @@ from ..backends.batch.planning.uploaded import UploadedInput
 from ..base.memo import once
 from ..base.terminal import say
 from ..bert.input_names import MODELS, Places, as_inputs, names_of, role_of
-from ..bert.model_defaults import usual_split, with_models_defaults
+from ..bert.model_defaults import FROM_THE_MODEL, usual_split, with_models_defaults
 from ..bert.model_files import require_known_head, require_length, require_understood, task_of, tokenizer_fingerprint
 from ..bert.sentence_files import read_pooling
 from ..bert.settings import PROGRAM, READING, Settings, flag
@@ -80,16 +80,7 @@ def build_job(
         data_read = _checked(action, places, settings, model, fingerprint, target if read_data else None)
     prepare_command = _prepare_command(inputs, str(name), settings, target)
     if model.awaited and not model.is_foreseen:
-        of_model = (
-            "max_length",
-            "model_def",
-            "model_layout",
-            "model_task",
-            "long_texts",
-            "query_prefix",
-            "document_prefix",
-        )
-        undecided = [each for each in of_model if each not in given]
+        undecided = [each for each in FROM_THE_MODEL if each not in given]
         settings = replace(settings, model_awaited=model.awaited.id, model_decides=undecided)
     if action == "train" and not settings.model_name:
         settings = replace(settings, model_name=name_of(model.location))

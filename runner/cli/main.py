@@ -34,9 +34,10 @@ from .flags.help import write_flags
 
 # A function is a command. A module is a group of commands, under the module's name.
 _SECTIONS: dict[str, tuple[Any, ...]] = {
-    "Start here": (training.train, run.run, init.init, stack, check.check),
+    "Start a run": (training.train, run.run, init.init),
     "Follow a run": (jobs.jobs, status.status, runs.logs, runs.wait, report.report, runs.download, runs.cancel),
-    "Use a model": (training.evaluate, training.predict, training.mine, export.export, serve.serve, service),
+    "Use a model": (training.evaluate, training.predict, training.mine, export.export, serve.serve),
+    "Run on AWS": (stack, check.check, service),
     "Do more with a run": (rerun.rerun, runs.resize, shell.shell, jobs.delete),
     "Get data, images and GPUs ready": (training.prepare, images.build, images.push, kernels.kernels),
 }

@@ -228,6 +228,7 @@ def test_a_tagger_is_not_taken_for_a_classifier(tagger, tmp_path):
     ("task", "rows", "header", "message"),
     [
         ("regress", [("a cat", 1), ("a dog", 1)], ("text", "score"), "nothing to learn"),
+        ("regress", [("a cat", 90_000), ("a dog", 450_000)], ("text", "score"), "Scale them"),
         ("classify", [("a cat", "x"), ("a dog", "x")], ("text", "label"), "needs two or more"),
         ("embed", [("a cat", "x"), ("a dog", "x")], ("text", "label"), "labelled texts.*--task classify"),
         ("embed", [("a cat", "a dog", 0.5)] * 2, ("sentence1", "sentence2", "score"), "Every pair has the score"),

@@ -24,7 +24,7 @@ def planned(*arguments):
 def test_a_command_needs_no_job_file_and_gives_its_own_exit_code(tmp_path):
     (tmp_path / "train.py").write_text("import sys; print(sys.argv[1:]); sys.exit(200)")
     done = rankyard("run", "--nodes", 2, "--", "python3", "train.py", "--lr", "3e-4", "--nodes", "--", "--help")
-    assert "['--lr', '3e-4', '--nodes', '--', '--help']" in done.stdout and "2 node(s)" in done.stderr
+    assert "['--lr', '3e-4', '--nodes', '--', '--help']" in done.stdout and "2 nodes, each with 1 rank" in done.stderr
     assert done.returncode == 200 and f"The source is the working folder, {tmp_path}." in done.stderr
 
 

@@ -36,7 +36,7 @@ def company():
         "tags": {"team": "search"},
         "limits": {"timeout": {"default": "2h", "max": "1d"}, "maxCost": {"max": 100}},
         "alerts": {"emails": ["ml@example.com"]},
-        "budget": "500",
+        "budget": {"dollars": "500", "scope": "stack"},
     }
     return deploy_stack(config, stack="prod", look_ups={"getDefaultTags": lambda _: {"tags": {"owner": "platform"}}})
 

@@ -194,6 +194,7 @@ def test_a_users_topic_may_have_a_key_and_credits_do_not_silence_the_budget():
     by = {name: {"kms:ViaService": f"{name}.{REGION}.amazonaws.com"} for name in ("sns", "s3")}
     assert [allows(policy, "kms:GenerateDataKey", "any", each) for each in by.values()] == [True, False]
     assert made.one("Budget")["costTypes"]["includeCredit"] is False
+    assert "costFilters" not in made.one("Budget").inputs  # By a tag, it would count nothing until that is activated.
     assert made.one("Bucket")["tags"]["Équipe"] == "Zürich"
 
 

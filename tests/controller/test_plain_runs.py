@@ -36,7 +36,7 @@ def test_with_no_client_a_job_falls_back_twice_and_succeeds(tmp_path, tended_sta
     file = project(tmp_path, COUNTING, nodes=2, environment={"LAST_ATTEMPT": "1"})
     person = {"env": {"AWS_ACCESS_KEY_ID": "recorded-person", "RANKYARD_STACK": "dev"}, "cwd": tmp_path}
     sent = rankyard("run", "-f", file, "--pool=cpu,gpu,spare", "--max-cost=5", "--detach", **person)
-    assert "pool gpu (g4dn.xlarge), with 1 rank(s) each. Cost: $7.20 an hour." in sent.stderr, sent.stderr
+    assert "pool gpu (g4dn.xlarge), with 1 rank on each node. Cost: $7.20 an hour." in sent.stderr, sent.stderr
     run = open_run(sent.stdout.strip())
 
     ledger = concluded(run)

@@ -185,7 +185,7 @@ def test_the_plan_and_its_cost_are_shown_before_anything_is_built(project, bare_
 def test_the_docker_backend_shows_its_plan_before_it_builds(project, tmp_path, capfd):
     run = submit(Job(command=["true"], source=project.folder), Target("docker"), output=tmp_path / "run")
     said = capfd.readouterr().err
-    assert said.index("Limits: ") < said.index("Building") and run.wait(120).state == "succeeded"
+    assert said.index(" node") < said.index("Building") and run.wait(120).state == "succeeded"
 
 
 def test_one_definition_is_derived_for_each_image_and_state_of_the_pool(bare_stack):

@@ -54,7 +54,7 @@ def with_real_network(state):
     return re.sub('("__terraform": ")([^"]+)', in_providers_copy, renamed(state.decode()))
 
 
-@pytest.fixture(params=["0.1", "0.2"])
+@pytest.fixture(params=["0.1", "0.2", "0.3"])
 def samples(request):
     return ROOT / "tests/promises" / request.param
 

@@ -14,7 +14,7 @@ from tests.upgrade import program
 START, TOKEN, TRAINING_STEPS = "first weight", "a secret", 200
 
 
-@pytest.fixture(params=["0.1", "0.2"])
+@pytest.fixture(params=["0.1", "0.2", "0.3"])
 def samples(request, tmp_path):
     return shutil.copytree(ROOT / "tests/promises" / request.param, tmp_path / request.param, symlinks=True)
 

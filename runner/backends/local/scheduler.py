@@ -86,7 +86,9 @@ class Scheduler:
         """Add what the main node could not know, or did not live to write."""
         attempts = [each for each in read_attempts(self._store) if each.attempt >= self._spec.first_attempt]
         stored = next((each for each in attempts if each.attempt == number), None)
-        record = copy.deepcopy(stored) or Attempt(number, started, started, warnings=earlier_losses(attempts))
+        record = copy.deepcopy(stored) or Attempt(
+            number, started, started, warnings=earlier_losses(self._spec, attempts)
+        )
         if record.state == RunState.RUNNING:
             record.state, record.failure = RunState.FAILED, self._main_nodes_failure(number, code)
             if record.launched:

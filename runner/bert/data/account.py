@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...contract.text import some_of
+from ...contract.text import counted, some_of
 from ..settings import flag
 from .facts import InputFacts, SourceFacts
 from .grouping import grouped
@@ -43,7 +43,7 @@ def _account(facts: InputFacts) -> dict[str, Any]:
 
 def _lines(facts: InputFacts, max_length: int) -> list[str]:
     entry = _account(facts)
-    lines = [f"{flag(facts.name)}: {_count(facts.rows, 'row')} from {_some([each.name for each in facts.sources])}"]
+    lines = [f"{flag(facts.name)}: {counted(facts.rows, 'row')} from {_some([each.name for each in facts.sources])}"]
     read_alike = grouped((_how_it_was_read(source), source.name) for source in facts.sources)
     for how, names in list(read_alike.items())[:_MOST_NAMES]:
         lines.append(how if len(read_alike) == 1 else f"{_some(names)}: {how}")
@@ -52,34 +52,34 @@ def _lines(facts: InputFacts, max_length: int) -> list[str]:
     for reason, names in grouped((reason, name) for name, reason in facts.passed_over.items()).items():
         lines.append(f"passed over {_some(names)}: {reason}")
     if labels := entry["labels"]:
-        lines.append(f"{_count(len(labels), 'label')}: {_label_counts(labels)}")
+        lines.append(f"{counted(len(labels), 'label')}: {_label_counts(labels)}")
     if scores := facts.score_range:
         lines.append(f"scores from {scores[0]:g} to {scores[1]:g}")
     for reason, (count, where) in _skipped(facts).items():
-        lines.append(f"skipped {_count(count, 'row')}, first at {where}: {reason}")
+        lines.append(f"skipped {counted(count, 'row')}, first at {where}: {reason}")
     if entry["cut"]:
         lines.append(cut_line(entry["cut"], max_length))
     if windowed := sum(source.windowed for source in facts.sources):
-        lines.append(f"read {_count(windowed, 'long row')} in windows of {max_length} tokens, dropping nothing")
+        lines.append(f"read {counted(windowed, 'long row')} in windows of {max_length} tokens, dropping nothing")
     if facts.held_out:
         is_packed = facts.layout.get("task") == "mlm"
-        rows = _count(facts.held_out, "packed row" if is_packed else "row")
+        rows = counted(facts.held_out, "packed row" if is_packed else "row")
         lines.append(f"held out {rows} to evaluate on")
     if facts.also_in_data:
         lines.append(
-            f"warning: the text of {_count(facts.also_in_data, 'row')} is in --data too, which flatters the figures"
+            f"warning: the text of {counted(facts.also_in_data, 'row')} is in --data too, which flatters the figures"
         )
     lines += entry["notices"]
     return [lines[0], *(f"  {line}" for line in lines[1:])]
 
 
 def cut_line(rows: int, max_length: int) -> str:
-    return f"cut {_count(rows, 'row')} to --max-length {max_length}"
+    return f"cut {counted(rows, 'row')} to --max-length {max_length}"
 
 
 def unknown_line(rows: int) -> str:
     return (
-        f"warning: the model reads {_count(rows, 'row')} mostly as [UNK], as its tokenizer lacks their words. "
+        f"warning: the model reads {counted(rows, 'row')} mostly as [UNK], as its tokenizer lacks their words. "
         "Choose a --model for their language."
     )
 
@@ -144,7 +144,3 @@ def _some(names: Sequence[str], most: int = _MOST_NAMES) -> str:
 
 def _shown(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -54,7 +54,9 @@ class WeightChanges:
 
 
 def _modules(names: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(re.sub(r"\.(weight|bias|gamma|beta)$", "", name) for name in names))
+    """Without those inside another."""
+    modules = dict.fromkeys(re.sub(r"\.(weight|bias|gamma|beta)$", "", name) for name in names)
+    return [name for name in modules if not any(name.startswith(f"{other}.") for other in modules)]
 
 
 def _in_encoder(model: Any, names: Iterable[str]) -> list[str]:

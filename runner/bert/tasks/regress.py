@@ -74,10 +74,10 @@ class Regress(Task):
                 f"Every training row has the score {scores[0]:g}, so there is nothing to learn. "
                 "Add rows, or choose another column with --label-column."
             )
-        if max(map(abs, scores)) > _LARGE_SCORE:
-            facts.notices.append(
-                "warning: a new model starts near 0, and needs very many steps to reach such large scores. "
-                "Scale them to about 0 to 10."
+        if max(map(abs, scores)) > _LARGE_SCORE and not self.kept_rows():
+            raise RankyardError(
+                f"The scores run from {scores[0]:g} to {scores[1]:g}, but a new model starts near 0, and would not "
+                "get so far. Scale them to about 0 to 10, or take their logarithm."
             )
         self.set_labels(["score"])
         self.note_training_data(facts)

@@ -25,7 +25,7 @@ def jobs(
     where: options.StackFlags,
     as_json: options.Json = False,
 ) -> None:
-    """List the runs that you started here, or everyone's on a stack, with their metrics and costs."""
+    """List runs, with their metrics and costs. They are those that you started here, or everyone's on a stack."""
     from ...base.terminal import printable, say
     from ...runs.survey import survey_runs
 

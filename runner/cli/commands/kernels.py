@@ -19,7 +19,7 @@ def kernels(
     where: StackFlags,
     as_json: Json = False,
 ) -> None:
-    """Test each choice of --kernels on one GPU, here or in a pool, and time training with it."""
+    """Test and time each choice of --kernels. It takes one GPU, here or in a pool."""
     from ...bert_jobs.kernels import kernels_job
     from ..flags.options import LaunchFlags
     from .launch import launch_and_follow

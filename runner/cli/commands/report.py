@@ -25,7 +25,7 @@ def report(
     where: options.StackFlags,
     as_json: options.Json = False,
 ) -> None:
-    """Write one page about a run, or compare several, or a sweep's trials."""
+    """Write one page about a run or a sweep. It also compares runs."""
     import json
 
     from ...base.terminal import printable, say

@@ -21,7 +21,7 @@ def shell(
     where: options.StackFlags,
     as_json: options.Json = False,
 ) -> None:
-    """Open a shell on a node of a running job, with a rank's environment, or run one command there."""
+    """Open a shell on a node of a running job. It has a rank's environment, and may run just one command."""
     import json
 
     from ...base.terminal import say

@@ -18,7 +18,7 @@ def status(
     where: options.StackFlags,
     as_json: options.Json = False,
 ) -> None:
-    """Say how a run or a sweep is doing and what its nodes use, why it is queued, or why it failed."""
+    """Say how a run or a sweep is doing. That is what its nodes use, why it is queued, or why it failed."""
     import json
 
     from ...base.terminal import printable

@@ -110,7 +110,7 @@ def evaluate(
     how: LaunchFlags,
     where: StackFlags,
 ) -> None:
-    """Measure a model by its task's metrics, into the run's summary.json."""
+    """Measure a model by its task's metrics. They go into the run's summary.json."""
     from ...bert_jobs.jobs import evaluate_job
     from ...jobs.job import Job
     from ..flags.sweeps import space_of
@@ -146,7 +146,7 @@ def predict(
     how: LaunchFlags,
     where: StackFlags,
 ) -> None:
-    """Answer each row, into the run's predictions.jsonl, .csv or predictions/*.parquet."""
+    """Answer each row. The answers go into the run's predictions.jsonl, .csv or predictions/*.parquet."""
     from ...base.terminal import say
     from ...bert_jobs.jobs import predict_job
     from ...bert_jobs.resuming import NothingLeft
@@ -181,7 +181,7 @@ def mine(
     how: LaunchFlags,
     where: StackFlags,
 ) -> None:
-    """Find hard negatives for queries, into the run's negatives.jsonl. `train` reads that file as it is."""
+    """Find hard negatives for queries. They go into the run's negatives.jsonl, which `train` reads as it is."""
     from ...bert_jobs.jobs import mine_job
     from .launch import launch_and_follow
 

@@ -88,7 +88,7 @@ def read_metric(store: ReadOnlyStore, name: str | None = None) -> Metric | None:
     figures = _LastFigures(store)
     name = grouped_name(name or figures.main_name())
     for wanted in (f"eval/{name}", name):
-        for source in ("of_summary", "of_metrics", "of_results", "of_trainer"):
+        for source in ("of_summary", "of_metrics", "of_results", "of_trainer"):  # Each is read only if it is reached.
             if wanted in (found := getattr(figures, source)):
                 ranks = figures.ranks() if source == "of_trainer" and wanted in ("loss", "train/loss") else 1
                 return Metric(wanted, None if figures.has_diverged else found[wanted], ranks if ranks > 1 else None)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from ..job.spec import Spec
 from ..records import DamagedRecord, Timestamp, decode, dump
 from ..storage.stores import ReadOnlyStore, Store
 from ..system.threads import in_parallel
@@ -79,8 +80,10 @@ def lost_files(node: int) -> str:
     return f"Node {node} was lost, so whatever it wrote after its last upload is missing."
 
 
-def earlier_losses(earlier: Sequence[Attempt]) -> list[str]:
+def earlier_losses(spec: Spec, earlier: Sequence[Attempt]) -> list[str]:
     """A program does not write again what it wrote before its checkpoint, so a retry may not make up for a loss."""
+    if spec.built_in:  # Those write all that counts again.
+        return []
     losses = []
     for attempt in earlier:
         warnings = [warning for warning in attempt.warnings if warning.startswith("Node ")]  # Files not stored.

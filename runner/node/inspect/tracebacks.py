@@ -67,7 +67,7 @@ class TracebackCollector:
     def collect(self, pids: dict[int, int]) -> list[Traceback]:
         """`pids` are those of the ranks that run here, by rank."""
         if sys.platform != "linux":
-            return [Traceback(self._node, problem="TracebackCollector can be read only on Linux.")]
+            return [Traceback(self._node, problem="Tracebacks can be read only on Linux.")]
         if not pids:
             return [Traceback(self._node, problem="No rank is running here: they have yet to start, or have ended.")]
         found, trees = [], process_trees(pids.values())

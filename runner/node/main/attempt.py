@@ -30,7 +30,7 @@ class MainAttempt:
         self._spec, self._store, self.log = spec, store, log
         self.earlier = [each for each in read_attempts(store) if spec.first_attempt <= each.attempt < attempt]
         self.record = Attempt(attempt, time.time(), time.time(), first_step=newest_step(store), nodes=spec.nodes)
-        self.record.warnings = earlier_losses(self.earlier)
+        self.record.warnings = earlier_losses(spec, self.earlier)
         self.record.booted = boot_time() if spec.on_batch else None
         self._saving = threading.Lock()
         self._save()
@@ -78,7 +78,8 @@ class MainAttempt:
             return False
         finally:
             state = "was interrupted" if failure and failure.is_interruption else record.state
-            self.log.say(f"Attempt {record.attempt} {state}. {failure.message if failure else ''}".strip())
+            if failure or self._spec.on_batch:  # There someone may read the log with no client to say it.
+                self.log.say(f"Attempt {record.attempt} {state}. {failure.message if failure else ''}".strip())
         return True
 
     def made_no_progress_twice(self) -> bool:

@@ -9,7 +9,7 @@ from ...contract.job.spec import Spec
 from ...contract.job.timeouts import CANCEL_SECONDS, LAST_UPLOAD_SECONDS, SHUTDOWN_SECONDS
 from ...contract.run.attempts import lost_files
 from ...contract.run.failures import Failure, FailureKind, how_it_ended
-from ...contract.text import some_of
+from ...contract.text import counted, some_of
 from ..cluster.link import Link, Message, NotAuthenticated, authenticate_child, serve_for_ever
 from ..logs.diagnosis import RankExit, first_failure
 from ..logs.log import Log
@@ -145,7 +145,8 @@ class Coordinator:
         }
         self._tell_all("prepare", shared=staged[0]["shared"], peers=peers)
         self._wait(lambda: len(self._replies["ready"]) == spec.nodes)
-        self._log.say(f"Starting {spec.world_size} ranks on {spec.nodes} nodes.")
+        if spec.on_batch or spec.min_nodes:  # Otherwise the plan has just said it.
+            self._log.say(f"Starting {counted(spec.world_size, 'rank')} on {counted(spec.nodes, 'node')}.")
         self._links[0].send("mpirun", sockets=[staged[node]["socket"] for node in range(spec.nodes)])
 
     def _watch_ranks(self) -> Failure | None:

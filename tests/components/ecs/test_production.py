@@ -127,6 +127,11 @@ def test_the_token_reaches_the_container_by_reference():
     assert allows(made.one("RolePolicy", "execution").json("policy"), "secretsmanager:GetSecretValue", SECRET)
 
 
+def test_a_program_that_checks_its_own_token_may_face_the_world():
+    made = stack(loadBalancer=WORLD, command=["x"], secrets={"RANKYARD_TOKEN": "secretsmanager:token"})
+    assert container(made)["secrets"] == [{"name": "RANKYARD_TOKEN", "valueFrom": SECRET}]
+
+
 def test_oidc_comes_before_the_forward_and_its_secret_stays_one():
     made = stack(loadBalancer=WORLD | {"oidc": OIDC}, look_ups={"getSecretVersion": lambda _: {"secretString": "s3"}})
     actions = made.one("ListenerRule")["actions"]

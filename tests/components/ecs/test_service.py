@@ -238,6 +238,7 @@ PUBLIC = {"public": True, "certificateArn": CERTIFICATE, "sourceRanges": ["203.0
         ({"model": "./model"}, "For a folder, use `rankyard service deploy`"),
         ({"secrets": {"A": "secretsmanager:tok"}}, "no such secret"),
         ({"token": "secretsmanager:tok"}, "service.token is secretsmanager:tok, but there is no such secret"),
+        ({"token": "secretsmanager:token", "command": ["x"]}, "it would guard nothing"),
         ({"token": "hunter2"}, "a secret is named, not written here"),
         ({"scaling": STEPS}, "there is no queue"),
         ({"queue": {"name": "min", "existing": True}}, "no such queue"),
