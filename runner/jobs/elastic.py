@@ -36,7 +36,6 @@ def elastic_notices(spec: Spec) -> list[str]:
         )
     if not spec.built_in:
         found.append(
-            "Whenever its nodes change, the ranks get SIGTERM and start again from the newest checkpoint. "
-            "With none, that is from the beginning."
+            "Whenever its nodes change, the ranks get SIGTERM, and start again with the files that are stored."
         )
     return found

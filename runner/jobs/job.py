@@ -220,7 +220,7 @@ class Job(_StrictModel):
                 raise ValueError(f"the mount {inner[0]} is inside the mount {path}, which is only read. Keep one")
             if written := [each for each in self.artifacts if f"{each}/".startswith(f"{path}/")]:
                 raise ValueError(
-                    f"the artifact {written[0]} is inside the mount {path}, where nothing is kept. Write it elsewhere"
+                    f"the artifact {written[0]} is inside the mount {path}, which is for reading. Write it elsewhere"
                 )
         return self
 

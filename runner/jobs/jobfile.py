@@ -50,7 +50,9 @@ def _read(path: Path, command: list[str] | None, whole: bool) -> dict[str, Any]:
     try:
         job = Job.model_validate(values if whole else {"command": ["?"]} | values)
     except ValidationError as error:
-        found = sorted((reader.line_of(each.location), each.message) for each in problems(error, Job))
+        # A check of the whole job has no location, but its message starts with the key that it is about.
+        places = [(each.location or (each.message.split()[0],), each.message) for each in problems(error, Job)]
+        found = sorted((reader.line_of(place), message) for place, message in places)
         raise RankyardError("\n".join(f"{path}:{line}: {message}" for line, message in found)) from None
     folder = path.absolute().parent
     for key in values.keys() & {"inputs", "mounts"}:

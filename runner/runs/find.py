@@ -134,7 +134,7 @@ def open_run(name: str | Path, target: Target | None = None) -> Run:
     Raises:
         RankyardError: No run has that name, or several have.
     """
-    if isinstance(found := _find(str(name), target or Target()), Sweep):
+    if isinstance(found := open_run_or_sweep(str(name), target or Target()), Sweep):
         raise RankyardError(
             f"{found.id} is a sweep, and this takes one run. Name one of its trials: rankyard status {found.id}"
         )

@@ -206,7 +206,7 @@ class Run(Submitted):
         self._watcher.cancel(f"Cancelled by {self.owner_or_forced('cancel', force)}")
 
     def resize(self, nodes: int, force: bool = False) -> None:
-        """Have an elastic run give nodes up, or ask for more, and return at once. Its ranks save and start again.
+        """Have an elastic run give nodes up, or ask for more, and return at once. Its ranks then start again.
 
         Args:
             nodes: The most nodes that it is to have from now on. It may be above the range that it began with.
@@ -217,7 +217,7 @@ class Run(Submitted):
         """
         record = self.record
         if (status := self._watcher.status()).finished:
-            raise RankyardError(f"Run {self.id} is over: it {status.state}. Continue it with --resume and --nodes.")
+            raise RankyardError(f"Run {self.id} is over ({status.state}). Continue it with --resume and --nodes.")
         if record.min_nodes is None or record.max_nodes is None or record.min_nodes == record.nodes:
             raise RankyardError(
                 f"Run {self.id} has a fixed size of {record.nodes}. To change that, cancel it, and continue it with "

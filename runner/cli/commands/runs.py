@@ -75,7 +75,7 @@ def resize(
     found = run.status(explain=False)
     price = run.record.price_per_hour
     cost = f", at up to ${price * nodes:.2f} an hour in pool {run.record.pool}" if price else ""
-    say(f"It now asks for {nodes} node(s){cost}. Its ranks save and start again when its size changes.")
+    say(f"It now asks for {nodes} node(s){cost}. Its ranks start again when its size changes.")
     view_of(run).show(found, as_json)
 
 

@@ -43,6 +43,7 @@ class RunUploader:
         self.plain = PlainFiles(spec, context, store, self._stored, self.owners, self._plain_files, warn)
         self._next_round, self._sending_large = 0.0, threading.Lock()
         self._outside: dict[str, File] = {}
+        self._in_mounts: dict[str, File] = {}
         self._committed: dict[str, int] = {}  # The step of each checkpoint whose manifest is stored.
         self._manifest_errors: dict[str, Exception] = {}
         self._restored: dict[str, int] = {}
@@ -119,6 +120,7 @@ class RunUploader:
         files = self._files.look().files
         self.uploader.send(self._in_checkpoints(files, succeeded), at_rest=True)
         self.plain.send(goes_first)
+        self._in_mounts = self._files.written_in_mounts(self.owners.launched)
         if self._spec.in_container:
             self._outside = files_outside(self.owners.launched, self._spec.exclude)
         with self._sending_large:
@@ -137,7 +139,7 @@ class RunUploader:
     def _plain_files(self) -> dict[str, File]:
         files = self._files.look().files
         inside = self._in_checkpoints(files)
-        return self._outside | {name: file for name, file in files.items() if name not in inside}
+        return self._outside | self._in_mounts | {name: file for name, file in files.items() if name not in inside}
 
     def _send_checkpoints(self, *, final: bool) -> None:
         self.look(final=final)
@@ -265,6 +267,11 @@ class RunUploader:
                 f"The program wrote large files outside its workspace, in {some_of(outside)}. They are kept below "
                 f"{OUTSIDE}, but only as an attempt ends, and never come back. Have it write in its working folder, "
                 "or in $RANKYARD_SCRATCH if they are no results."
+            )
+        if self._in_mounts:
+            warnings.append(
+                f"The program wrote below a mount: {some_of(self._in_mounts)}. That is kept, but only as an attempt "
+                "ends, and never comes back. Mount only what it reads, or `exclude` what is no result."
             )
         sent = set(self.names)
         if both := sent & {str(parent) for name in sent for parent in Path(name).parents}:

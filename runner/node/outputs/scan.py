@@ -57,6 +57,24 @@ class RunFiles:
         written.left_out = {name: why for name, why in written.left_out.items() if name not in staged.left_out}
         return written
 
+    def written_in_mounts(self, since: float) -> dict[str, File]:
+        """A mount may hold millions of files, so it is no part of a `look`."""
+
+        def wanted(name: str, entry: os.DirEntry[str]) -> bool:
+            path = name.rstrip("/")
+            if not any(f"{path}/".startswith(f"{each}/") or each.startswith(f"{path}/") for each in self._mounts):
+                return False
+            if (entry.is_symlink() and path not in self._mounts) or (name == path and entry.stat().st_ctime < since):
+                return False
+            is_left_out = is_excluded(self._spec.exclude, path) or self._is_no_result(name, entry.path)
+            return not is_left_out and not is_key_file(entry.path)
+
+        tree = scan(self.source_dir, wanted)
+        return {
+            name: File(self.source_dir / name, entry, tree.changed_at[name], in_source=True, is_named=False)
+            for name, entry in tree.files.items()
+        }
+
     def has_written(self, name: str, since: float) -> bool:
         """Whether a file of this name has been written since then. It is quicker than a look."""
         for root in (self.run_dir, self.source_dir):

@@ -23,6 +23,7 @@ from ..scripts import rank_shim, ssh_stand_in
 from .ranks import signal_group
 
 _HOST_PREFIX = "rankyard-node-"  # Made-up names: only our agent ever reads them.
+_LOST_RACE = "plm:ssh: Warning: setpgid"  # Its child made the same call first, which is as good.
 _NO_FREE_SLOT = re.compile(r"are already filled|not enough slots")
 _NO_SPAWNING = (
     "The program asked MPI for more processes, as MPI_Comm_spawn does, but a job has only the ranks that it starts "
@@ -140,7 +141,7 @@ class Mpi:
             for lines in self._log.lines_from(pipe):
                 last_lines.extend(lines)
                 if not self.quiet:
-                    self._log.write("mpirun", lines)
+                    self._log.write("mpirun", [line for line in lines if _LOST_RACE not in line])
                 # The rank that asked gets an error, but may then wait for ever in MPI_Finalize.
                 if any(map(_NO_FREE_SLOT.search, lines)):
                     self._report("failed", failure=vars(Failure(FailureKind.PROGRAM, _NO_SPAWNING)))

@@ -7,15 +7,18 @@ from pathlib import Path
 from ...contract.data.prepared import Recipe, is_intact
 from ...contract.job.spec import MOUNT, Input, Spec, input_folder
 from ...contract.job.variables import variable_for
-from ...contract.storage.files import path_within
+from ...contract.storage.files import path_within, replacing, scan
 from ...contract.storage.listings import Listing, already_prepared, is_training_state, open_input, share_of
 from ...contract.storage.stores import S3Store
 from ...contract.storage.transfers import prefer_crt
 from ...contract.system.threads import in_parallel
+from ...contract.text import show_bytes
 from ...errors import RankyardError
 from ..inspect.system_stats import Meters
 from ..logs.log import Log
 from ..outputs.uploader import PreparedUploader
+
+_SLOW_COPY_BYTES = 1 << 30
 
 
 class StagedInputs:
@@ -32,7 +35,7 @@ class StagedInputs:
         for name, given in self._spec.inputs.items():
             path = self._download(name, given) if given.address.startswith("s3://") else Path(given.address)
             if name.startswith(MOUNT):
-                self._mounts[name] = path
+                self._mounts[name] = path = path if path.is_relative_to(self._folder) else self._copy(name, path)
             else:
                 self.variables[variable_for("INPUT", name)] = str(path)
             self.paths.append(path.resolve())
@@ -42,6 +45,29 @@ class StagedInputs:
             (link := source / name).parent.mkdir(parents=True, exist_ok=True)
             link.unlink(missing_ok=True)  # From the last attempt, in a folder that `exclude` names.
             link.symlink_to(path)
+
+    def _copy(self, name: str, original: Path) -> Path:
+        """A program takes a mount for part of its working folder, so what it writes there must not reach the user's."""
+        copy = self._folder / "inputs" / input_folder(name)
+        if original.is_dir():
+            files = {copy / file: original / file for file in scan(original).files}
+            copy.mkdir(parents=True, exist_ok=True)
+        else:
+            files = {(copy := copy / original.name): original}
+        missing = [path for path in files if not path.exists()]
+        size, free = sum(files[path].stat().st_size for path in missing), shutil.disk_usage(self._folder).free
+        in_place = "One of the job's `inputs` is read in place."
+        if size > free:
+            raise RankyardError(f"A copy of the mount {name} needs {show_bytes(size)}, and will not fit. {in_place}")
+        if size >= _SLOW_COPY_BYTES:
+            self._log.say(f"Copying the mount {name} ({show_bytes(size)}). {in_place}")
+
+        def copy_one(path: Path) -> None:
+            with replacing(path) as draft:
+                shutil.copy2(files[path], draft)
+
+        in_parallel(copy_one, missing)
+        return copy
 
     def _download(self, name: str, given: Input) -> Path:
         store, listing = open_input(given)

@@ -48,6 +48,31 @@ def test_what_a_program_writes_is_kept_and_the_users_folder_is_left_alone(tmp_pa
     assert "no new file that matches the artifact uot." in unmatched and "Several nodes wrote result, with" in clash
 
 
+def test_a_write_below_a_mount_is_kept_and_never_reaches_the_original(tmp_path):
+    program = """
+for name in ("data/seen", "data/new", "data/skip.log", "config"):
+    with open(name, "a") as file:
+        file.write("+run")
+"""
+    for name in ("corpus/seen", "corpus/unseen", "config.txt"):
+        write(tmp_path / name, "mine")
+    mounts = {"data": "../corpus", "config": "../config.txt"}
+    job = load_job(project(tmp_path / "p", program, mounts=mounts, exclude=["*.log"], nodes=2))
+    status = submit(job, output=tmp_path / "run").wait()
+
+    assert status.state == "succeeded", status.reason
+    assert {path.name: path.read_text() for path in (tmp_path / "corpus").iterdir()} == {
+        "seen": "mine",
+        "unseen": "mine",
+    }
+    assert (tmp_path / "config.txt").read_text() == "mine" and (tmp_path / "run/config").read_text() == "mine+run"
+    assert {path.name: path.read_text() for path in (tmp_path / "run/data").iterdir()} == {
+        "seen": "mine+run",
+        "new": "+run",
+    }
+    assert "wrote below a mount: config, data/new" in status.warnings[0]
+
+
 def test_a_file_that_was_left_out_is_named_with_the_line_that_brings_it(tmp_path):
     job = load_job(project(tmp_path, "open('data/plays/train.bin'), open('data/plays/val.bin')"))
     for name in ("data/plays/train.bin", "data/plays/val.bin", "data/plays/prepare.py", "weights.bin"):

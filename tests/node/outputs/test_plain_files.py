@@ -71,13 +71,14 @@ def holding():
         process.communicate(b"\n")
 
 
-def test_all_is_kept_but_for_caches_dumps_keys_mounts_and_what_is_excluded(store, tmp_path):
+def test_all_is_kept_but_for_caches_dumps_keys_what_was_mounted_and_what_is_excluded(store, tmp_path):
     FolderStore(tmp_path / "corpus").write("huge", b"")
     inputs = {"./data/corpus": Input(str(tmp_path / "corpus"))}
     main = Node(store, exclude=["wandb", "*.log", "./raw"], inputs=inputs)
     results = ["core", "last.tmp", "model.pt", "out/raw/x", "out/wandb.txt"]
     others = ["out/wandb/x", "deep/a.log", "raw/x", ".cache/x", "hub/models--a--b/x", "tool/CACHEDIR.TAG", ".env"]
-    for name in (*results, *others, "data/corpus/index"):
+    main.restore()
+    for name in (*results, *others):
         write(main, name, "x")
     write(main, "core.123", b"\x7fELF" + bytes(12) + b"\x04\x00")
     (main.source / "elsewhere").symlink_to(tmp_path)
