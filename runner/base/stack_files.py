@@ -16,6 +16,7 @@ from ..errors import RankyardError, did_you_mean, refuse
 
 PROJECT_FILE = "Pulumi.yaml"
 STACK_NAME = r"\w[\w.-]*"
+_PULUMIS_KEYS = ("config", "environment", "secretsprovider", "encryptedkey", "encryptionsalt")
 _NOT_INHERITED = ("extends", "renamedFrom", "leaveBehind")
 _HOLDERS_OF_TEXT = ("tags", "environment", "buildArgs", "command")
 _CHANGED_AS_A_NUMBER = r"[-+]?(0\d+|\d*\.\d*0|[\d.]+[eE][-+]?\d+|0[xo][\da-fA-F]+|\d+(_\d+)+)"
@@ -26,7 +27,7 @@ def merged(base: Any, over: Any) -> Any:
     if not (isinstance(base, Mapping) and isinstance(over, Mapping)):
         return over
     both = {**base, **{key: merged(base.get(key), value) for key, value in over.items()}}
-    return {key: value for key, value in both.items() if not (key in base and key in over and value is None)}
+    return {key: value for key, value in both.items() if not (base and key in over and value is None)}
 
 
 def decoded(text: str) -> Any:
@@ -99,7 +100,7 @@ class ProjectFiles:
 
     def _layered(self, chain: list[str], own: dict[str, Any]) -> Any:
         """`chain` leads from the stack that was asked for to the one whose settings are `own`."""
-        refuse(list(self.number_problems(chain[-1])))
+        refuse(list(self.problems(chain[-1])))
         parent = own.get("extends")
         if parent is None:
             return merged(self._ours(self._shared()), own)
@@ -126,8 +127,11 @@ class ProjectFiles:
         prefix = f"{self.name}:"
         return {key.removeprefix(prefix): value for key, value in config.items() if key.startswith(prefix)}
 
-    def number_problems(self, stack: str) -> Iterator[str]:
-        """Text that Pulumi would change by reading it as a number: 3.10 becomes 3.1, and 0042 becomes 34."""
+    def problems(self, stack: str) -> Iterator[str]:
+        """What Pulumi would drop, or change by reading it as a number: 3.10 becomes 3.1, and 0042 becomes 34."""
+        for key in _read(self.file(stack)) if self.file(stack).is_file() else ():
+            if key not in _PULUMIS_KEYS:
+                yield f"{self.file(stack).name} has {key} outside `config:`, where it is ignored. Indent it under that."
         for path in (self.folder / PROJECT_FILE, self.file(stack)):
             if path.is_file() and _read(path):
                 for name, text in _unquoted_texts(YAML(typ="safe", pure=True).compose(path.read_bytes()), ""):

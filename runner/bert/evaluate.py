@@ -51,7 +51,7 @@ def evaluate(settings: Settings, world: World) -> int:
 class Evaluator:
     def __init__(self, session: Session, forward: ForwardPass, data: EvalData) -> None:
         self._session, self._forward, self._rows = session, forward, data.rows
-        self._search = SearchEvaluation(session, forward, data.rows) if data.is_search else None
+        self._search = SearchEvaluation(session, forward, data.collection) if data.collection else None
 
     def run(self, stopping: threading.Event) -> Evaluation | None:
         """None if `stopping` cut any rank short. Every rank must call it, and gets the same result."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from .model_files import NOTES_KEY, Reader, answering_length, embedding_length, longest_input, read_config, task_of
+from .model_files import NOTES_KEY, Reader, answering_length, longest_input, own_length, read_config, task_of
 from .sentence_files import read_prompts
 from .settings import Settings
 
@@ -30,7 +30,7 @@ def with_models_defaults(action: str, settings: Settings, given: Mapping[str, An
         length = answering_length(read)
     else:
         usual = min(Settings.max_length, longest_input(config) or Settings.max_length)
-        length = notes.get("max_length") or embedding_length(read) or usual
+        length = notes.get("max_length") or own_length(read) or usual
     if settings.rows_task in ("classify", "multilabel"):
         settings = replace(settings, long_texts=settings.long_texts or notes.get("long_texts"))
     if settings.rows_task == "tag" and (action == "evaluate" or task == "predict"):

@@ -178,7 +178,11 @@ def longest_input(config: Mapping[str, Any]) -> int | None:
 def answering_length(read: Reader) -> int:
     """The tokens that a model reads of a row to answer: as in its training here, else as many as its library would."""
     notes = read_config(read).get(NOTES_KEY, {})
-    if notes.get("max_length") and notes.get("task") not in ("mlm", "embed"):  # A mask may lie anywhere in a row.
+    if notes.get("max_length") and notes.get("task") not in (
+        "mlm",
+        "embed",
+        "rerank",
+    ):  # A mask may lie anywhere in a row.
         return int(notes["max_length"])
     return library_length(read)
 
@@ -189,9 +193,9 @@ def library_length(read: Reader) -> int:
     return min((int(limit) for limit in (own, longest_input(read_config(read))) if limit and limit < 1e9), default=512)
 
 
-def embedding_length(read: Reader) -> int | None:
-    """The length that is one of an embedding model's own settings. None for any other model."""
-    return library_length(read) if "Pooling" in module_kinds(read) else None
+def own_length(read: Reader) -> int | None:
+    """The length that is one of an embedder's or a reranker's own settings. None for any other model."""
+    return library_length(read) if "Pooling" in module_kinds(read) or task_of(read) == "rerank" else None
 
 
 def require_length(config: Mapping[str, Any], max_length: int) -> None:

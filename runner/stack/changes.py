@@ -7,6 +7,7 @@ from typing import Any
 from pulumi.automation import DiagnosticEvent, EngineEvent, StepEventMetadata
 
 from .idle_cost import NAME
+from .state import DATA_KINDS
 from .urns import Urn
 
 _DOING = {"create": "creating", "update": "updating", "replace": "replacing", "delete": "deleting", "keep": "keeping"}
@@ -69,15 +70,17 @@ class EventRecorder:
             self.planned.append((step.type, {**(step.new.inputs or {}), NAME: Urn.parse(step.urn).name}))
         if change := _change(step):
             self.changes.append(change)
-            if not self._planning:
-                self._progress(f"{_DOING[change.operation]} {change.resource}")
+            self._say(_DOING, change)
 
     def _on_step_end(self, step: StepEventMetadata) -> None:
         self.finished.append(step)
-        if self._planning:
-            return
         if change := _change(step):
-            self._progress(f"{_DONE[change.operation]} {change.resource}")
+            self._say(_DONE, change)
+
+    def _say(self, words: Mapping[str, str], change: Change) -> None:
+        # A bucket's settings and objects are only let go of. They share the fate of the bucket.
+        if not self._planning and (change.operation != "keep" or change.kind in DATA_KINDS):
+            self._progress(f"{words[change.operation]} {change.resource}")
 
     def _on_diagnostic(self, diagnostic: DiagnosticEvent) -> None:
         message = diagnostic.message.strip()

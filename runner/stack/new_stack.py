@@ -17,7 +17,7 @@ def write_stack_file(
     """Returns the keys of `like` that hold secrets, which Pulumi must encrypt again for the new stack."""
     require_region(region)
     if project.file(name).exists():
-        raise RankyardError(f"{project.file(name)} exists already. Choose another name, or change it with set_config.")
+        raise RankyardError(f"{project.file(name)} exists already. Choose another name, or edit that file.")
     if like is not None and like not in project.stacks():
         raise RankyardError(f"{project.folder} has no stack {like}. {did_you_mean(like, project.stacks())}")
     copied = _not_inherited(project, like) if like else {}

@@ -102,6 +102,8 @@ class Stack:
             RankyardError: A stack has that name already, or `like` does not exist.
         """
         stack = cls(name, folder, profile=profile, progress=progress)
+        if stack.name.count("/") == 1:  # As a branch's name may have.
+            raise RankyardError(f"A stack's name has no slash. Write it like {name.replace('/', '-')}.")
         for key in write_stack_file(stack._project, stack._short_name, like, settings or {}, region):
             stack._select(create=True)
             with explaining_errors(stack.name, stack.folder):
@@ -262,7 +264,7 @@ class Stack:
 
         Raises:
             RankyardError: The stack is not deployed, is protected or has unfinished jobs; a change to deleteData has
-                not been deployed; another stack extends one that is to be removed; or Pulumi fails.
+                not been deployed; another stack uses its network, or extends it and it is to go; or Pulumi fails.
         """
         if remove and (heirs := self._project.heirs(self._short_name)):
             raise RankyardError(f"{', '.join(heirs)} extend(s) {self.name}, so its file must stay. Remove those first.")
@@ -271,6 +273,7 @@ class Stack:
         if state.is_protected():
             raise RankyardError(f"Stack {self.name} is protected. To destroy it, first deploy protect: false.")
         self._require_delete_data_deployed(state)
+        self._require_network_unused(state)
         if not force:
             refuse_to_kill(self._jobs(state), "Destroying the stack")
         if confirm:
@@ -316,7 +319,7 @@ class Stack:
         with explaining_errors(self.name, self.folder):
             if create:
                 # Before Pulumi rewrites the file with its own reading.
-                refuse(list(self._project.number_problems(self._short_name)))
+                refuse(list(self._project.problems(self._short_name)))
                 options = getattr(self._workspace.project_settings().runtime, "options", None) or {}
                 require_environment(self.folder, options.get("virtualenv"), self._progress)
             with contextlib.suppress(automation.StackNotFoundError):
@@ -382,6 +385,15 @@ class Stack:
             return
         if count := deregister_derived(definitions, self.aws_profile()):
             self._progress(f"deregistered derived job definitions: {count}")
+
+    def _require_network_unused(self, state: State) -> None:
+        """Pulumi would delete the NAT gateway and the routes, and only then find that the subnets are in use."""
+        if not (own := state.vpc_ids()):
+            return
+        with explaining_errors(self.name, self.folder):
+            deployed = [each.name.rpartition("/")[2] for each in self._workspace.list_stacks() if each.resource_count]
+        if users := [each for each in deployed if value_at(self._project.settings(each), ["network", "vpcId"]) in own]:
+            raise RankyardError(f"{', '.join(users)} use(s) the network of {self.name}. Destroy those first.")
 
     def _require_delete_data_deployed(self, state: State) -> None:
         """Pulumi destroys by its state and never reads the setting, so the two must agree."""

@@ -90,6 +90,9 @@ class State:
     def is_protected(self) -> bool:
         return any(resource.get("protect") for resource in self.resources)
 
+    def vpc_ids(self) -> list[str]:
+        return [vpc["id"] for vpc in self._of_type("aws:ec2/vpc:Vpc")]
+
     def job_definitions(self) -> set[tuple[str, str]]:
         """The region and name of each pool's job definition."""
         found = [definition["outputs"] for definition in self._of_type("aws:batch/jobDefinition:JobDefinition")]

@@ -156,6 +156,48 @@ def test_a_reranker_is_measured_on_the_retrievers_candidates(embedder, reranker,
         run_with_defaults("evaluate", tmp_path, reranker, data=beir)
 
 
+def test_a_reranker_is_measured_only_on_queries_whose_documents_differ_in_grade(embedder, reranker, tmp_path):
+    def evaluate(rows, **more):
+        data = write_csv(tmp_path / "a.csv", rows, ("query", "document", "relevance"))
+        return run_with_defaults("evaluate", tmp_path, reranker, data=data, **more)
+
+    alone = [(query, answer, n % 2) for n, (query, answer, *_) in enumerate(ROWS[2:])]
+    graded = [(query, text, grade) for query, *texts in ROWS[:2] for text, grade in zip(texts, (3, 0, 1), strict=True)]
+    peer, grades, scores = CrossEncoder(str(reranker), device="cpu"), {}, {}
+    for query, text, grade in graded:
+        grades.setdefault(query, {})[text] = grade
+        scores.setdefault(query, {})[text] = float(peer.predict([(query, text)])[0])
+    assert_figures(evaluate(alone + graded), trec_figures(grades, scores) | {"examples": 2})
+    with pytest.raises(RankyardError, match=r"both right and wrong documents.*--retriever"):
+        evaluate(alone)
+    with pytest.raises(RankyardError, match="not right answers for --retriever"):
+        evaluate([(*row[:2], row[2] / 2) for row in graded], retriever=embedder)
+
+
+def test_naming_a_pairs_columns_drops_its_year_but_not_its_score(embedder, tmp_path):
+    rows = [(query, answer, n % 2, 2020 + n % 3) for n, (query, answer, *_) in enumerate(ROWS)]
+    data = write_csv(tmp_path / "a.csv", rows, ("one", "other", "similar", "year"))
+    run = run_with_defaults("evaluate", tmp_path, embedder, data=data, text_column="one", pair_column="other")
+    assert "spearman" in run.figures and "ndcg_at_10" not in run.figures
+
+
+def test_a_trained_reranker_keeps_its_length_and_reads_pairs_by_their_usual_names(reranker, tmp_path):
+    own = CrossEncoder(str(reranker), device="cpu").max_length
+    data = write_csv(tmp_path / "a.csv", [row[:3] for row in ROWS], ("query", "positive", "negative"))
+    trained = run_with_defaults("train", tmp_path / "run", reranker, data=data, max_length=8, **ONE_STEP).path / "model"
+    assert CrossEncoder(str(trained), device="cpu").max_length == own > 8
+    pairs = [row[:2] for row in ROWS]
+    data = write_csv(tmp_path / "b.csv", pairs, ("query", "document"))
+    lines = run_with_defaults("predict", tmp_path, trained, task="predict", data=data).lines("predictions.jsonl")
+    wanted = CrossEncoder(str(trained), device="cpu").predict(pairs)
+    assert [line["score"] for line in lines] == pytest.approx(wanted, abs=1e-5)
+
+
+def test_a_corpus_is_not_embedded_as_queries(embedder, beir, tmp_path):
+    with pytest.raises(RankyardError, match="holds documents, but --as is query"):
+        run_with_defaults("predict", tmp_path, embedder, task="predict", data=beir, as_="query")
+
+
 def test_in_pairs_a_repeated_query_has_several_answers_and_ties_count_fairly(embedder, tmp_path):
     tied = run_with_defaults(
         "evaluate", tmp_path, embedder, data=INPUTS / "thai-pairs.csv", query_prefix="", document_prefix=""
@@ -280,12 +322,16 @@ def test_prefixes_become_the_trained_models_prompts(tiny, beir, tmp_path):
     )
     peer, (_, corpus, _) = SentenceTransformer(str(model), device="cpu"), read_beir(beir, "test")
     assert peer.prompts == {"query": "how ", "document": "film "}
-    for side, encode in ((None, peer.encode_document), ("query", peer.encode_query)):
-        lines = run_with_defaults("predict", tmp_path, model, task="predict", data=beir, as_=side).lines(
+    queries = {row["_id"]: row["text"] for row in map(json.loads, (beir / "queries.jsonl").read_text().splitlines())}
+    for side, file, texts, encode in (
+        (None, "", corpus, peer.encode_document),
+        ("query", "queries.jsonl", queries, peer.encode_query),
+    ):
+        lines = run_with_defaults("predict", tmp_path, model, task="predict", data=beir / file, as_=side).lines(
             "predictions.jsonl"
         )
-        assert [line["_id"] for line in lines] == list(corpus)
-        np.testing.assert_allclose([line["embedding"] for line in lines], encode(list(corpus.values())), atol=1e-5)
+        assert [line["_id"] for line in lines] == list(texts)
+        np.testing.assert_allclose([line["embedding"] for line in lines], encode(list(texts.values())), atol=1e-5)
 
 
 def test_mining_finds_the_nearest_wrong_answers_in_a_file_that_both_tasks_train_on(embedder, reranker, beir, tmp_path):

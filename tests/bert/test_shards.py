@@ -94,7 +94,7 @@ def test_parquet_shards_sort_in_order_and_have_one_schema(run_on, options, tmp_p
     assert table.schema.field("embedding").type == pa.list_(pa.float32(), 32)
     assert table["n"].to_pylist() == list(range(ROWS)) and table["note"].to_pylist()[-2:] == ["seven", "7"]
     found = table["embedding"].to_pylist()
-    assert found.pop(70) is wanted.pop(70) is None
+    assert found.pop(70) == [0] * 32 and wanted.pop(70) is None
     np.testing.assert_allclose(found, wanted, atol=1e-6)
 
 

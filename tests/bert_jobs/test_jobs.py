@@ -52,7 +52,7 @@ def test_one_field_gives_a_flag_its_help_and_its_rules(tmp_path):
         done = subprocess.run(command, cwd=tmp_path / "copy", capture_output=True, text=True)
         return " ".join((done.stdout + done.stderr).split())
 
-    assert "--noise <float> How much noise. Default: 0.25." in run("train", "--help")
+    assert "--noise NUMBER How much noise. Default: 0.25." in run("train", "--help")
     assert "--noise" in run("rerun", "--help") and "--noise" not in run("evaluate", "--help")
     refusal = run("train", "--task", "mlm", "--data", "a.txt", "--sweep", "noise=-1,1")
     assert "--noise is -1.0, but it must be a number above 0" in refusal
@@ -174,7 +174,7 @@ def test_a_dry_run_says_what_is_read_here_and_in_s3(emulator, tiny):
 
 
 def test_a_hub_model_is_fetched_as_plain_files_and_only_those_needed(tiny, tmp_path, monkeypatch):
-    def download(name, revision, allow_patterns):
+    def download(name, revision, allow_patterns, tqdm_class):
         (tmp_path / "abc").mkdir(exist_ok=True)
         for path in (path for pattern in allow_patterns for path in tiny.glob(pattern)):
             (tmp_path / "abc" / path.name).unlink(missing_ok=True)

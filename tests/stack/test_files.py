@@ -1,11 +1,15 @@
 """A stack's file: making one, reading it with what it inherits, and editing it. None of this needs Pulumi."""
 
+from unittest.mock import Mock
+
 import pytest
+from pulumi import automation
 
 from rankyard.runner.base.stack_files import ProjectFiles
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.outputs import NetworkOutputs
 from rankyard.runner.stack import Stack, new_stack, stack
+from rankyard.runner.stack.state import State
 from rankyard.runner.target import Target
 from tests.support.commands import rankyard_here
 
@@ -40,7 +44,7 @@ def dev(tmp_path, monkeypatch):
 def test_a_new_stack_follows_the_one_that_it_is_like_but_for_what_only_one_can_have(dev):
     network = NetworkOutputs(vpc_id="vpc-0a", private_subnet_ids=["subnet-0a"])
     made = Stack.create(
-        "pr-7", like="dev", settings={"pools": {"cpu": {"maxNodes": 4}, "gpu": None}, "network": network}
+        "pr-7", like="dev", settings={"pools": {"cpu": {"maxNodes": 4}, "gpu": None, "big": None}, "network": network}
     )
     dev.set_config("pools.cpu.instanceType", "m7i.large")
     assert made.get_config() == {
@@ -62,6 +66,7 @@ def test_a_new_stack_follows_the_one_that_it_is_like_but_for_what_only_one_can_h
     [
         ({"name": "dev"}, "exists already"),
         ({"name": "a", "like": "dve"}, "Did you mean dev"),
+        ({"name": "feature/x"}, "like feature-x"),
         ({"name": "../a"}, "a stack's name is"),
         ({"name": "a", "region": "virginia"}, "a region is named like"),
         ({"name": "a", "settings": {"a..b": 1}}, "not a setting's path"),
@@ -109,6 +114,7 @@ def test_the_commands_do_the_same(dev):
     [
         ("config: {p:extends: a}", "go round in a circle: a"),
         ("config: {p:extends: dve}", "Did you mean dev"),
+        ("config: {}\np:protect: true", "p:protect outside `config:`"),
         ("config: [", "is not valid YAML"),
         ("config: {p:tags: {centre: 0042}}", "0042 for tags.centre"),
         ("config: {p:pools: {a: {image: {buildArgs: {PYTHON: 3.10}}}}}", "3.10 for buildArgs.PYTHON"),
@@ -124,3 +130,15 @@ def test_a_file_that_would_be_misread_is_refused(dev, text, message):
 def test_in_its_projects_folder_a_stack_is_looked_for_in_its_files_region(dev):
     assert [Target(stack=name).region for name in ("dev", "p/dev", "q/dev", "other")] == ["eu-west-1"] * 2 + [None] * 2
     assert Target(stack="dev", region="us-west-2").aws.region == "us-west-2"
+
+
+def test_a_stack_is_not_destroyed_while_another_is_deployed_in_its_network(dev, monkeypatch):
+    for name, vpc in (("pr-7", "vpc-0a"), ("pr-8", "vpc-0a"), ("apart", "vpc-0b")):
+        Stack.create(name, like="dev", settings={"network": {"vpcId": vpc}})
+    listed = [automation.StackSummary(name, False, resource_count=9) for name in ("dev", "pr-7", "apart")]
+    dev._workspace = Mock(list_stacks=lambda: listed, get_all_config=lambda _: {})
+    urn = "urn:pulumi:dev::p::rankyard:index:Network$aws:ec2/vpc:Vpc::vpc"
+    monkeypatch.setattr(dev, "_select", Mock())
+    monkeypatch.setattr(dev, "_state", lambda _: State([{"type": "aws:ec2/vpc:Vpc", "urn": urn, "id": "vpc-0a"}]))
+    with pytest.raises(RankyardError, match=r"^pr-7 use\(s\) the network of dev"):
+        dev.destroy()

@@ -35,7 +35,6 @@ class SourceFacts:
     unknown: int = 0  # Rows of whose words the tokenizer knows few.
     most_texts: int = 0  # In a row.
     ungraded: int = 0  # Rows that do not say whether their second text is relevant to their first.
-    irrelevant: int = 0  # Rows that say that it is not.
     score_range: list[float] = field(default_factory=list)
 
     @classmethod
@@ -57,7 +56,6 @@ class SourceFacts:
             self.unknown += vocabulary.is_mostly_unknown(encoded.sequences[0].ids)
             self.most_texts = max(self.most_texts, len(encoded.sequences))
             self.ungraded += row.grade is None
-            self.irrelevant += row.grade == 0
             for label in encoded.labels:
                 self.labels.setdefault(label, [0, row.line])[0] += 1
             if len(self.labels) > MAX_LABELS:

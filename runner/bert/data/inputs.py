@@ -8,6 +8,7 @@ import numpy as np
 
 from ...contract.metrics.tasks import SEARCH_METRICS
 from ...errors import RankyardError
+from ..search.collection import Collection
 from ..settings import Settings
 from ..tasks.task import Task
 from .cache import PreparedInput
@@ -21,7 +22,7 @@ class EvalData:
     rows: Subset
     metric: str  # The figure that says which step is best.
     fingerprint: str  # Figures can be compared only while this stays the same.
-    is_search: bool  # Each query is looked for among all documents, instead of each row being answered.
+    collection: Collection | None  # If each query is looked for among documents, instead of each row being answered.
 
 
 def training_rows(
@@ -64,4 +65,5 @@ def _to_evaluate(rows: Subset, data: PreparedInput, task: Task, settings: Settin
     )
     key = json.dumps([data.fingerprint(), *(getattr(settings, name) for name in decisive)])
     fingerprint = f"sha256:{hashlib.sha256(key.encode()).hexdigest()}"
-    return EvalData(rows, data.facts.metric, fingerprint, is_search=SEARCH_METRICS[0] in names)
+    collect = Collection.to_rerank if task.name == "rerank" and not settings.has_retriever else Collection.of
+    return EvalData(rows, data.facts.metric, fingerprint, collect(rows) if SEARCH_METRICS[0] in names else None)

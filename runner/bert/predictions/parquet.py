@@ -29,6 +29,8 @@ def as_table(
     arrays = {}
     for name in columns:
         values = [record.get(name) for record in records]
+        if name == "embedding":  # Many of Arrow's readers fail on a null among lists of a fixed size.
+            values = [value or [0.0] * dimensions for value in values]
         arrays[name] = pa.array(list(map(_as_text, values)) if types[name] == _TEXT else values, types[name])
     return pa.table(arrays)
 

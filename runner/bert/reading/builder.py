@@ -206,7 +206,7 @@ class RowBuilder:
         if "score" in self.roles:
             cell = self._filled(values, "score")
             score = self.scores.parse(cell) if (is_on := switch_value(cell)) is None else float(is_on)
-            grade = int(score) if score in (0, 1) else None
+            grade = int(score) if score >= 0 and score.is_integer() else None
             return Row(line, self._filled(values, "text"), self._pair(values), score=score, grade=grade)
         rows = self._to_embed(line, values)
         assert isinstance(rows, list)

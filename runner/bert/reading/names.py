@@ -39,6 +39,7 @@ ROW_NUMBERS = ("", "id", "idx", "index", "unnamed:_0", "__index_level_0__")
 ID = re.compile(r"(.*[_ -])?(?i:[qpu]?id|docid|idx|index|no\.?|nr|row|#)_?\d?|.*[a-z](Id|ID)")
 # A number, a date, a time or a long id.
 NO_TEXT = re.compile(r"[-+]?\d[\d.,:/ T-]*(Z|[-+]\d\d:?\d\d| ?[AP]M| UTC)?|[0-9a-fA-F-]{24,}")
+JUDGEMENT = re.compile(r"-1|-?0([.,]\d+)?|[1-5]([.,]\d+)?")  # A 0 or 1, a cosine or a grade.
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 

@@ -35,8 +35,10 @@ def choose_texts_and_label(picker: ColumnPicker) -> None:
         _take_named_indicators(picker)
     if target and not picker.indicators:
         picker.take_named(target, context.settings.label_column, "--label-column")
-    if task not in ("predict", layout.get("task")) and "pair" not in layout.get("columns", {}):
-        take_usual_pair(picker)  # A model that was trained for another task says nothing of pairs.
+    pair = layout.get("columns", {}).get("pair")
+    # The model is no guide if its pairs had other names, or if it was trained for another task on single texts.
+    if not picker.remembered(pair) and (pair or task not in ("predict", layout.get("task"))):
+        take_usual_pair(picker)
     picker.take_remembered(["text", "pair", target] if target and not picker.indicators else ["text", "pair"])
     take_usual_pair(picker)
     picker.take_known("text", TEXTS, flat(picker.free))

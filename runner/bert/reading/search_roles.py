@@ -1,8 +1,8 @@
 """Chooses the columns of queries, documents and wrong answers, as `roles` does for the other tasks."""
 
 from ...errors import RankyardError
-from .columns import ColumnPicker
-from .names import LABELS, NEGATIVES, NUMBERED_NEGATIVE, PAIRS, POSITIVE_PAIRS, SCORES, TEXTS
+from .columns import Column, ColumnPicker
+from .names import JUDGEMENT, LABELS, NEGATIVES, NUMBERED_NEGATIVE, PAIRS, POSITIVE_PAIRS, SCORES, TEXTS
 from .roles import flat, score_candidates, take_flagged_texts, take_usual_pair
 
 
@@ -10,6 +10,8 @@ def choose_text_to_embed(picker: ColumnPicker) -> None:
     """Of a file of pairs, the documents or else the queries. If a `pair` is left, it is joined to `text`, its title."""
     roles, is_query = picker.roles, picker.context.settings.as_ == "query"
     take_flagged_texts(picker)
+    if is_query and not roles and picker.named("_id") and "corpus." in (name := picker.context.file.name):
+        raise RankyardError(f"{name} holds documents, but --as is query. Give the file of queries as --data.")
     if not roles and all(map(picker.named, ("_id", "title", "text"))):
         picker.take_pair([("title", "text")])
     if not roles:
@@ -103,7 +105,7 @@ def _take_pair_score(picker: ColumnPicker) -> None:
     else:
         scores = [column for column in score_candidates(picker) if column.position not in picker.table.class_names]
         if is_pair_flagged and context.reading.header is not False:  # The way out if the numbers are, say, years.
-            scores = [column for column in scores if column.key in SCORES + LABELS]
+            scores = [column for column in scores if column.key in SCORES + LABELS or _may_judge(column)]
         classes = [column for column in picker.named(*LABELS) if column.values]
         if context.reading.header is False:
             classes = [column for column in picker.filled if column.repeats and not column.is_prose]
@@ -117,6 +119,10 @@ def _take_pair_score(picker: ColumnPicker) -> None:
     if classes and not is_pair_flagged:
         raise RankyardError(
             f"{context.file.name} has pairs with classes in column {picker.titles(classes)}, but --task embed takes "
-            "every pair for a match. Keep only the matching rows and give --text-column and --pair-column, "
-            "or use --task classify. For triplets, give those two flags and --negative-column."
+            "every pair for a match. If all rows match, give --text-column and --pair-column. "
+            "Otherwise use --task classify. For triplets, give those two flags and --negative-column."
         )
+
+
+def _may_judge(column: Column) -> bool:
+    return len(set(column.values)) > 1 and all(map(JUDGEMENT.fullmatch, column.values))

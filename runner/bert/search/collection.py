@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -34,11 +34,26 @@ class Collection:
         dataset = rows.whole
         assert isinstance(dataset, RowDataset)
         numbers = rows.rows_in_whole(np.arange(len(rows))).tolist()
-        has_corpus = any(shard.corpus for shard in dataset.shards)
-        queries, size, document = (_with_corpus if has_corpus else _from_pairs)(dataset, numbers)
+        queries, size, document = (_with_corpus if _has_corpus(rows) else _from_pairs)(dataset, numbers)
         if not (answered := [query for query in queries if query.answers]):
             raise RankyardError("No query has a relevant document, so there is nothing to look for. Check the labels.")
         return cls(answered, size, document)
+
+    @classmethod
+    def to_rerank(cls, rows: Subset) -> "Collection":
+        """The queries that bring their own candidates. If those are all equally good, any order is perfect."""
+        whole = cls.of(rows)
+        queries = [query for query in whole.queries if len(set(query.grades.values())) > 1]
+        if not queries or _has_corpus(rows):
+            raise RankyardError(
+                "The rows to evaluate on do not give a query both right and wrong documents to rerank. Name the "
+                "embedder that finds them, as in --retriever sentence-transformers/all-MiniLM-L6-v2."
+            )
+        return replace(whole, queries=queries)
+
+
+def _has_corpus(rows: Subset) -> bool:
+    return isinstance(rows.whole, RowDataset) and any(shard.corpus for shard in rows.whole.shards)
 
 
 _Parts = tuple[list[Query], int, Callable[[int], str]]

@@ -2,7 +2,6 @@
 
 import threading
 
-from ..data.holdout import Subset
 from ..model.forward import ForwardPass
 from ..session import Session
 from ..tasks.embed import Embed
@@ -16,8 +15,8 @@ _DEPTH = 100
 
 
 class SearchEvaluation:
-    def __init__(self, session: Session, forward: ForwardPass, rows: Subset) -> None:
-        self._session, self._predictor, self._collection = session, session.predictor(forward), Collection.of(rows)
+    def __init__(self, session: Session, forward: ForwardPass, collection: Collection) -> None:
+        self._session, self._predictor, self._collection = session, session.predictor(forward), collection
         self._retrieved: list[Ranking] | None = None
 
     def figures(self, stopping: threading.Event) -> Figures:

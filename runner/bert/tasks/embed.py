@@ -18,7 +18,7 @@ from ..data.examples import Examples
 from ..data.facts import InputFacts
 from ..data.vocabulary import Vocabulary
 from ..model.batch import Batch
-from ..model_files import Reader, embedding_length
+from ..model_files import Reader, own_length
 from ..reading.report import Row
 from ..sentence_files import Pooling, as_trained, pooling_files, read_pooling, read_similarity
 from ..settings import Settings, flag
@@ -50,7 +50,7 @@ class Embed(Task):
             self.pooling = self.pooling._replace(modes=(settings.pooling,))
         self.similarity = read_similarity(read)
         self.prefixes = {"query": settings.query_prefix or "", "document": settings.document_prefix or ""}
-        self.answering_length = max(settings.max_length, embedding_length(read) or 0)
+        self.answering_length = max(settings.max_length, own_length(read) or 0)
         self.loss, self.slots, self._width = ranking_loss, 2, 0
 
     def encode(self, vocabulary: Vocabulary, rows: Sequence[Row], max_length: int) -> list[EncodedRow]:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -61,7 +62,7 @@ def launch_and_follow(
         plan = make_plan(submission)
         say(plan.summary())
         data_read = job.data_read if isinstance(job, BuiltInJob) else {}
-        print(json.dumps(plan.to_dict() | data_read, indent=2))
+        _print_plan(plan.to_dict() | data_read, how)
         return
     try:
         run = launch(submission)
@@ -81,10 +82,15 @@ def launch_and_follow(
     _follow_to_the_end(run, how, output)
 
 
+def _print_plan(plan: dict[str, Any], how: LaunchFlags) -> None:
+    if how.as_json or not sys.stdout.isatty():  # On a terminal it would push the summary out of sight.
+        print(json.dumps(plan, indent=2))
+
+
 def _launch_sweep(plan: SweepPlan, how: LaunchFlags, output: Path | None) -> None:
     if how.dry_run:
         say(plan.summary())
-        print(json.dumps(plan.to_dict(), indent=2))
+        _print_plan(plan.to_dict(), how)
         return
     try:
         sweep = launch_sweep(plan, attached=not how.detach)

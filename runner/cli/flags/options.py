@@ -81,6 +81,8 @@ class LaunchFlags:
     pass_credentials: Annotated[
         bool, Option("--pass-credentials", help="Give your AWS credentials to the docker backend's containers.")
     ] = False
-    dry_run: Annotated[bool, Option("--dry-run", help="Print what would be sent, and send nothing.")] = False
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and send nothing. --json gives it in full.")] = (
+        False
+    )
     detach: Annotated[bool, Option("--detach", "-d", help="Print the run's id and return at once.")] = False
     as_json: Json = False

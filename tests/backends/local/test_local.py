@@ -111,7 +111,7 @@ def test_other_ways_to_fail_are_explained_and_not_retried(tmp_path, job, expecte
 
 def test_ctrl_c_stops_the_run_after_its_ranks_have_saved(tmp_path):
     client = start("run", "-f", project(tmp_path, SAVES_ON_SIGTERM, nodes=2), "-o", tmp_path / "out")
-    read_until(client, "Starting")
+    read_until(client, "ready")
     wait_until(lambda: log_text(open_run(tmp_path / "out")).count("ready") == 2)
     client.send_signal(signal.SIGINT)
 

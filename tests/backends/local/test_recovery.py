@@ -130,9 +130,10 @@ def test_a_run_that_stored_nothing_is_not_resumed(tmp_path):
 @pytest.mark.parametrize("victim", ["client", "scheduler", "--node=0", "--node=1", "p.py", "shim.py"])
 @pytest.mark.slow
 def test_killing_any_part_at_any_moment_leaves_nothing_running_and_a_whole_folder(tmp_path, mark, victim):
-    program = "for step in range(3000):\n    (run_dir / 'state').write_text('x' * 9999)\n    time.sleep(0.1)"
+    program = "print('begun', flush=True)\n"
+    program += "for step in range(3000):\n    (run_dir / 'state').write_text('x' * 9999)\n    time.sleep(0.1)"
     client = start("run", "-f", project(tmp_path, program, nodes=2, attempts=1), "-o", tmp_path / "out")
-    read_until(client, "Starting")
+    read_until(client, "begun")
     time.sleep(random.Random(victim).uniform(0, 2))
 
     def find():
