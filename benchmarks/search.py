@@ -91,10 +91,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder with xquad/, as in docs/benchmarks.md")
     parser.add_argument("--repeats", type=int, default=3, help="how often each speed is measured")
+    parser.add_argument("--only", choices=["embedder", "reranker"], help="default: both")
     options = parser.parse_args()
     rows = mined(xquad := options.data.resolve() / "xquad")
     with scratch() as folder:
-        met = [embedder(xquad, rows, folder, options.repeats), reranker(xquad, rows, folder)]
+        met = [embedder(xquad, rows, folder, options.repeats)] if options.only != "reranker" else []
+        met += [reranker(xquad, rows, folder)] if options.only != "embedder" else []
     sys.exit(0 if all(met) else 1)
 
 

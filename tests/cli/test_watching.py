@@ -59,13 +59,13 @@ def test_any_summary_gives_valid_json(content, summary, note, tmp_path):
 @pytest.mark.parametrize("both_outputs", [False, True])
 @pytest.mark.slow
 def test_a_run_goes_on_when_its_reader_leaves(tmp_path, both_outputs):
-    program = "print('first')\nwhile not Path('go').exists(): time.sleep(0.05)\nprint('second')"
+    program = f"print('first')\nwhile not Path('{tmp_path}/go').exists(): time.sleep(0.05)\nprint('second')"
     command = [RANKYARD, "run", "-f", project(tmp_path / "p", program), "-o", tmp_path / "run"]
     stderr = subprocess.STDOUT if both_outputs else subprocess.PIPE
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True) as process:
         read_until(process, "first")
         process.stdout.close()
-        (tmp_path / "p/go").touch()
+        (tmp_path / "go").touch()
         assert both_outputs or process.stderr.read().count("no longer printed") == 1
     assert (process.returncode, open_run(tmp_path / "run").status().state) == (0, "succeeded")
 

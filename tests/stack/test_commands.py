@@ -126,8 +126,8 @@ def test_outputs_of_what_is_not_there(dev, name, expected):
 def test_neither_creating_nor_reading_a_stack_selects_it(dev):
     (dev.folder / "Pulumi.other.yaml").write_text("config: {aws:region: us-east-1}")
     other = Stack("other", dev.folder)
-    other.set_config("deleteData", "true")
-    with pytest.raises(RankyardError, match="is not deployed"):
+    other._select(create=True)  # As a preview would.
+    with pytest.raises(RankyardError, match="has no outputs"):
         other.outputs()
     listed = json.loads(subprocess.check_output(["pulumi", "stack", "ls", "--json"], cwd=dev.folder))
     assert {each["name"]: each["current"] for each in listed}.items() >= {"dev": True, "other": False}.items()

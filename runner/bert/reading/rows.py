@@ -82,6 +82,8 @@ def _file_rows(context: ReadContext) -> Iterator[Row]:
 
 def _require_rows(name: str, reading: Reading, rows_before: int) -> None:
     if reading.rows == rows_before:
+        if not reading.skipped:
+            raise RankyardError(f"{name} has no rows of data. Fill it, or leave it out.")
         reasons = ", ".join(f"{count:,} with {reason}" for reason, (count, _) in reading.skipped.items())
         raise RankyardError(f"{name} has no rows left, as all were skipped: {reasons}. Mend it, or leave it out.")
 

@@ -36,7 +36,7 @@ class Regress(Task):
     def __init__(self, read: Reader, settings: Settings) -> None:
         super().__init__(read, settings)
         # transformers puts a lone output through a sigmoid, unless the model says that it was trained by regression.
-        is_raw = self.config.get("problem_type") == self.problem_type or self.own_task not in ("regress", "rerank")
+        is_raw = self.config.get("problem_type") == "regression" or self.own_task not in ("regress", "rerank")
         self._pipeline_activation = "Identity" if is_raw else "Sigmoid"
         # A reranker's own library goes by the activation that the model names.
         self._activation = cross_encoder_activation(read) or self._pipeline_activation

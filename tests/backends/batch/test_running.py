@@ -193,11 +193,12 @@ def test_docker_runs_one_container_a_node_and_leaves_none_after_ctrl_c(tmp_path,
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     seen = [socket.gethostname(), shutil.disk_usage("/dev/shm").total, os.environ.get("AWS_ACCESS_KEY_ID")]
     (run_dir / f"{rank}.json").write_text(json.dumps([*seen, Path(os.environ["RANKYARD_INPUT_DATA"]).read_text()]))
+    print("written", flush=True)
     time.sleep(300)
     """
     file = project(tmp_path / "a, b: c", program, nodes=2, image=cpu_image, inputs={"data": "train.yaml"})
     client = start("run", "-f", file, "-b", "docker", "-o", tmp_path / "out", "--pass-credentials")
-    read_until(client, "Starting")
+    read_until(client, "written")
     wait_until(lambda: len(list(tmp_path.glob("out/[01].json"))) == 2)
     client.send_signal(signal.SIGINT)
 
