@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ...hardware import has_bf16
 from ..operations import Operations, is_gelu, joined
@@ -23,6 +24,8 @@ class FrozenOperations(Operations):
         named = model.base_model.named_modules()
         self._layers = {each for name, each in named if type(each) is nn.Linear and not name.startswith("pooler")}
         self._attends_in = dtype
+        # Without AVX-512, torch's usual fp32 product is a sixth faster than oneDNN's, and more so with GELU.
+        self._is_plain = dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() != "AVX512"
         self._packed: dict[Sequence[nn.Linear], Any] = {}
 
     def linear(self, x: Tensor, *layers: nn.Linear) -> Tensor:
@@ -31,7 +34,10 @@ class FrozenOperations(Operations):
     def _linear(self, x: Tensor, layers: Sequence[nn.Linear], activation: str) -> Tensor:
         if layers not in self._packed:
             weight, bias = (None if each is None else each.detach().to(self.dtype) for each in joined(layers))
-            self._packed[layers] = _mkldnn._reorder_linear_weight(weight, 1024), bias
+            self._packed[layers] = weight if self._is_plain else _mkldnn._reorder_linear_weight(weight, 1024), bias
+        if self._is_plain:
+            out = functional.linear(x.float(), *self._packed[layers])
+            return torch.ops.aten.gelu_(out) if activation == "gelu" else out
         result: Tensor = _mkldnn._linear_pointwise(x.to(self.dtype), *self._packed[layers], activation, [], "none")
         return result
 
