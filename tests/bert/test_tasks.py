@@ -150,12 +150,14 @@ def test_a_tagger_learns_and_scores_iob1_and_lists_of_tokens_alike(tagger, tmp_p
         assert run.figures == pytest.approx(tagger.figures)
 
 
-def test_the_first_token_of_each_piece_that_predict_tags_is_a_target(tiny):
+def test_the_first_token_of_each_piece_of_an_entity_is_a_target(tiny):
     task, words = make_task("tag", tiny, Settings(task="tag")), ("zo", "a.b/c", "cat")
     task.set_labels(["O", "B-X", "I-X"])
     rows = task.encode(Vocabulary(tiny), [Row(1, " ".join(words), labels=("B-X", "I-X", "O"), words=words)], 16)
     labels, count = task.targets(rows, 10)
     assert (labels.tolist(), count) == ([[-100, 1, -100, 2, 2, 2, 2, 2, 0, -100]], 7)
+    rows = task.encode(Vocabulary(tiny), [Row(1, " ".join(words), labels=("B-X", "O", "O"), words=words)], 16)
+    assert task.targets(rows, 10)[1] == 3  # An address would otherwise be a dozen O's, and drown the entities.
 
 
 def test_a_tagger_finds_the_spans_that_transformers_pipeline_does(tagger, tmp_path):

@@ -96,8 +96,10 @@ class Tag(Task):
         labels = np.full((sum(len(row.sequences) for row in rows), seq_len), IGNORE_INDEX)
         marks_ends = any(split_tag(tag)[0] == "E" for tag in self._tags)
         for row, first_sequence in _with_first_sequence(rows):
-            # `predict` tags each piece of U.S., so each is learned.
-            places = _first_places(row) if self.settings.tokenizer_words else row.places
+            places = _first_places(row)
+            if not self.settings.tokenizer_words:  # `predict` tags each piece of U.S., so an entity's are all learned.
+                firsts = set(places)
+                places = [each for each in row.places if each in firsts or row.labels[each[2]] != OUTSIDE]
             tags = _tags_of_places(as_iob2(row.labels), places)
             for (sequence, position, _), tag in zip(places, as_bioes(tags) if marks_ends else tags, strict=True):
                 labels[first_sequence + sequence, position] = self._tag_id(tag)
