@@ -109,9 +109,10 @@ def timed(embed: Embedder, texts: list[str]) -> tuple[float, Any]:
 
 
 def compare(name: str, texts: list[str], data: Path | None, avx2: bool) -> bool:
-    import torch
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.sentence_transformer import modules
+
+    from rankyard.runner.bert.hardware import has_bf16
 
     print(f"\n### {name}, {len(texts):,} paragraphs{', held to AVX2' * avx2}\n")
     with scratch() as folder, contextlib.ExitStack() as servers:
@@ -122,8 +123,7 @@ def compare(name: str, texts: list[str], data: Path | None, avx2: bool) -> bool:
         peer.save(str(model := folder / "model"), create_model_card=False)
         contestants: dict[str, Embedder] = {_PEER: peer.encode}
         contestants |= dict(engines(model, folder / "exported", texts[:32], with_ort=not avx2))
-        has_bf16 = torch.cpu._is_avx512_bf16_supported() and not avx2
-        for precision in ("auto", "bf16", "int8") if has_bf16 else ("auto", "int8"):
+        for precision in ("auto", "bf16", "int8") if has_bf16() and not avx2 else ("auto", "int8"):
             contestants[f"predict, {precision}"] = ours(model, precision)
         for precision in ("auto", "int8"):
             server = servers.enter_context(started("rankyard", model, None, f"--precision={precision}"))

@@ -178,11 +178,8 @@ def longest_input(config: Mapping[str, Any]) -> int | None:
 def answering_length(read: Reader) -> int:
     """The tokens that a model reads of a row to answer: as in its training here, else as many as its library would."""
     notes = read_config(read).get(NOTES_KEY, {})
-    if notes.get("max_length") and notes.get("task") not in (
-        "mlm",
-        "embed",
-        "rerank",
-    ):  # A mask may lie anywhere in a row.
+    # A mask may lie anywhere in a row, and the models for search keep a length of their own.
+    if notes.get("max_length") and notes.get("task") not in ("mlm", "embed", "rerank"):
         return int(notes["max_length"])
     return library_length(read)
 
