@@ -52,6 +52,8 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def keep_freed_memory() -> None:
     """Stop glibc from handing each large tensor back to the kernel, as the next step would fault its pages in again."""
+    # torch reads this at its first tensor. The heap then grows in huge pages, with a fraction of the faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)

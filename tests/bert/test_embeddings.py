@@ -47,6 +47,24 @@ def test_loss_and_gradients_equal_theirs(family, pooling, texts, micro_batch_siz
     assert_same_gradients(first_gradients, gradients(peer[0].auto_model, loss), 1e-3)
 
 
+def test_a_shared_document_is_encoded_once_and_gets_each_rows_gradient(first_gradients, tmp_path, monkeypatch):
+    model = make_tiny_model(tmp_path / "model", "bert", dropout=0.0, initializer_range=0.2)
+    rows = [(query, answer, "a cat") for query, answer, _ in pair_rows(4)] + [("a dog", "a dog", "a cat")]
+    data = write_csv(tmp_path / "a.csv", rows, ("anchor", "positive", "negative"))
+    batches, run = [], ContrastiveForwardBackward.run
+    monkeypatch.setattr(ContrastiveForwardBackward, "run", lambda *given: batches.extend(given[1]) or run(*given))
+    options = {"batch_size": 5, "max_steps": 1, "precision": "fp32"}
+    run_here("train", tmp_path / "run", task="embed", model=model, data=data, **options)
+
+    peer = theirs(model)
+    features = [peer.preprocess(list(column)) for column in zip(*rows, strict=True)]
+    (batch,) = batches
+    assert len(batch.input_ids) == 5 + 5 + 1  # "a dog" is read as a query, and again as a document.
+    assert batch.num_tokens == sum(each["attention_mask"].sum() for each in features)
+    loss = losses.MultipleNegativesRankingLoss(peer)(features, None)
+    assert_same_gradients(first_gradients, gradients(peer[0].auto_model, loss), 1e-3)
+
+
 def test_a_micro_batch_drops_the_same_units_in_both_of_its_passes(tiny, tmp_path, monkeypatch):
     passes, run = [], ContrastiveForwardBackward.run
 

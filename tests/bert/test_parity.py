@@ -80,3 +80,14 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     assert dropped.mean().item() == pytest.approx(1, abs=0.004)
     dropped.sum().backward()
     assert torch.equal(x.grad, dropped)
+
+
+def test_dropout_masks_are_unrelated_and_depend_on_the_seed_alone():
+    fresh, used, x = Operations(torch.float32), Operations(torch.float32), torch.ones(300_000)
+    used.dropout(torch.ones(3_000_000), 0.1)  # As in a run that was not resumed, and has seen larger batches.
+    for each in (fresh, used):
+        each.manual_seed(7)
+    first, second = (fresh.dropout(x, 0.1) != 0 for _ in range(2))
+    assert torch.equal(first, used.dropout(x, 0.1) != 0)
+    for one, other in ((first, second), (first[1:], first[:-1])):
+        assert (one & other).float().mean().item() == pytest.approx(0.81, abs=0.004)

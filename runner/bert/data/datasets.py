@@ -99,8 +99,7 @@ class RowDataset:
     def examples(self, rows: Integers, seed: int = 0, pad_to_multiple_of: int = 1) -> Examples:
         """The given rows, padded to the longest of them. Nothing here is random, so `seed` is unused."""
         encoded = [self._row(row) for row in rows.tolist()]
-        sequences = [sequence for row in encoded for sequence in row.sequences]
-        padded = pad(sequences, self.vocabulary, self.max_length, pad_to_multiple_of)
+        padded = pad(self.task.sequences(encoded), self.vocabulary, self.max_length, pad_to_multiple_of)
         labels, num_targets = self.task.targets(encoded, padded.input_ids.shape[1])
         positions = self.task.output_positions(padded, self.vocabulary)
         return replace(padded, output_positions=positions, labels=labels, num_targets=num_targets, rows=encoded)

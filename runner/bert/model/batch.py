@@ -31,7 +31,7 @@ class Batch:
     labels: Tensor  # The task's targets, flattened.
     unpadded: Unpadded | None  # The tokens worth computing. None if all are computed.
     has_padding: bool
-    num_tokens: int  # Without padding.
+    num_tokens: int  # Those of the rows, without padding. A text that several rows share counts for each.
     num_targets: int  # What the summed loss is divided by.
     rows: Sequence[EncodedRow] = ()  # The files' rows, of which each may fill several rows here.
 
@@ -112,7 +112,7 @@ def as_batch(examples: Examples, device: torch.device, *, to_answer: bool = Fals
         labels=torch.from_numpy(examples.labels.ravel()),
         unpadded=unpadded,
         has_padding=has_padding,
-        num_tokens=num_tokens,
+        num_tokens=sum(len(each.ids) for row in examples.rows for each in row.sequences) or num_tokens,
         num_targets=examples.num_targets,
         rows=examples.rows,
     )

@@ -1,6 +1,7 @@
 """The operations of an encoder layer in plain PyTorch. Subclasses replace some of them, for one kind of hardware."""
 
 import functools
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from .local_attention import local_attention, needs_blocks, visible_keys
 from .unpadding import RowGroup
 
 _ROWS_IN_CACHE = 8  # How many rows of vocabulary logits a CPU works on at a time.
+_MASK_STARTS = 2**20
 
 
 class Operations:
@@ -24,10 +26,11 @@ class Operations:
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.dtype, self.precision = dtype, dtype_name(dtype)
+        self._masks: dict[tuple[float, torch.dtype], Tensor] = {}
         self.manual_seed(0)
 
     def manual_seed(self, seed: int) -> None:
-        self._rng = np.random.SFC64(seed)
+        self._rng = random.Random(seed)
 
     def linear(self, x: Tensor, *layers: nn.Linear) -> Tensor:
         """The outputs of one or more layers, side by side."""
@@ -41,11 +44,18 @@ class Operations:
     def dropout(self, x: Tensor, probability: float) -> Tensor:
         if x.is_cuda or probability in (0, 1) or torch.compiler.is_compiling():
             return functional.dropout(x, probability)
-        # Sixteen random bits for each element cost a fraction of torch's Bernoulli sampling.
-        draws = self._rng.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
-        keep_mask = torch.from_numpy((draws >= int(probability * 2**16)).view(np.uint8))
-        result: Tensor = _Masked.apply(x, keep_mask.view(x.shape).to(x.dtype), 1 / (1 - probability))  # type: ignore[no-untyped-call]
+        mask = self._keep_mask(x.numel(), probability, x.dtype).view(x.shape)
+        result: Tensor = _Masked.apply(x, mask, 1 / (1 - probability))  # type: ignore[no-untyped-call]
         return result
+
+    def _keep_mask(self, size: int, probability: float, dtype: torch.dtype) -> Tensor:
+        """A random window on one long mask, which spares a CPU a draw for each element and the memory to keep it."""
+        key, start = (probability, dtype), self._rng.randrange(_MASK_STARTS)
+        if len(self._masks.get(key, ())) < _MASK_STARTS + size:
+            # A longer mask begins as the shorter did, so a resumed run drops the same units.
+            draws = np.random.default_rng(0).random(_MASK_STARTS + size + size // 4, np.float32)
+            self._masks[key] = torch.from_numpy(draws >= probability).to(dtype)
+        return self._masks[key][start : start + size]
 
     def linear_with_residual(self, x: Tensor, *layers: nn.Linear) -> tuple[Tensor, Tensor]:
         """A linear map of x, and x for the residual connection."""

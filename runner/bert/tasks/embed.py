@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from ...contract.metrics.tasks import SEARCH_METRICS
 from ...errors import RankyardError
-from ..data.encoding import EncodedRow, encode_texts
+from ..data.encoding import EncodedRow, Tokens, encode_texts
 from ..data.examples import Examples
 from ..data.facts import InputFacts
 from ..data.vocabulary import Vocabulary
@@ -108,10 +108,17 @@ class Embed(Task):
             )
         return _METRICS[kind]
 
+    def sequences(self, rows: Sequence[EncodedRow]) -> list[Tokens]:
+        """Rows often share a document or a query, which is then encoded once."""
+        return list({key: each for row in rows for key, each in _keyed(row)}.values())
+
     def targets(self, rows: Sequence[EncodedRow], seq_len: int) -> tuple[NDArray[Any], int]:
-        """Each sequence's place among its batch's [rows, slots]."""
-        places = [self.slots * n + text for n, row in enumerate(rows) for text in range(len(row.sequences))]
-        return np.array(places, np.int64), len(rows)
+        """For each of the batch's [rows, slots], the number of its sequence from 1, or 0 if it is not filled."""
+        numbers: dict[tuple[bool, bytes], int] = {}
+        slots = np.zeros((len(rows), self.slots), np.int64)
+        for own, row in zip(slots, rows, strict=True):
+            own[: len(row.sequences)] = [numbers.setdefault(key, len(numbers) + 1) for key, _ in _keyed(row)]
+        return slots, len(rows)
 
     def output_positions(self, examples: Examples, vocabulary: Vocabulary) -> None:
         return None
@@ -136,15 +143,14 @@ class Embed(Task):
 
     def row_vectors(self, hidden: Tensor, batch: Batch) -> Tensor:
         """As in `Texts`."""
-        vectors = functional.normalize(self.vectors(hidden, batch))
-        slots = vectors.new_zeros(len(batch.rows) * self.slots, vectors.shape[1])
-        return slots.index_copy(0, batch.labels, vectors).view(len(batch.rows), self.slots, -1)
+        vectors = functional.pad(functional.normalize(self.vectors(hidden, batch)), (0, 0, 1, 0))
+        return functional.embedding(batch.labels.view(len(batch.rows), self.slots), vectors)
 
     def keys_and_scores(self, rows: Sequence[EncodedRow]) -> NDArray[np.int64]:
         """Those of `Texts`, as [rows, 2, slots]. The scores are the bits of floats, so that both travel together."""
         keys, scores = np.zeros((len(rows), self.slots), np.int64), np.zeros((len(rows), self.slots))
         for n, row in enumerate(rows):
-            digests = (hashlib.blake2b(np.asarray(ids, np.int32).tobytes(), digest_size=8) for ids, _ in row.sequences)
+            digests = (hashlib.blake2b(text, digest_size=8) for (_, text), _ in _keyed(row))
             keys[n, : len(row.sequences)] = np.frombuffer(b"".join(each.digest() for each in digests), np.int64)
             scores[n, 1 : len(row.sequences)] = row.teacher or row.score
         return np.stack([keys, scores.view(np.int64)], 1)
@@ -185,6 +191,11 @@ def require_matches(facts: InputFacts) -> None:
     for kind, name in _kinds(facts).items():
         if kind not in (_MATCHES, _TAUGHT):
             raise RankyardError(f"{name} holds {kind}, but mining needs {_MATCHES}. Give only the pairs that match.")
+
+
+def _keyed(row: EncodedRow) -> list[tuple[tuple[bool, bytes], Tokens]]:
+    """A query never counts as a document: a text that is its own answer learns from two dropouts (SimCSE)."""
+    return [((n > 0, np.asarray(each.ids, np.int32).tobytes()), each) for n, each in enumerate(row.sequences)]
 
 
 def _kinds(facts: InputFacts) -> dict[str, str]:

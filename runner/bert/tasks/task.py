@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...contract.metrics.tasks import metrics_for
-from ..data.encoding import EncodedRow, encode_texts
+from ..data.encoding import EncodedRow, Tokens, encode_texts
 from ..data.examples import Examples, Integers
 from ..data.facts import InputFacts
 from ..data.labels import same_labels
@@ -104,6 +104,10 @@ class Task(ABC):
     def guesses(self) -> list[str]:
         """What the model's files left open, and how that was settled."""
         return []
+
+    def sequences(self, rows: Sequence[EncodedRow]) -> list[Tokens]:
+        """What the model reads for a batch of these rows."""
+        return [sequence for row in rows for sequence in row.sequences]
 
     def targets(self, rows: Sequence[EncodedRow], seq_len: int) -> tuple[NDArray[Any], int]:
         """The batch's labels, and how many targets they hold. A task that packs its text makes them as it masks."""
