@@ -116,6 +116,7 @@ def _find(aws: "Aws", name: str) -> StackOutputs:
     folder, _, key = address.rpartition("/")
     if (content := S3Store(folder, aws.client("s3")).read(key)) is None:
         raise RankyardError(
-            f"Stack {name}'s outputs are missing from {address}. Run `pulumi up --refresh --stack STACK`."
+            f"Stack {name}'s outputs are missing from {address}. "
+            f"Run `pulumi up --refresh --stack {name.rpartition('/')[2]}`."
         )
     return _parse(content, f"Stack {name}'s outputs file")

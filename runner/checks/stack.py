@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 from ..backends.batch.planning import fit
@@ -45,7 +46,11 @@ def check_stack(job: Job, target: Target, stack: StackOutputs) -> dict[str, list
         checks["Alerts"] = {"Topic": lambda: check_alerts(target.aws, topic)}
     with ThreadPoolExecutor(8) as threads:
         started = {title: [threads.submit(guarded, *each) for each in found.items()] for title, found in checks.items()}
-    return {title: [finding for check in found for finding in check.result()] for title, found in started.items()}
+
+    def naming_stack(finding: Finding) -> Finding:
+        return replace(finding, remedy=finding.remedy.replace("--stack STACK", f"--stack {stack.stack}"))
+
+    return {title: [naming_stack(it) for each in found for it in each.result()] for title, found in started.items()}
 
 
 def _job_checks(job: Job, target: Target, stack: StackOutputs) -> dict[str, dict[str, _Check]]:

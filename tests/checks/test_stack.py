@@ -65,7 +65,7 @@ class World:
 
     def faults(self, **job):
         found = {name: each for name, each in self.findings(**job).items() if each.result != "pass"}
-        assert all(each.remedy for each in found.values())
+        assert all(each.remedy and "STACK" not in each.remedy for each in found.values())
         return {name: f"{each.result}: {each.detail} {each.remedy}" for name, each in found.items()}
 
     def only_fault(self, name, /, **job):
