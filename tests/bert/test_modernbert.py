@@ -71,7 +71,7 @@ def test_a_bare_encoder_gives_the_same_hidden_states():
 def test_dropout_has_the_models_own_rates_in_the_models_own_places(monkeypatch):
     rates = {"embedding_dropout": 0.1, "attention_dropout": 0.2, "mlp_dropout": 0.3, "classifier_dropout": 0.4}
     model, rows, applied = random_model("modernbert", "classify", **rates), data("classify", [70, 70]), []
-    model.set_attn_implementation("eager")
+    model.config._attn_implementation = "eager"
 
     def record(x, p, training=True, *_):
         applied.extend([p] if p and training else [])
