@@ -6,6 +6,7 @@ import time
 import httpx
 import psutil
 import pytest
+import torch
 
 from benchmarks.serve import started
 from tests.support.bert import exit_codes, start_ranks, write_csv
@@ -15,7 +16,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("on_cpu")]
 WORDS = 500
 ONE_LENGTH = ["cat " * WORDS] * WORDS
 MANY_LENGTHS = ["cat " * words for words in range(1, WORDS + 1)]
-ALLOWED_MIB = 60  # For the kernels that are kept.
+# For the kernels that are kept. Without AVX-512, oneDNN does little of the work, and only training in fp32 would grow.
+ALLOWED_MIB = 60 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 30
 
 
 @pytest.fixture(scope="module")
