@@ -136,7 +136,7 @@ def pulumi_variables(state):
         "PULUMI_CONFIG_PASSPHRASE": "testing",
         "PULUMI_SKIP_UPDATE_CHECK": "true",
     }
-    if "OFFLINE_HOME" in os.environ:
+    if "OFFLINE_HOME" in os.environ and "OFFLINE_PLUGIN" not in os.environ:  # Or the wrapper would wrap itself.
         variables["OFFLINE_PLUGIN"] = shutil.which("pulumi-resource-aws")
         variables["PATH"] = os.pathsep.join([str(ROOT / "tests/support/plugins"), os.environ["PATH"]])
     return variables
