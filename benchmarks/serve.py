@@ -22,7 +22,7 @@ from typing import Any
 
 import psutil
 
-from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.contract.system.ports import reserve_port
 
 CLIENTS = 16
 TARGET = 2.0
@@ -120,7 +120,7 @@ class Server:
 
 @contextlib.contextmanager
 def started(name: str, model: Path | str, task: str | None, *flags: str) -> Iterator[Server]:
-    port = free_port()
+    port = reserve_port()
     if name == "rankyard":
         command = [str(Path(sys.executable).with_name("rankyard")), "serve", "--model", str(model), "--port", str(port)]
         command += ["--task", task, *flags] if task else flags

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.contract.system.ports import reserve_port
 
 from .data import DataFolder
 from .measure import Figures, Workload, medians, outcome, peer_flags, scratch, speeds, spread, timed, tiny_model
@@ -66,7 +66,7 @@ def _slow_link() -> Iterator[Link | None]:
 
 def _ours(link: Link, workload: Workload, *flags: str, is_connected: bool = True) -> Figures:
     """The tokens a second of both nodes together, once warm, and the milliseconds that a step spent in each phase."""
-    workload, port = replace(workload, batch_size=64 if is_connected else 32), free_port()
+    workload, port = replace(workload, batch_size=64 if is_connected else 32), reserve_port()
     command = [sys.executable, "-m", "rankyard.runner.bert", "train", *workload.flags(), *flags]
     with scratch() as folder:
 
@@ -90,7 +90,7 @@ def _phases(runs: list[Path], steps: int) -> Figures:
 
 def _trainer(link: Link, workload: Workload) -> Figures:
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--master-addr={link.address}"]
-    torchrun.append(f"--master-port={free_port()}")
+    torchrun.append(f"--master-port={reserve_port()}")
     with scratch() as folder:
         peer = ["-m", f"{__package__}.peer", *peer_flags(workload), f"--output={folder}"]
         output = link.run(lambda node: [*torchrun, f"--node-rank={node}", *peer], lambda _: {})

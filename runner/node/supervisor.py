@@ -17,7 +17,7 @@ from ..contract.run.failures import Failure, FailureKind
 from ..contract.run.layout import METRICS, TIMES_VARIABLE
 from ..contract.run.tracebacks import Traceback
 from ..contract.storage.stores import Store, is_transient
-from ..contract.system.ports import free_ports
+from ..contract.system.ports import reserve_port
 from ..contract.system.processes import kill_descendants
 from ..contract.system.threads import in_background
 from ..contract.text import some_of
@@ -149,7 +149,7 @@ class Supervisor:
         self._mpi = Mpi(self._context.private, self._log, self._link.send)
         self._workspace.fetch()
         shared = self._workspace.decide_for_all() if self._context.node == 0 else None
-        ports = free_ports(1 + self._spec.ranks_per_node)
+        ports = [reserve_port() for _ in range(1 + self._spec.ranks_per_node)]
         self._link.send("staged", socket=str(self._socket), ports=ports, shared=shared)
 
     def _prepare(self, message: Message) -> None:

@@ -12,7 +12,7 @@ from rankyard.runner.bert.model.operations import Operations
 from rankyard.runner.bert.model.self_test import find_fault
 from rankyard.runner.bert.settings import KERNELS
 from rankyard.runner.bert.world import World
-from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.contract.system.ports import reserve_port
 from rankyard.runner.errors import RankyardError
 from tests.support.bert import run_here, run_ranks
 from tests.support.parity import TASKS_WITH_A_HEAD, FixedDataset, assert_same_as_transformers, random_model
@@ -185,7 +185,7 @@ def test_nccl_carries_buckets_during_the_backward_pass(tiny_without_dropout, cor
         start(reducer)
 
     monkeypatch.setattr(gradients.GradientReducer, "start_all_reduce", count_and_start)
-    dist.init_process_group("gloo", f"tcp://127.0.0.1:{free_port()}", rank=0, world_size=1)
+    dist.init_process_group("gloo", f"tcp://127.0.0.1:{reserve_port()}", rank=0, world_size=1)
     try:
         world = World(0, 1, torch.device("cuda:0"), dist.new_group(backend="nccl"))
         joined = run_here("train", tmp_path / "joined", world, **options)

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from rankyard.runner.bert.world import World
-from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.contract.system.ports import reserve_port
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.node.logs.diagnosis import RankExit, first_failure
 from tests.support.bert import exit_codes, forks
@@ -28,7 +28,7 @@ def _rank(variables, folder):
 
 
 def test_one_rank_with_no_gpu_fails_the_job_and_is_named(tmp_path):
-    shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(reserve_port())}
     shared["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     ranks = [
         forks().Process(target=_rank, args=(shared | {"RANK": rank, "RANKYARD_NODE": rank}, tmp_path)) for rank in "01"

@@ -11,7 +11,7 @@ from rankyard.runner.contract.metrics.score import Metric
 from rankyard.runner.contract.records import dump
 from rankyard.runner.contract.run.failures import Failure
 from rankyard.runner.contract.storage.stores import FolderStore
-from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.contract.system.ports import reserve_port
 from rankyard.runner.contract.system.threads import in_parallel
 from rankyard.runner.controller.notify import Notification, deliver, post
 from rankyard.runner.controller.sweeps import reconcile_sweep
@@ -65,7 +65,7 @@ def test_only_a_message_that_was_turned_away_is_sent_again(store, webhook, repli
 
 @pytest.mark.parametrize("address", ["hush-hush", "file:///hush-hush", "http://127.0.0.1:{port}/hush-hush"])
 def test_no_error_repeats_the_address(store, address):
-    assert tell(store, address.format(port=free_port()))[-1]
+    assert tell(store, address.format(port=reserve_port()))[-1]
     assert Deliveries.require(store).warnings and b"hush" not in store.read(Deliveries.NAME)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.contract.system.ports import reserve_port
 from tests.support.rig import rankyard, wait_until
 
 
@@ -20,7 +20,7 @@ def test_it_listens_while_loading_serves_and_drains_on_sigterm(mlm_folder, tmp_p
     absent = ["openpyxl", "pandas", "pyarrow", "sentence_transformers", "sklearn"]  # The serve extra has none of these.
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    port = free_port()
+    port = reserve_port()
     command = [Path(sys.executable).with_name("rankyard"), "serve", "--model", mlm_folder, "--port", str(port)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
         try:

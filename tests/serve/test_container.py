@@ -12,7 +12,7 @@ import httpx
 import openai
 import pytest
 
-from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.contract.system.ports import reserve_port
 from tests.serve.tasks import run, started_task
 from tests.support.bert import TOPICS, RunFolder, write_csv
 from tests.support.rig import rankyard, wait_until
@@ -55,7 +55,7 @@ def stack(pulumi_cli, cpu_image, batch_stack, trained_run, tmp_path_factory):
     subnets = boto3.client("ec2").describe_subnets()["Subnets"][:2]
     service = {
         "model": run_id,
-        "port": free_port(),
+        "port": reserve_port(),
         "environment": {"EMPTY": "", "OMP_NUM_THREADS": "1"},
         "volumes": [{"path": "/scratch", "hostPath": "/mnt/scratch"}, {"path": "/data", "fileSystemId": "fs-0a"}],
         "secrets": {"TOKEN": "ssm:/team/token"},

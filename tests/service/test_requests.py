@@ -9,7 +9,7 @@ import pytest
 from botocore.stub import Stubber
 
 from rankyard.runner.base.aws import Aws
-from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.contract.system.ports import reserve_port
 from rankyard.runner.errors import RankyardError
 from rankyard.runner.outputs import ServiceOutputs
 from rankyard.runner.serve import worker
@@ -55,7 +55,7 @@ def test_both_ways_give_one_answer_and_a_refusal_is_passed_on(tmp_path, mailbox,
 
 
 def test_a_service_that_does_not_answer_gets_advice_and_the_request_stays_queued(mailbox, queues):
-    service = service_with(url=f"http://127.0.0.1:{free_port()}", **queues)
+    service = service_with(url=f"http://127.0.0.1:{reserve_port()}", **queues)
     with pytest.raises(RankyardError, match=r"only from its VPC.*--via queue"):
         ask(service, REQUEST, "http", 5)
     with pytest.raises(RankyardError, match="The request stays queued"):

@@ -10,7 +10,7 @@ import boto3
 import httpx
 
 from rankyard.runner.contract.storage.stores import S3Store
-from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.contract.system.ports import reserve_port
 from rankyard.runner.stack import Stack, list_stacks
 from tests.serve.tasks import started_task
 from tests.stack.projects import built_on, inventory
@@ -27,7 +27,7 @@ def run(*command, cwd):
 def test_a_script_trains_in_dev_promotes_to_prod_in_another_region_and_removes_a_pull_requests_stack(
     pulumi_cli, base_image, cpu_image, tmp_path
 ):
-    port, image = free_port(), built_on(base_image)
+    port, image = reserve_port(), built_on(base_image)
     # One pool, and a fleet of CPUs. The emulator runs no tasks to wait for, and takes minutes to delete a queue.
     settings = {
         "dev": {"pools.cpu.image": image, "pools.gpu": None},

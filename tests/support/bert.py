@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 
 from rankyard.runner.bert.input_names import MODELS, as_inputs
-from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.contract.system.ports import reserve_port
 from tests.support.tiny_model import make_tiny_model
 
 TOPICS = {"animal": "cat dog bird fish", "colour": "red green blue", "money": "card money bank"}
@@ -137,7 +137,7 @@ def forks():
 def start_ranks(action, folder, ranks, **options):
     context = forks()
     variables, settings = _split_options(folder, options)
-    variables |= {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    variables |= {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(reserve_port())}
     variables |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     arguments = [action, *settings.arguments()]
     processes = [

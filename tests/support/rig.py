@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from rankyard.runner.contract.system.ports import free_port
+from rankyard.runner.contract.system.ports import reserve_port
 from tests.support import docker
 from tests.support.needs import require
 
@@ -88,7 +88,7 @@ class Emulator:
 
 @contextlib.contextmanager
 def started_emulator():
-    emulator = Emulator(free_port())
+    emulator = Emulator(reserve_port())
     process = subprocess.Popen([sys.executable, "-m", "tests.emulator", str(emulator.port)], cwd=ROOT)
     try:
         wait_until(emulator.answers, 120, "the emulator")

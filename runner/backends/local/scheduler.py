@@ -23,7 +23,7 @@ from ...contract.run.failures import LAST_LINES, Failure, FailureKind, RunState,
 from ...contract.run.layout import RESERVE, STOP_REQUEST, WAITING, WORK, log_name
 from ...contract.run.own_files import record_own_files
 from ...contract.storage.stores import FolderStore
-from ...contract.system.ports import free_port
+from ...contract.system.ports import reserve_port
 from ...contract.system.processes import adopt_orphans
 from ...contract.system.threads import in_background
 from ...controller.notify import Notification
@@ -60,7 +60,7 @@ class Scheduler:
             try:
                 if code := self._nodes.set_up(number):
                     return code
-                port = free_port()
+                port = reserve_port()
                 for node in range(self._spec.nodes):
                     nodes.append(self._nodes.start(node, number, f"--port={port}"))
                 self._watch(nodes[0])

@@ -22,7 +22,7 @@ from ...contract.run.failures import Failure, FailureKind, how_it_ended
 from ...contract.run.index import last_to_save
 from ...contract.run.layout import log_name
 from ...contract.storage.stores import FolderStore, is_transient
-from ...contract.system.ports import free_port
+from ...contract.system.ports import reserve_port
 from ...contract.system.processes import kill_descendants
 from ...contract.system.threads import in_background
 from ..context import from_host, this_host
@@ -84,7 +84,7 @@ class ElasticAgent:
 
     def _as_member(self) -> Member:
         address = self._flags.main or outward_address()
-        return Member(self._entry.number, self._entry.slot, address, free_port(), self._started, time.time())
+        return Member(self._entry.number, self._entry.slot, address, reserve_port(), self._started, time.time())
 
     def _send_heartbeats(self) -> None:
         while True:
