@@ -219,9 +219,7 @@ class StackOutputs(_Record):
             return cls.model_validate(upgrade_outputs(values))
         except ValidationError as error:
             found = " ".join(problem.message for problem in problems(error, cls)[:3])
-            raise RankyardError(
-                f"{source} is not whole: {found} Run `pulumi up --stack STACK` again to renew it."
-            ) from None
+            raise RankyardError(f"{source} is not whole: {found} Bring the stack up again to renew it.") from None
 
     def pool_name(self, wanted: str | None) -> str:
         """Return the name of the pool that is wanted, or of the default pool if that is None.

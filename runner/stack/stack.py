@@ -15,7 +15,7 @@ from ..errors import RankyardError, did_you_mean, refuse
 from ..outputs import StackOutputs
 from .changes import Change, EventRecorder
 from .config_file import editing, steps_of, value_at
-from .data_guard import refuse_to_lose
+from .data_guard import refuse_to_lose, require_delete_data_deployed
 from .docker import without_images
 from .drift import drift
 from .idle_cost import Cost, Planned, idle_cost
@@ -272,7 +272,7 @@ class Stack:
         state = self._state(stack)
         if state.is_protected():
             raise RankyardError(f"Stack {self.name} is protected. To destroy it, first deploy protect: false.")
-        self._require_delete_data_deployed(state)
+        require_delete_data_deployed(state, self.name, delete_data=_is_true(self._own_settings().get("deleteData")))
         self._require_network_unused(state)
         if not force:
             refuse_to_kill(self._jobs(state), "Destroying the stack")
@@ -394,18 +394,6 @@ class Stack:
             deployed = [each.name.rpartition("/")[2] for each in self._workspace.list_stacks() if each.resource_count]
         if users := [each for each in deployed if value_at(self._project.settings(each), ["network", "vpcId"]) in own]:
             raise RankyardError(f"{', '.join(users)} use(s) the network of {self.name}. Destroy those first.")
-
-    def _require_delete_data_deployed(self, state: State) -> None:
-        """Pulumi destroys by its state and never reads the setting, so the two must agree."""
-        wanted = _is_true(self._own_settings().get("deleteData"))
-        surprising = state.data(kept=wanted)  # Kept although it should be deleted, or the reverse.
-        if wanted:  # Or the stack of a program that does not pass the setting on to these could never be destroyed.
-            surprising = [store for store in surprising if store.kind not in ("repository", "queue")]
-        if surprising:
-            raise RankyardError(
-                f"deleteData is {str(wanted).lower()}, but that has not been deployed, so a destroy would "
-                f"{'keep' if wanted else 'delete'} the {surprising[0]}. Run `rankyard stack up {self.name}` first."
-            )
 
 
 def _is_true(value: object) -> bool:

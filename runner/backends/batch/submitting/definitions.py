@@ -16,7 +16,8 @@ def derived_definition(aws: Aws, pool: PoolOutputs, image: str) -> dict[str, Any
     revisions = _active(aws, pool.job_definition)
     if not revisions:
         raise RankyardError(
-            f"The job definition {pool.job_definition} is not active. Run `pulumi up --stack STACK` to restore it."
+            f"The job definition {pool.job_definition} is not active. "
+            "To restore it, run `rankyard stack refresh` and then `rankyard stack up` for its stack."
         )
     newest = max(revisions, key=lambda definition: definition["revision"])
     accepted = aws.client("batch").meta.service_model.operation_model("RegisterJobDefinition").input_shape.members
