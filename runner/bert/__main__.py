@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 from ..errors import RankyardError
+from .libraries import require_transformers
 from .model_defaults import with_awaited_defaults
 from .model_files import folder_reader
 from .settings import Settings
@@ -59,6 +60,7 @@ def run(action: str, settings: Settings) -> int:
 
 def main(action: str, *arguments: str) -> int:
     try:
+        require_transformers()
         model = folder_reader(Path(os.environ.get("RANKYARD_INPUT_MODEL", "")))
         return run(action, with_awaited_defaults(action, Settings.parse(arguments), model))
     except RankyardError as error:

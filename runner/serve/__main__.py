@@ -4,12 +4,14 @@ import json
 import sys
 from pathlib import Path
 
+from ..bert.libraries import require_transformers
 from ..errors import RankyardError
 from .server import serve
 
 # The spec and this code travel together, so they always agree.
 spec = json.loads(Path(sys.argv[1]).read_text())
 try:
+    require_transformers()
     serve(
         spec["model"],
         "0.0.0.0",
