@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from rankyard.runner.api import open_run
+from rankyard.runner.contract.system.processes import kill_with_variable
 from rankyard.runner.node.logs.log import Log
 from rankyard.runner.node.ranks import mpi
 from tests.frameworks.running import PROGRAMS, assert_collectives_ended
@@ -95,4 +96,5 @@ def test_more_than_128_nodes_are_all_asked_for_a_daemon(open_mpi, monkeypatch):
             asked = list(reports)
         finally:
             main.end()
+            kill_with_variable("TMPDIR", private)  # Each stand-in for ssh has a process group of its own.
     assert sorted(asked, key=str) == sorted(range(1, 130), key=str)

@@ -1,5 +1,6 @@
 """Which of boto3's transfer clients a download asks for."""
 
+import importlib
 from types import SimpleNamespace
 
 import pytest
@@ -27,6 +28,7 @@ class Client:
 @pytest.fixture
 def said(monkeypatch):
     """What a node with CRT and enough memory says."""
+    importlib.import_module("boto3.s3.transfer")  # Imported after the next line, it would look for awscrt.
     monkeypatch.setattr("botocore.compat.HAS_CRT", True)
     monkeypatch.setattr(transfers, "_say_of_crt", None)
     for name in transfers._OWN_NETWORK:
