@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
+from rankyard.runner.bert.model.config import open_config
 from rankyard.runner.errors import RankyardError
 from tests.support.bert import run_here, run_with_defaults, write_csv
 from tests.support.task_data import write_task_data
@@ -121,6 +122,17 @@ def test_what_cannot_be_honoured_is_named(change, named, embedder, tmp_path):
     change(embedder)
     with pytest.raises(RankyardError, match=named):
         predicted(embedder, tmp_path)
+
+
+@pytest.mark.parametrize("family", ["modernbert", "deberta-v2", "mpnet", "distilbert", "bert", "roberta", "electra"])
+def test_a_kind_of_positions_is_refused_only_in_a_family_that_once_applied_it(family, tmp_path):
+    make_tiny_model(tmp_path)
+    transformers.AutoConfig.for_model(family, position_embedding_type="relative_key_query").save_pretrained(tmp_path)
+    if family in ("bert", "roberta", "electra"):
+        with pytest.raises(RankyardError, match="position_embedding_type"):
+            open_config(tmp_path)
+    else:
+        assert open_config(tmp_path).model_type == family
 
 
 def test_the_length_in_a_file_of_an_early_release_is_honoured(embedder, tmp_path):

@@ -9,8 +9,10 @@ from ...errors import RankyardError
 from ..data.vocabulary import Vocabulary
 from ..model_files import folder_reader, require_understood
 
-# Earlier releases of transformers acted on these keys. Today's passes over them in most families.
-_DROPPED_KEYS = {"position_embedding_type": "absolute", "pruned_heads": {}}
+# Earlier releases of transformers acted on these keys, which today's passes over. Each has its usual value, and the
+# settings that mark a family which never read it, such as ModernBERT, DeBERTa, MPNet and DistilBERT for positions.
+_OWN_POSITIONS = ("rope_parameters", "relative_attention", "relative_attention_num_buckets", "sinusoidal_pos_embds")
+_DROPPED_KEYS = {"position_embedding_type": ("absolute", _OWN_POSITIONS), "pruned_heads": ({}, ())}
 
 
 def open_config(folder: Path) -> Any:
@@ -19,9 +21,9 @@ def open_config(folder: Path) -> Any:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # Each kind of bad value has its own, from transformers or from the hub's library.
         raise RankyardError(f"The model does not open: {str(error).splitlines()[0]} Check --model.") from None
-    for key, usual in _DROPPED_KEYS.items():
+    for key, (usual, marks) in _DROPPED_KEYS.items():
         value = getattr(config, key, None)
-        if value not in (None, usual) and not hasattr(type(config)(), key):
+        if value not in (None, usual) and not any(hasattr(type(config)(), each) for each in (key, *marks)):
             raise RankyardError(
                 f"The model has the {key} {value!r:.80}, which transformers no longer applies, so it would not "
                 "answer as it was trained to. Choose another model."
