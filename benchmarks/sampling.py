@@ -66,7 +66,7 @@ def measure(case: str) -> tuple[float, int]:
         os.environ["PATH"] = f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
         spec = Spec("run", ["p"], nodes or 1, GPUS, address, "", gpus_per_node=GPUS, stop_request=f"{address}/stop")
         ranks = Ranks(folder / "ranks.sock", Log(), Hook(folder), lambda rank: {}, print, folder / "metrics.jsonl")
-        sampler, store = Sampler(spec, NodeContext(0, 1, folder, folder, 1), ranks, Log()), open_store(address)
+        sampler, store = Sampler(spec, NodeContext(0, 1, folder, folder, folder, 1), ranks, Log()), open_store(address)
         monitor = as_main_node(spec, store, sampler) if nodes else None
 
         def report(kind: str, **fields: object) -> None:
